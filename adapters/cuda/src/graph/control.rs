@@ -10,8 +10,8 @@ use std::{ptr, slice};
 use cmdgraph_adapter::{Condition, Control, DriverError, Fault, MemoryKind, Op, Result};
 use cudarc::driver::sys::{CUgraph, CUgraphExec, CUgraphNode};
 
-use super::build::Site;
 use super::set_kernel;
+use super::site::Site;
 use crate::abi::{ConditionalKind, ConditionalParams, NodeParams};
 use crate::allocator::CudaMemory;
 use crate::call::{Call, Scratch};

@@ -3,11 +3,13 @@
 //! Nearly every command becomes a kernel node, the one type that the driver patches freely. Only
 //! large fixed transfers between host and device go to a copy engine.
 
+mod body;
 mod build;
 mod capture;
 mod control;
 mod memcpy;
 mod refusal;
+mod site;
 
 use std::ptr;
 use std::sync::Arc;

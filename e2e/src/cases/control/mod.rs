@@ -3,6 +3,7 @@
 mod branches;
 mod loops;
 mod lowering;
+mod nests;
 mod updates;
 
 use cmdgraph::{Buffer, Command};
@@ -11,7 +12,7 @@ use super::trail::ALIGNED;
 use crate::harness::{Ctx, Outcome};
 
 pub fn cases() -> Vec<crate::Case> {
-    let modules = [branches::cases, loops::cases, lowering::cases, updates::cases];
+    let modules = [branches::cases, loops::cases, lowering::cases, nests::cases, updates::cases];
     modules.into_iter().flat_map(|cases| cases()).collect()
 }
 

@@ -1,0 +1,88 @@
+//! Gives the bodies of loops and branches a shape that the driver runs reliably.
+
+use std::collections::HashMap;
+
+use cmdgraph_adapter::{Control, GraphDesc, NodeDesc, Op, Result};
+use cudarc::driver::sys::CUgraphNode;
+
+use super::build::Builder;
+use super::control::Conditional;
+use super::refusal::Shape;
+
+/// The fewest kernels that run one after another in a loop's turn, before its test.
+///
+/// On driver 580, a loop whose turn is as short as one kernel fails its launch or hangs now and then,
+/// and the device is lost. A programmatic edge to the test shortens a turn of two kernels enough.
+const SHORTEST_TURN: u32 = 2;
+/// The fewest kernels in a branch. Drivers before CUDA 12.8 are reported to hang on an empty one.
+const SHORTEST_BRANCH: u32 = 1;
+
+impl Builder<'_> {
+    /// Within a body, conditional nodes run one after another. On driver 580, a launch can hang if
+    /// two of them have no path between them there. Outside a body they may overlap.
+    pub fn add_control(
+        &mut self,
+        desc: &NodeDesc<'_>,
+        control: &Control,
+    ) -> Result<(CUgraphNode, Shape)> {
+        let graph = self.site.graph;
+        if let Some(&latest) = self.latest_conditional.get(&graph)
+            && !self.site.follows(latest)
+        {
+            self.site.follow(latest, false);
+        }
+        let (node, conditional) =
+            Conditional::add(self.gpu, &mut self.site, &mut self.scratch, control)?;
+        if desc.parent.is_some() {
+            self.latest_conditional.insert(graph, node);
+        }
+        self.conditionals.push(conditional);
+        Ok((node, Shape::Control(self.conditionals.len() as u32 - 1)))
+    }
+
+    /// Pads each body that is too short, and ends a loop's with the test for the next turn, behind all
+    /// of the body's leaves.
+    pub fn close_bodies(&mut self, desc: &GraphDesc<'_>) -> Result<()> {
+        let mut is_leaf = vec![true; desc.nodes.len()];
+        for edge in desc.nodes.iter().flat_map(|node| node.edges) {
+            is_leaf[edge.from as usize] = false;
+        }
+        let depths = self.depths(desc);
+        let mut leaves = HashMap::<_, Vec<usize>>::new();
+        for (index, node) in desc.nodes.iter().enumerate().filter(|(index, _)| is_leaf[*index]) {
+            node.parent.into_iter().for_each(|body| leaves.entry(body).or_default().push(index));
+        }
+        for (index, op) in (0..).zip(desc.ops) {
+            let (Op::Control(control), Some(which)) = (op, self.conditional(index)) else {
+                continue;
+            };
+            let is_loop = self.conditionals[which].is_loop();
+            for (body, graph) in (0..).zip(self.conditionals[which].bodies.clone()) {
+                let leaves = leaves.remove(&(index, body)).unwrap_or_default();
+                self.site.start(graph);
+                leaves.iter().for_each(|leaf| self.follow(desc, *leaf, false));
+                let depth = leaves.iter().map(|leaf| depths[*leaf]).max().unwrap_or(0);
+                for _ in depth..if is_loop { SHORTEST_TURN } else { SHORTEST_BRANCH } {
+                    let (padding, _) = self.add_kernels(&Op::Nothing)?;
+                    self.site.advance(padding);
+                }
+                if is_loop {
+                    let conditional = &mut self.conditionals[which];
+                    conditional.add_test(&self.site, &mut self.scratch, control.condition)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// For each node, how many kernels are sure to run on the longest path that ends with it.
+    fn depths(&self, desc: &GraphDesc<'_>) -> Vec<u32> {
+        let mut depths: Vec<u32> = Vec::with_capacity(desc.nodes.len());
+        for (node, shape) in desc.nodes.iter().zip(&self.shapes) {
+            let before = node.edges.iter().map(|edge| depths[edge.from as usize]).max();
+            let own = matches!(shape, Shape::Kernel { .. } | Shape::LongFill | Shape::Control(_));
+            depths.push(before.unwrap_or(0) + u32::from(own));
+        }
+        depths
+    }
+}
