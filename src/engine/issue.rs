@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use cmdgraph_adapter::{self as adapter, Backend, Op, Signal, Span, Stream};
+use cmdgraph_adapter::{self as adapter, Op, Signal, Span, Stream};
 
 use super::job::{Jobs, State};
 use super::{Dependency, Engine, Job, Lane, Lease, Output, Staging};
@@ -179,10 +179,9 @@ impl Issue {
         failure.map_or(Ok(()), |cause| Err(cause.cancelling()))
     }
 
-    /// Only on the host can work fail after it was issued, and leave the device usable.
     #[inline]
     fn must_see_end(&self, job: &Job) -> bool {
-        self.engine.info.backend == Backend::Host && !job.is_done()
+        self.engine.info.fails_late && !job.is_done()
     }
 
     /// Copies device memory to the host, and waits for it.

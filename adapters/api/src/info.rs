@@ -124,4 +124,6 @@ pub struct DeviceInfo {
     /// Why graphs are replayed by default: the reason that [`Capabilities::GRAPHS`] is missing, or
     /// that native graphs are the worse choice on this driver.
     pub replay_reason: Option<String>,
+    /// Whether work can fail after it was issued, and leave the device usable.
+    pub fails_late: bool,
 }

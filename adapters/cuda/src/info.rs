@@ -77,6 +77,7 @@ impl Properties {
                 forms: Forms::CUBIN | Forms::PTX | Forms::CUDA | Forms::OPENCL_C,
                 limits,
                 replay_reason: None,
+                fails_late: false,
             },
             compute,
             multiprocessors: get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,

@@ -45,6 +45,7 @@ pub fn devices() -> Result<Vec<DeviceInfo>> {
             handle_alignment: 1,
         },
         replay_reason: None,
+        fails_late: true,
     }])
 }
 

@@ -233,6 +233,7 @@ pub(crate) unsafe fn describe(
             handle_alignment: 1,
         },
         replay_reason: None,
+        fails_late: false,
     };
     Ok(Found { api, driver, device, info, features })
 }

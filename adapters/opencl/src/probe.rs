@@ -124,6 +124,7 @@ impl Profile {
             capabilities: commands.as_ref().map_or(Capabilities::empty(), Commands::capabilities),
             forms: probe.forms()?,
             limits: probe.limits()?,
+            fails_late: false,
             replay_reason: match &commands {
                 Ok(_) => quirks.replay_reason(),
                 Err(error) => Some(error.message.clone()),
