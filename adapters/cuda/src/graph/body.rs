@@ -1,8 +1,8 @@
-//! Gives the bodies of loops and branches a shape that the driver runs reliably.
+//! Gives loops and branches a shape that the driver runs reliably.
 
 use std::collections::HashMap;
 
-use cmdgraph_adapter::{Control, GraphDesc, NodeDesc, Op, Result};
+use cmdgraph_adapter::{Control, GraphDesc, Op, Result};
 use cudarc::driver::sys::CUgraphNode;
 
 use super::build::Builder;
@@ -18,13 +18,9 @@ const SHORTEST_TURN: u32 = 2;
 const SHORTEST_BRANCH: u32 = 1;
 
 impl Builder<'_> {
-    /// Within a body, conditional nodes run one after another. On driver 580, a launch can hang if
-    /// two of them have no path between them there. Outside a body they may overlap.
-    pub fn add_control(
-        &mut self,
-        desc: &NodeDesc<'_>,
-        control: &Control,
-    ) -> Result<(CUgraphNode, Shape)> {
+    /// The conditional nodes of one graph or body run one after another. On driver 580, two that
+    /// overlap can hang or fail the launch.
+    pub fn add_control(&mut self, control: &Control) -> Result<(CUgraphNode, Shape)> {
         let graph = self.site.graph;
         if let Some(&latest) = self.latest_conditional.get(&graph)
             && !self.site.follows(latest)
@@ -33,9 +29,7 @@ impl Builder<'_> {
         }
         let (node, conditional) =
             Conditional::add(self.gpu, &mut self.site, &mut self.scratch, control)?;
-        if desc.parent.is_some() {
-            self.latest_conditional.insert(graph, node);
-        }
+        self.latest_conditional.insert(graph, node);
         self.conditionals.push(conditional);
         Ok((node, Shape::Control(self.conditionals.len() as u32 - 1)))
     }

@@ -15,6 +15,7 @@ cases! {
     both a_body_with_a_host_task ["COND-1"];
     both a_body_that_cuda_refuses ["COND-2"];
     once short_loops_run_many_times ["COND-1"];
+    once short_loops_overlap_across_queues ["COND-1"];
 }
 
 const LEN: usize = 64;
@@ -46,27 +47,41 @@ fn explain_says_who_drives(ctx: &Ctx) -> Outcome {
     Ok(())
 }
 
-/// The driver loses the device now and then if it is given turns as short as these.
+/// The driver loses the device now and then if loops as short as these overlap in one graph.
 fn short_loops_run_many_times(ctx: &Ctx) -> Outcome {
+    run_short_loops(ctx, 3)
+}
+
+fn short_loops_overlap_across_queues(ctx: &Ctx) -> Outcome {
+    run_short_loops(ctx, 1)
+}
+
+/// Runs three independent loops, `together` of them in an executable.
+fn run_short_loops(ctx: &Ctx, together: usize) -> Outcome {
     const RUNS: usize = 1000;
     require_cuda(ctx)?;
     let (kernels, x) = (ctx.kernels()?, ctx.device.buffer_from(&ramp(LEN))?);
     let flag_in = |kind| ctx.device.buffer_from_in(kind, &[1u32]);
     let flags = [flag_in(MemoryKind::Host)?, flag_in(MemoryKind::Shared)?];
     let flag = Param::new(flags[0].clone());
-    let exec = ctx.executable_of([
+    let loops = [
         Command::repeat(3, kernels.advance.launch(LEN, (&x, 1))),
         Command::repeat(3, Command::empty()),
         Command::while_nonzero(&flag, 2, Command::empty()),
-    ])?;
+    ];
+    let execs = loops.chunks(together).map(|loops| ctx.executable_of(loops));
+    let execs = execs.collect::<Outcome<Vec<_>>>()?;
     let queues = [ctx.device.queue()?, ctx.device.queue()?, ctx.device.queue()?];
-    for (next, queue) in flags.iter().cycle().zip(queues.iter().cycle()).take(RUNS) {
+    let mut queues = queues.iter().cycle();
+    for next in flags.iter().cycle().take(RUNS) {
         next.with_host_mut(|flag| flag[0] = 1)?;
-        exec.update().set(&flag, next).commit()?;
-        queue.submit(&exec)?;
+        execs[execs.len() - 1].update().set(&flag, next).commit()?;
+        for (exec, queue) in execs.iter().rev().zip(&mut queues) {
+            queue.submit(exec)?;
+        }
     }
     assert_eq!(ctx.queue.read(&x)?, stirred(&ramp(LEN), &[1; 3 * RUNS]));
-    Ok(())
+    Ok(ctx.device.synchronize()?)
 }
 
 /// A loop of three turns around a kernel and `counting`, which must be called in each.
