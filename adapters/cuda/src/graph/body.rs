@@ -1,8 +1,8 @@
-//! Gives loops and branches a shape that the driver runs reliably.
+//! Gives the bodies of loops and branches a shape that the driver runs reliably.
 
 use std::collections::HashMap;
 
-use cmdgraph_adapter::{Control, GraphDesc, Op, Result};
+use cmdgraph_adapter::{Control, GraphDesc, NodeDesc, Op, Result};
 use cudarc::driver::sys::CUgraphNode;
 
 use super::build::Builder;
@@ -11,16 +11,21 @@ use super::refusal::Shape;
 
 /// The fewest kernels that run one after another in a loop's turn, before its test.
 ///
-/// On driver 580, a loop whose turn is as short as one kernel fails its launch or hangs now and then,
-/// and the device is lost. A programmatic edge to the test shortens a turn of two kernels enough.
+/// On driver 580, a loop whose body is only its test loses the device within a few hundred launches
+/// if other loops run beside it, in any stream. One kernel before the test is enough on an H100, though
+/// not with a programmatic edge between them. Since time seems to matter, the second is a margin.
 const SHORTEST_TURN: u32 = 2;
 /// The fewest kernels in a branch. Drivers before CUDA 12.8 are reported to hang on an empty one.
 const SHORTEST_BRANCH: u32 = 1;
 
 impl Builder<'_> {
-    /// The conditional nodes of one graph or body run one after another. On driver 580, two that
-    /// overlap can hang or fail the launch.
-    pub fn add_control(&mut self, control: &Control) -> Result<(CUgraphNode, Shape)> {
+    /// Within a body, conditional nodes run one after another. On driver 580, a launch can hang if
+    /// two of them have no path between them there. Outside a body they may overlap.
+    pub fn add_control(
+        &mut self,
+        desc: &NodeDesc<'_>,
+        control: &Control,
+    ) -> Result<(CUgraphNode, Shape)> {
         let graph = self.site.graph;
         if let Some(&latest) = self.latest_conditional.get(&graph)
             && !self.site.follows(latest)
@@ -29,7 +34,9 @@ impl Builder<'_> {
         }
         let (node, conditional) =
             Conditional::add(self.gpu, &mut self.site, &mut self.scratch, control)?;
-        self.latest_conditional.insert(graph, node);
+        if desc.parent.is_some() {
+            self.latest_conditional.insert(graph, node);
+        }
         self.conditionals.push(conditional);
         Ok((node, Shape::Control(self.conditionals.len() as u32 - 1)))
     }

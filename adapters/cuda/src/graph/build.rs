@@ -26,7 +26,7 @@ pub(super) struct Builder<'a> {
     pub conditionals: Vec<Conditional>,
     pub scratch: Scratch,
     pub site: Site,
-    /// The conditional node that was last added to the graph, and to each body.
+    /// The conditional node that was last added to each body.
     pub latest_conditional: HashMap<CUgraph, CUgraphNode>,
     programmatic: bool,
     pub gpu: &'a Arc<Gpu>,
@@ -130,7 +130,7 @@ impl<'a> Builder<'a> {
                 });
                 Ok((node.map_err(refused)?, Shape::Captured))
             }
-            Op::Control(control) => self.add_control(control).map_err(refused),
+            Op::Control(control) => self.add_control(desc, control).map_err(refused),
             _ => self.add_kernels(op),
         }
     }

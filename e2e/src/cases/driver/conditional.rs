@@ -47,7 +47,7 @@ fn explain_says_who_drives(ctx: &Ctx) -> Outcome {
     Ok(())
 }
 
-/// The driver loses the device now and then if loops as short as these overlap in one graph.
+/// The driver loses the device now and then if loops as short as these overlap, and are not padded.
 fn short_loops_run_many_times(ctx: &Ctx) -> Outcome {
     run_short_loops(ctx, 3)
 }
