@@ -3,6 +3,7 @@
 
 use std::any::Any;
 use std::cell::Cell;
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
@@ -51,7 +52,7 @@ pub(crate) struct Garbage {
 
 #[derive(Default)]
 struct Pile {
-    bins: [Vec<Litter>; BINS.len()],
+    bins: [VecDeque<Litter>; BINS.len()],
     bytes: usize,
     /// When the oldest graph or allocation came.
     since: Option<Instant>,
@@ -61,18 +62,17 @@ struct Pile {
 
 impl Pile {
     fn len(&self) -> usize {
-        self.bins.iter().map(Vec::len).sum()
+        self.bins.iter().map(VecDeque::len).sum()
     }
 
-    fn take(&mut self, bin: Bin) -> Vec<Litter> {
-        let mut taken = Vec::new();
-        // The bin keeps its room, so that a submit seldom allocates to add to it.
-        taken.append(&mut self.bins[bin as usize]);
-        if bin == Bin::Memory {
-            self.bytes = 0;
+    /// The oldest in a bin.
+    fn take(&mut self, bin: Bin) -> Option<Litter> {
+        let taken = self.bins[bin as usize].pop_front()?;
+        if let Litter::Memory { bytes, .. } = taken {
+            self.bytes -= bytes;
         }
-        self.since.take_if(|_| self.bins[Bin::Graphs as usize..].iter().all(Vec::is_empty));
-        taken
+        self.since.take_if(|_| self.bins[Bin::Graphs as usize..].iter().all(VecDeque::is_empty));
+        Some(taken)
     }
 }
 
@@ -110,7 +110,7 @@ impl Garbage {
             pile.since.get_or_insert_with(Instant::now);
         }
         pile.bytes += bytes;
-        pile.bins[bin as usize].push(litter);
+        pile.bins[bin as usize].push_back(litter);
         drop(pile);
         self.alarm.stir();
     }
@@ -166,15 +166,17 @@ impl Engine {
         while BINS[..=last as usize].iter().filter(|bin| self.empty(**bin)).count() > 0 {}
     }
 
-    /// Whether it held anything.
+    /// Whether it held anything. Takes one at a time, so that other threads can free what stands
+    /// behind a destructor that blocks.
     fn empty(&self, bin: Bin) -> bool {
-        let mut pile = self.garbage.pile.lock();
-        let taken = pile.take(bin);
-        if taken.is_empty() {
+        let pile = self.garbage.pile.lock();
+        let filed = pile.bins[bin as usize].len();
+        if filed == 0 {
             return false;
         }
         let _sweep = self.garbage.begin(pile, bin);
-        taken.into_iter().for_each(|litter| self.free(litter));
+        let take = || self.garbage.pile.lock().take(bin);
+        std::iter::from_fn(take).take(filed).for_each(|litter| self.free(litter));
         true
     }
 

@@ -7,10 +7,10 @@ use std::task::{Context, Wake, Waker};
 use std::thread::current;
 use std::time::Duration;
 
-use cmdgraph::{Command, Event};
+use cmdgraph::{Command, ErrorKind, Event};
 
 use crate::cases::trail::allocated;
-use crate::harness::{Ctx, Outcome, cases};
+use crate::harness::{Ctx, Outcome, assert_error, cases};
 use crate::held::{AGES, eventually, hold};
 
 cases! {
@@ -18,6 +18,7 @@ cases! {
     once a_destructor_cannot_stop_background_work ["ROB-20"];
     once a_destructor_may_wait_for_other_work ["ROB-7"];
     once a_blocked_destructor_does_not_keep_memory ["ROB-7", "RES-5"];
+    once a_blocked_destructor_does_not_keep_later_work ["ROB-7", "RES-5"];
     once a_submit_runs_no_destructor ["QUE-6"];
     once a_waker_cannot_keep_others_asleep ["ROB-20"];
 }
@@ -102,6 +103,22 @@ fn a_blocked_destructor_does_not_keep_memory(ctx: &Ctx) -> Outcome {
     submit_holding(ctx, OnDrop(move || _ = (sender.send(()), event.wait())))?;
     begun.recv_timeout(AGES)?;
     drop(ctx.device.zeros::<u8>(1 << 16)?);
+    eventually("the buffer was freed", || ctx.device.stats().allocated_bytes == before);
+    gate.open();
+    Ok(())
+}
+
+/// All of the work ends at once, and only the background threads see it end.
+fn a_blocked_destructor_does_not_keep_later_work(ctx: &Ctx) -> Outcome {
+    let (gate, (sender, ended)) = (ctx.device.gate(), mpsc::channel());
+    let (event, before, start) = (gate.event(), allocated(ctx)?, hold(&ctx.queue)?);
+    let (opener, buffer) = (ctx.device.gate(), ctx.device.zeros::<u8>(1 << 16)?);
+    let opened = opener.event();
+    submit_holding(ctx, OnDrop(move || _ = (sender.send(opened.wait()), event.wait())))?;
+    submit_holding(ctx, opener)?;
+    ctx.queue.submit(Command::fill(buffer, 1))?;
+    start.open();
+    assert_error(ended.recv_timeout(AGES)?, ErrorKind::Cancelled, &[]);
     eventually("the buffer was freed", || ctx.device.stats().allocated_bytes == before);
     gate.open();
     Ok(())
