@@ -3,7 +3,8 @@
 use std::cell::OnceCell;
 
 use cmdgraph::{
-    Buffer, Command, Device, ErrorKind, Event, ExecutableGraph, Graph, Node, Queue, QueueOptions,
+    Buffer, Capabilities, Command, Device, ErrorKind, Event, ExecutableGraph, Graph, Node, Queue,
+    QueueOptions,
 };
 
 use crate::kernels::{Kernels, numbers};
@@ -157,6 +158,23 @@ impl Ctx {
         commands: impl IntoIterator<Item = impl Into<Command>>,
     ) -> Outcome<ExecutableGraph> {
         Ok(self.graph_of(commands)?.finalize()?)
+    }
+
+    /// As [`executable_of`](Self::executable_of), and asserts that the driver took every loop and
+    /// branch if it can: one that it refuses gives the same result from the host.
+    pub fn with_native_control(
+        &self,
+        commands: impl IntoIterator<Item = impl Into<Command>>,
+    ) -> Outcome<ExecutableGraph> {
+        let exec = self.executable_of(commands)?;
+        let text = exec.explain();
+        let capable = self.device.info().capabilities().contains(Capabilities::GRAPH_CONTROL);
+        assert!(!text.contains("refused"), "{text}");
+        assert!(
+            !capable || text.contains("replayed,") || !text.contains("driven by the host"),
+            "{text}"
+        );
+        Ok(exec)
     }
 
     /// Submits a command `count` times, and waits for none.

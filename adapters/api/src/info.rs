@@ -124,6 +124,7 @@ pub struct DeviceInfo {
     /// Why graphs are replayed by default: the reason that [`Capabilities::GRAPHS`] is missing, or
     /// that native graphs are the worse choice on this driver.
     pub replay_reason: Option<String>,
-    /// Whether work can fail after it was issued, and leave the device usable.
+    /// Whether issued work fails in ordinary use, as a Rust kernel that panics does. Work that names
+    /// an event then waits for its outcome on a worker, where other drivers are left to order it.
     pub fails_late: bool,
 }

@@ -99,6 +99,7 @@ impl Simulator {
     pub fn new(seed: u64, lacking: Capabilities) -> Self {
         let mut info = cmdgraph_host::devices().expect("the host is there").remove(0);
         info.capabilities -= lacking;
+        info.fails_late = seed.is_multiple_of(2);
         Self(Arc::new(Mutex::new(Machine::new(info, seed))))
     }
 

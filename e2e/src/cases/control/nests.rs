@@ -3,12 +3,14 @@
 use cmdgraph::{Buffer, Command};
 use fastrand::Rng;
 
+use super::{CAP, Countdown};
 use crate::cases::trail::{ALIGNED, Trail};
 use crate::harness::{Ctx, Outcome, cases};
 use crate::kernels::advanced;
 
 cases! {
     both independent_loops_share_a_body ["CTRL-5", "CTRL-6"];
+    both a_loop_is_tested_after_all_in_its_body ["CTRL-2", "CTRL-6"];
     once random_nests ["CTRL-5", "CTRL-6", "CTRL-7"];
 }
 
@@ -21,11 +23,25 @@ fn independent_loops_share_a_body(ctx: &Ctx) -> Outcome {
             Ok(Command::repeat(turns, ctx.graph_of([trail.step(1), trail.step(2)])?))
         };
         let body = ctx.graph_of([inner(&a)?, inner(&b)?, c.step(3)])?;
-        ctx.submit_times(ctx.executable_of([Command::repeat(3, body)])?, RUNS)?;
+        ctx.submit_times(ctx.with_native_control([Command::repeat(3, body)])?, RUNS)?;
         let steps = [1, 2].repeat(3 * RUNS * turns as usize);
         a.expect(&steps)?;
         b.expect(&steps)?;
         c.expect(&[3; 3 * RUNS])?;
+    }
+    Ok(())
+}
+
+fn a_loop_is_tested_after_all_in_its_body(ctx: &Ctx) -> Outcome {
+    let (a, b, count) = (Trail::new(ctx)?, Trail::new(ctx)?, Countdown::new(ctx)?);
+    let ticking = ctx.graph_of([Command::repeat(20, a.step(1)), count.tick.clone()])?;
+    let mut siblings = [Command::repeat(2, ticking), Command::repeat(1, b.step(2))];
+    for _ in 0..2 {
+        let turns = Command::while_nonzero(&count.flag, CAP, ctx.graph_of(&siblings)?);
+        ctx.queue.submit(ctx.with_native_control([count.wind(6), turns])?)?;
+        a.expect(&[1; 6 * 20])?;
+        b.expect(&[2; 3])?;
+        siblings.reverse();
     }
     Ok(())
 }
@@ -98,7 +114,7 @@ fn random_nests(ctx: &Ctx) -> Outcome {
     let mut nests = Nests { ctx, random, numbers, cells, calls: Vec::new() };
     for nest in 0..count {
         ctx.queue.submit(Command::fill(&nests.cells, 0))?;
-        ctx.submit_times(ctx.executable_of([nests.graph(0, RUNS)?])?, RUNS)?;
+        ctx.submit_times(ctx.with_native_control([nests.graph(0, RUNS)?])?, RUNS)?;
         let cells = ctx.queue.read(&nests.cells)?;
         for (cell, calls) in cells.iter().step_by(ALIGNED).zip(nests.calls.drain(..)) {
             assert_eq!(*cell, (0..calls).fold(0, |x, _| advanced(x, 1)), "nest {nest}");

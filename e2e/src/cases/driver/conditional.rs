@@ -69,7 +69,7 @@ fn run_short_loops(ctx: &Ctx, together: usize) -> Outcome {
         Command::repeat(3, Command::empty()),
         Command::while_nonzero(&flag, 2, Command::empty()),
     ];
-    let execs = loops.chunks(together).map(|loops| ctx.executable_of(loops));
+    let execs = loops.chunks(together).map(|loops| ctx.with_native_control(loops));
     let execs = execs.collect::<Outcome<Vec<_>>>()?;
     let queues = [ctx.device.queue()?, ctx.device.queue()?, ctx.device.queue()?];
     let mut queues = queues.iter().cycle();
