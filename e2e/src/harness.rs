@@ -169,11 +169,9 @@ impl Ctx {
         let exec = self.executable_of(commands)?;
         let text = exec.explain();
         let capable = self.device.info().capabilities().contains(Capabilities::GRAPH_CONTROL);
-        assert!(!text.contains("refused"), "{text}");
-        assert!(
-            !capable || text.contains("replayed,") || !text.contains("driven by the host"),
-            "{text}"
-        );
+        let from_host =
+            text.contains("driven by the host") && !text.contains("replay was asked for");
+        assert!(!(text.contains("refused") || capable && from_host), "{text}");
         Ok(exec)
     }
 
