@@ -133,6 +133,11 @@ impl Ctx {
         Ok(self.kernels.get_or_init(|| kernels))
     }
 
+    /// Whether the driver does all of these natively.
+    pub fn can(&self, capabilities: Capabilities) -> bool {
+        self.device.info().capabilities().contains(capabilities)
+    }
+
     pub fn out_of_order_queue(&self) -> Outcome<Queue> {
         Ok(self.device.queue_with(QueueOptions::new().in_order(false))?)
     }
@@ -168,7 +173,7 @@ impl Ctx {
     ) -> Outcome<ExecutableGraph> {
         let exec = self.executable_of(commands)?;
         let text = exec.explain();
-        let capable = self.device.info().capabilities().contains(Capabilities::GRAPH_CONTROL);
+        let capable = self.can(Capabilities::GRAPH_CONTROL);
         let from_host =
             text.contains("driven by the host") && !text.contains("replay was asked for");
         assert!(!(text.contains("refused") || capable && from_host), "{text}");

@@ -33,13 +33,9 @@ pub(super) fn lowered(lowering: Lowering) -> FinalizeOptions {
     FinalizeOptions::new().lowering(lowering)
 }
 
-pub(super) fn can(ctx: &Ctx, capabilities: Capabilities) -> bool {
-    ctx.device.info().capabilities().contains(capabilities)
-}
-
 /// `method`, unless the driver has no graphs.
 fn or_replayed(ctx: &Ctx, method: UpdateMethod) -> UpdateMethod {
-    if can(ctx, Capabilities::GRAPHS) { method } else { Replayed }
+    if ctx.can(Capabilities::GRAPHS) { method } else { Replayed }
 }
 
 /// One `advance` whose step is a parameter.
@@ -133,7 +129,7 @@ fn native_patches_what_it_can(ctx: &Ctx) -> Outcome {
         (execs[3].update().select(&group, 1), Capabilities::PATCH_KERNEL),
     ] {
         let (before, report, now) = (ctx.device.stats(), update.commit()?, ctx.device.stats());
-        let method = or_replayed(ctx, if can(ctx, needed) { Patched } else { Rebuilt });
+        let method = or_replayed(ctx, if ctx.can(needed) { Patched } else { Rebuilt });
         assert_eq!(report.method(), method, "{needed:?}: {report}");
         assert_eq!(report.patched_nodes(), usize::from(method == Patched));
         assert_eq!(report.reason().is_some(), method == Rebuilt);
@@ -146,7 +142,7 @@ fn native_patches_what_it_can(ctx: &Ctx) -> Outcome {
 fn rerecord_never_patches(ctx: &Ctx) -> Outcome {
     let (graph, x, a) = one_step(ctx)?;
     let exec = graph.finalize_with(lowered(Lowering::Rerecord))?;
-    let (before, native) = (ctx.device.stats(), can(ctx, Capabilities::GRAPHS));
+    let (before, native) = (ctx.device.stats(), ctx.can(Capabilities::GRAPHS));
     let report = exec.update().set(&a, 1).commit()?;
     assert_eq!(report.method(), or_replayed(ctx, Rebuilt));
     assert_eq!(report.to_string().contains("re-recording was asked for"), native, "{report}");
@@ -207,7 +203,7 @@ fn the_cache_is_bounded(ctx: &Ctx) -> Outcome {
         (1, Rebuilt),
     ];
     let plan = assert_methods(ctx, 2, &steps)?.explain();
-    assert_eq!(plan.contains("2 cached variants"), can(ctx, Capabilities::GRAPHS), "{plan}");
+    assert_eq!(plan.contains("2 cached variants"), ctx.can(Capabilities::GRAPHS), "{plan}");
     Ok(())
 }
 
@@ -229,9 +225,9 @@ fn cached_variants_catch_up(ctx: &Ctx) -> Outcome {
         model = after(&if index == 0 { after(&model, &[9]) } else { bumped(&model) }, &[value]);
     }
     assert_eq!(ctx.queue.read(&x)?, model);
-    if can(ctx, Capabilities::PATCH_ARGUMENTS) {
+    if ctx.can(Capabilities::PATCH_ARGUMENTS) {
         let built = ctx.device.stats().graphs_built - before;
-        assert_eq!(built, u64::from(!can(ctx, Capabilities::PATCH_KERNEL)));
+        assert_eq!(built, u64::from(!ctx.can(Capabilities::PATCH_KERNEL)));
     }
     Ok(())
 }
@@ -262,7 +258,7 @@ fn explain_names_the_lowering(ctx: &Ctx) -> Outcome {
         });
         assert!(plan.contains(&how) && plan.contains(ctx.device.name()), "{plan}");
     };
-    let lack = info.replay_reason().filter(|_| !can(ctx, Capabilities::GRAPHS));
+    let lack = info.replay_reason().filter(|_| !ctx.can(Capabilities::GRAPHS));
     assert_says(plan(Lowering::Native)?, lack);
     let by_default = match std::env::var("CMDGRAPH_LOWERING").unwrap_or_default().as_str() {
         "replay" => Some("replay was asked for"),
@@ -276,7 +272,7 @@ fn explain_names_the_lowering(ctx: &Ctx) -> Outcome {
 fn strict_refuses_rebuilds(ctx: &Ctx) -> Outcome {
     let (graph, x, a) = one_step(ctx)?;
     let finalized = graph.finalize_with(lowered(Lowering::Rerecord).strict(true));
-    let exec = if can(ctx, Capabilities::GRAPHS) {
+    let exec = if ctx.can(Capabilities::GRAPHS) {
         let exec = finalized?;
         assert_error(exec.update().set(&a, 1).commit(), Strict, &["commit", "needs a rebuild"]);
         exec
@@ -298,7 +294,7 @@ fn strict_allows_patches_and_asked_replay(ctx: &Ctx) -> Outcome {
         let report = exec.update().set(&a, 2).commit()?;
         ctx.queue.submit(exec).map(|_| report.method())
     }) {
-        result if can(ctx, Capabilities::GRAPHS | Capabilities::PATCH_ARGUMENTS) => {
+        result if ctx.can(Capabilities::GRAPHS | Capabilities::PATCH_ARGUMENTS) => {
             assert_eq!(result?, Patched);
             steps.push(2);
         }

@@ -6,7 +6,7 @@ use cmdgraph::{
 };
 
 use super::edge::unseen;
-use super::fallback::{can, lowered};
+use super::fallback::lowered;
 use crate::harness::{Ctx, Outcome, cases, commands, require};
 use crate::kernels::{N, after, blended, bumped, mirrored, numbers};
 
@@ -249,8 +249,8 @@ fn large_swaps_get_their_own_graph(ctx: &Ctx) -> Outcome {
     for optimizations in [Optimizations::all(), !Optimizations::CHEAP_SWAPS] {
         let exec = finalize(&graph, optimizations)?;
         let steady = match optimizations.contains(Optimizations::CHEAP_SWAPS) {
-            _ if !can(ctx, Capabilities::GRAPHS) => (UpdateMethod::Replayed, 0),
-            false if can(ctx, Capabilities::PATCH_KERNEL) => (UpdateMethod::Patched, MANY),
+            _ if !ctx.can(Capabilities::GRAPHS) => (UpdateMethod::Replayed, 0),
+            false if ctx.can(Capabilities::PATCH_KERNEL) => (UpdateMethod::Patched, MANY),
             _ => (UpdateMethod::Reused, 0),
         };
         for round in 1..=5 {
@@ -293,7 +293,7 @@ fn programmatic_edges(ctx: &Ctx) -> Outcome {
     let mixed = DynamicGroup::new(commands![&back, Command::copy(&x, &y)])?;
     let graph = ctx.graph_of(commands![&there, &kernels, &there, &mixed, &there, &back])?;
     let exec = finalize(&graph, Optimizations::all())?;
-    let count = if can(ctx, Capabilities::PROGRAMMATIC_EDGES) { 3 } else { 0 };
+    let count = if ctx.can(Capabilities::PROGRAMMATIC_EDGES) { 3 } else { 0 };
     assert_plan(&exec, &["6 nodes, 5 edges", &format!("programmatic-edges: {count} edges")]);
 
     ctx.queue.submit(&exec)?;

@@ -143,7 +143,7 @@ fn only_what_differs_is_patched(ctx: &Ctx) -> Outcome {
     if !is_native(&exec) {
         assert!(same.method() <= UpdateMethod::Replayed);
         assert_eq!(two.method(), UpdateMethod::Replayed);
-    } else if ctx.device.info().capabilities().contains(Capabilities::PATCH_ARGUMENTS) {
+    } else if ctx.can(Capabilities::PATCH_ARGUMENTS) {
         assert_eq!((same.method(), two.method()), (UpdateMethod::Unchanged, UpdateMethod::Patched));
         assert_eq!((two.patched_nodes(), ctx.device.stats().graphs_built), (2, built));
     } else {

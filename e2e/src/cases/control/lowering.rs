@@ -15,10 +15,6 @@ cases! {
     both other_queues_go_on_beside_a_loop ["CTRL-10"];
 }
 
-fn has_conditional_nodes(ctx: &Ctx) -> bool {
-    ctx.device.info().capabilities().contains(Capabilities::GRAPH_CONTROL)
-}
-
 fn explain_says_who_drives(ctx: &Ctx) -> Outcome {
     let (trail, count) = (Trail::new(ctx)?, Countdown::new(ctx)?);
     let commands = [
@@ -29,7 +25,7 @@ fn explain_says_who_drives(ctx: &Ctx) -> Outcome {
     let graph = ctx.graph_of(&commands)?;
     let exec = graph.finalize()?;
     let by_the_host = ["(while), driven by the host (", "(repeat), driven", "(if), driven"];
-    if is_native(&exec) && has_conditional_nodes(ctx) {
+    if is_native(&exec) && ctx.can(Capabilities::GRAPH_CONTROL) {
         assert_says(&exec.explain(), &["in 1 partition", "3 conditional nodes on the device"]);
     } else {
         assert_says(&exec.explain(), &by_the_host);
@@ -47,7 +43,7 @@ fn the_host_drives_a_body_that_the_driver_cannot_hold(ctx: &Ctx) -> Outcome {
     let plan = exec.explain();
     assert_says(&plan, &["node 0 (repeat), driven by the host ("]);
     // The loop inside it need not be.
-    let on_the_device = is_native(&exec) && has_conditional_nodes(ctx);
+    let on_the_device = is_native(&exec) && ctx.can(Capabilities::GRAPH_CONTROL);
     assert_eq!(plan.contains("1 conditional node on the device"), on_the_device, "{plan}");
     trail.expect_run(&exec, &[1, 1, 2, 1, 1, 2])
 }
@@ -59,7 +55,7 @@ fn strict_refuses_a_loop_that_the_driver_cannot_hold(ctx: &Ctx) -> Outcome {
         |body| ctx.graph_of([Command::repeat(2, body)]).map(|it| it.finalize_with(&strict));
     assert_error(finalize(trail.task(1))?, ErrorKind::Strict, &["node 0 (repeat)"]);
     let of_a_kernel = finalize(trail.step(2))?;
-    if has_conditional_nodes(ctx) {
+    if ctx.can(Capabilities::GRAPH_CONTROL) {
         return trail.expect_run(&of_a_kernel?, &[2, 2]);
     }
     assert_error(of_a_kernel, ErrorKind::Strict, &[]);

@@ -4,9 +4,8 @@ use cmdgraph::{Buffer, Command};
 use fastrand::Rng;
 
 use super::{CAP, Countdown};
-use crate::cases::trail::{ALIGNED, Trail};
+use crate::cases::trail::{ALIGNED, Trail, after};
 use crate::harness::{Ctx, Outcome, cases};
-use crate::kernels::advanced;
 
 cases! {
     both independent_loops_share_a_body ["CTRL-5", "CTRL-6"];
@@ -68,9 +67,9 @@ impl Nests<'_> {
             let mut nodes = Vec::new();
             for _ in 0..self.random.usize(usize::from(depth == 0)..=4) {
                 let command = self.command(depth, times)?;
-                let mut after = nodes.clone();
-                after.retain(|_| self.random.u8(..4) == 0);
-                nodes.push(graph.add_after(command, &after)?);
+                let mut before = nodes.clone();
+                before.retain(|_| self.random.u8(..4) == 0);
+                nodes.push(graph.add_after(command, &before)?);
             }
             Ok(())
         })?;
@@ -117,7 +116,7 @@ fn random_nests(ctx: &Ctx) -> Outcome {
         ctx.submit_times(ctx.with_native_control([nests.graph(0, RUNS)?])?, RUNS)?;
         let cells = ctx.queue.read(&nests.cells)?;
         for (cell, calls) in cells.iter().step_by(ALIGNED).zip(nests.calls.drain(..)) {
-            assert_eq!(*cell, (0..calls).fold(0, |x, _| advanced(x, 1)), "nest {nest}");
+            assert_eq!([*cell], after([0], &vec![1; calls]), "nest {nest}");
         }
     }
     Ok(())

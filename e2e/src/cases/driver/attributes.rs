@@ -26,10 +26,6 @@ fn kernel<S: Signature>(ctx: &Ctx, name: &str) -> Outcome<Kernel<S>> {
     Ok(unsafe { cuda_program(ctx, include_str!("attributes.cu"))?.kernel(name) }?)
 }
 
-fn can(ctx: &Ctx, capability: Capabilities) -> bool {
-    ctx.device.info().capabilities().contains(capability)
-}
-
 /// Runs `command` eagerly, and then as a graph, whose executable it returns.
 fn run_both_ways(ctx: &Ctx, command: impl Into<Command>) -> Outcome<ExecutableGraph> {
     let command = command.into();
@@ -65,7 +61,7 @@ fn much_shared_memory(ctx: &Ctx) -> Outcome {
 }
 
 fn clusters(ctx: &Ctx) -> Outcome {
-    require(can(ctx, Capabilities::CLUSTERS), "the device has no clusters")?;
+    require(ctx.can(Capabilities::CLUSTERS), "the device has no clusters")?;
     let [free, pairs] = ["rotate", "rotate_pairs"].map(|name| kernel::<(InOut<u32>,)>(ctx, name));
     let (free, pairs, x) = (free?, pairs?, ctx.device.buffer_from(&ramp(32))?);
     let launch = |kernel: &Kernel<_>| kernel.launch(NdRange::groups(32, 1), (&x,));
@@ -99,7 +95,7 @@ fn clusters(ctx: &Ctx) -> Outcome {
 fn a_cooperative_launch(ctx: &Ctx) -> Outcome {
     const LEN: usize = 16 * 128;
     let reverse = kernel::<(InOut<u32>, u32)>(ctx, "reverse_grid")?;
-    require(can(ctx, Capabilities::COOPERATIVE), "the GPU has no cooperative launches")?;
+    require(ctx.can(Capabilities::COOPERATIVE), "the GPU has no cooperative launches")?;
     let (x, a) = (ctx.device.buffer_from(&ramp(LEN))?, Param::new(1u32));
     let range = Param::new(NdRange::groups(16, 128));
     let exec = run_both_ways(ctx, reverse.launch(&range, (&x, &a)).cooperative())?;
@@ -121,7 +117,7 @@ fn what_the_device_lacks_is_refused(ctx: &Ctx) -> Outcome {
         (Capabilities::CLUSTERS, 1, launch(1).cluster(1), "clusters"),
         (Capabilities::COOPERATIVE, 2, launch(2).cooperative(), "cooperative"),
     ] {
-        if can(ctx, capability) {
+        if ctx.can(capability) {
             run_both_ways(ctx, launch)?;
             steps.extend([a, a]);
         } else {

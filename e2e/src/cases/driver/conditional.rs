@@ -37,7 +37,7 @@ fn explain_says_who_drives(ctx: &Ctx) -> Outcome {
     let steps = [1, 1, 3, 3, 6, 2, 2, 2, 3, 3, 6];
     assert_eq!(ctx.queue.read(&x)?, stirred(&ramp(LEN), &steps));
 
-    let capable = ctx.device.info().capabilities().contains(Capabilities::GRAPH_CONTROL);
+    let capable = ctx.can(Capabilities::GRAPH_CONTROL);
     if capable && !is_replayed(&exec) {
         assert_explains(&exec, &["in 1 partition ", "4 conditional nodes on the device"]);
         assert_eq!(report.method(), UpdateMethod::Patched, "{report}");

@@ -31,7 +31,7 @@ fn launch_by_hand(
         ctx.queue.submit(exec)?;
         return Ok(1);
     }
-    let overlaps = ctx.device.info().capabilities().contains(Capabilities::RELAUNCH_PENDING);
+    let overlaps = ctx.can(Capabilities::RELAUNCH_PENDING);
     let (lent, launches) = (lend()?, if overlaps { 3 } else { 1 });
     assert_eq!(Some(lent.stream()), ctx.queue.native_handle());
     // SAFETY: only a driver that allows it gets a launch while another is pending.

@@ -33,7 +33,7 @@ const LEN: usize = 256;
 type Advance = (InOut<u32>, u32);
 
 fn program(ctx: &Ctx, source: &str) -> Outcome<Program> {
-    let capable = ctx.device.info().capabilities().contains(Capabilities::PROGRAMMATIC_EDGES);
+    let capable = ctx.can(Capabilities::PROGRAMMATIC_EDGES);
     require(capable, "programmatic edges need CUDA on sm_90 or later")?;
     cuda_program(ctx, source)
 }

@@ -67,7 +67,7 @@ fn an_equal_scope_builds_nothing(ctx: &Ctx) -> Outcome {
 fn a_scope_of_the_same_shape_is_patched(ctx: &Ctx) -> Outcome {
     let (even, odd) = (Trail::new(ctx)?, Trail::new(ctx)?);
     let meter = Meter::new(ctx, &even)?;
-    let patches = ctx.device.info().capabilities().contains(Capabilities::PATCH_ARGUMENTS);
+    let patches = ctx.can(Capabilities::PATCH_ARGUMENTS);
     for (a, trail) in (0..6).zip([&even, &odd].into_iter().cycle()) {
         let expected = if a > 0 && patches { HIT } else { MISS };
         meter.expect_pop(&ctx.queue, &[trail.step(a), trail.step(9)], expected)?;
