@@ -3,7 +3,15 @@
 use std::fmt;
 use std::sync::Arc;
 
-use cmdgraph_adapter::{DriverError, Fault};
+use cmdgraph_adapter::{DriverError, Fault, catch_panic};
+
+use crate::user_code::UserOwned;
+
+/// The most bytes of the user's error that a message repeats. A task may fail with the error of the run
+/// before, so without a bound the messages of a pipeline would grow with each run.
+const QUOTED_BYTES: usize = 4096;
+/// The most of this library's errors in one chain of sources, for the same reason.
+const NESTED_ERRORS: usize = 16;
 
 /// The result of a call into this library.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -64,7 +72,7 @@ struct Details {
     node: Option<String>,
     message: String,
     code: Option<String>,
-    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+    source: Option<Arc<UserOwned<BoxError>>>,
     failed_patch: bool,
     cancelled_by_event: bool,
 }
@@ -86,7 +94,7 @@ impl Error {
     pub fn other(cause: impl Into<BoxError>) -> Self {
         match cause.into().downcast() {
             Ok(own) => *own,
-            Err(cause) => Self::caused_by(cause.to_string(), cause),
+            Err(cause) => Self::caused_by("", cause),
         }
     }
 
@@ -116,15 +124,28 @@ impl Error {
         }))
     }
 
-    /// An error that the user's own code returned; `what` names the code.
-    pub(crate) fn from_user(what: &str, cause: BoxError) -> Self {
-        Self::caused_by(format!("{what} failed: {cause}"), cause)
+    /// An error around one that the user's own code returned, whose text follows `prefix`.
+    fn caused_by(prefix: &str, cause: BoxError) -> Self {
+        let cause = UserOwned::new(cause);
+        // `Display` and `source` are the user's code too.
+        let described = catch_panic("the `Display` or `source` of its error", || {
+            let chain =
+                std::iter::successors(Some(&**cause as &dyn std::error::Error), |it| it.source());
+            (cause.to_string(), chain.take(8 * NESTED_ERRORS).filter(|it| it.is::<Self>()).count())
+        });
+        let (text, nested) = described.unwrap_or_else(|panic| (panic.message, 0));
+        let text = if nested > 0 { shortened(text) } else { text };
+        let mut error = Self::new(ErrorKind::UserCode, prefix.to_owned() + &text);
+        Arc::make_mut(&mut error.0).source = (nested < NESTED_ERRORS).then(|| Arc::new(cause));
+        error
     }
 
-    fn caused_by(message: String, cause: BoxError) -> Self {
-        let mut error = Self::new(ErrorKind::UserCode, message);
-        Arc::make_mut(&mut error.0).source = Some(cause.into());
-        error
+    /// The same error with the user's own value left out, for places that may keep it for long.
+    pub(crate) fn without_source(&self) -> Self {
+        match self.0.source {
+            Some(_) => Self(Arc::new(Details { source: None, ..Details::clone(&self.0) })),
+            None => self.clone(),
+        }
     }
 
     /// The error of work that waited for an event with this one. Along a chain of such work, the
@@ -137,6 +158,15 @@ impl Error {
         let mut error = Self::new(ErrorKind::Cancelled, message);
         Arc::make_mut(&mut error.0).cancelled_by_event = true;
         error
+    }
+
+    /// The error of a marker that a run did not pass, because it failed with this one.
+    pub(crate) fn before_marker(self) -> Self {
+        if self.0.cancelled_by_event {
+            return self;
+        }
+        let message = format!("the run failed before it passed the marker: {self}");
+        Self::new(ErrorKind::Cancelled, message)
     }
 
     /// Marks it as a driver's failure to patch, which recording again can make up for.
@@ -177,27 +207,38 @@ impl Error {
     }
 }
 
+/// Cuts the middle out of a long text. Its start names the last failure, and its end the first.
+fn shortened(text: String) -> String {
+    if text.len() <= QUOTED_BYTES {
+        return text;
+    }
+    let head = text.floor_char_boundary(QUOTED_BYTES / 4);
+    let tail = text.ceil_char_boundary(text.len() - QUOTED_BYTES / 2);
+    format!("{} [...] {}", &text[..head], &text[tail..])
+}
+
+/// Fails in the child of a `fork`, which has neither the library's threads nor the drivers'.
+#[inline]
+pub(crate) fn refuse_after_fork() -> Result<()> {
+    const MESSAGE: &str = "this process was forked after the library had started; \
+        fork before the first use, or start a new program with `exec`";
+    if crate::sync::is_forked() {
+        Err(Error::new(ErrorKind::InvalidState, MESSAGE))
+    } else {
+        Ok(())
+    }
+}
+
 /// Runs the body of a public call, and names the call in its error.
 #[inline]
 pub(crate) fn during<T>(operation: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
-    body().map_err(|error| error.during(operation))
+    refuse_after_fork().and_then(|()| body()).map_err(|error| error.during(operation))
 }
 
-/// Runs the user's code, and turns its error or panic into an [`Error`].
+/// Runs the user's code, which `what` names, and turns its error or panic into an [`Error`].
 pub(crate) fn guarded<T>(what: &str, code: impl FnOnce() -> Result<T, BoxError>) -> Result<T> {
-    match std::panic::catch_unwind(std::panic::AssertUnwindSafe(code)) {
-        Ok(result) => result.map_err(|cause| Error::from_user(what, cause)),
-        Err(payload) => Err(driver(DriverError::panicked(what, payload))),
-    }
-}
-
-/// Runs the user's code where no caller can be given its panic, so that the thread goes on.
-#[inline]
-pub(crate) fn contained(what: &str, code: impl FnOnce()) {
-    if let Err(payload) = std::panic::catch_unwind(std::panic::AssertUnwindSafe(code)) {
-        let error = DriverError::panicked(what, payload);
-        tracing::warn!(%error, "a panic was ignored");
-    }
+    let result = catch_panic(what, code).map_err(driver)?;
+    result.map_err(|cause| Error::caused_by(&format!("{what} failed: "), cause))
 }
 
 /// Converts an adapter's error. Not a `From` impl, which would export the adapter's type.
@@ -260,6 +301,6 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        self.0.source.as_deref().map(|source| source as _)
+        self.0.source.as_deref().map(|source| &***source as _)
     }
 }

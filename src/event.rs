@@ -8,10 +8,12 @@ use std::time::Duration;
 
 use bytemuck::Pod;
 
-use crate::engine::{Engine, Job, Output, Ticket, deadline};
+use crate::engine::exit::refuse_wait_at_exit;
+use crate::engine::{Engine, Job, Ticket, deadline};
 use crate::error::{Result, during, error};
 use crate::exec::Trace;
 use crate::graph::WeakGraph;
+use crate::sync::is_forked;
 use crate::{Marker, Node, Profile, Readback};
 
 /// The end of a submission. It is also a [`Future`] of that submission's result.
@@ -19,7 +21,7 @@ use crate::{Marker, Node, Profile, Readback};
 /// An event from a recording queue stands for a node: it can only be a dependency within that
 /// recording, and every wait on it is an error.
 ///
-/// A waker may be called on the thread that wakes all of a device's futures, so it must not block.
+/// As a future it holds no thread, and forgets its waker when it is dropped.
 ///
 /// ```
 /// use cmdgraph::{Command, Device};
@@ -89,24 +91,24 @@ impl Event {
         during("output", || {
             let job = self.job()?;
             job.wait(None)?;
-            let found = job.with_outputs(|outputs| {
-                let own = outputs.iter().filter_map(|output| match output {
-                    Output::Read { id, position, data } if *id == readback.id() => {
-                        Some((position, data))
-                    }
-                    _ => None,
-                });
-                own.max_by_key(|(position, _)| **position)
-                    .map(|(_, data)| bytemuck::pod_collect_to_vec(data.bytes()))
-            });
-            found.ok_or_else(|| error!(InvalidArgument, "this run did not execute the readback"))
+            job.with_outputs(|outputs| {
+                let found = outputs.last_read((readback.id(), 0)..=(readback.id(), u32::MAX));
+                let missing = || error!(InvalidArgument, "this run did not execute the readback");
+                let bytes = found.ok_or_else(missing)?.bytes();
+                let mut elements = bytemuck::try_zeroed_vec(bytes.len() / size_of::<T>().max(1))
+                    .map_err(|()| {
+                        error!(OutOfMemory, "no memory for a result of {} bytes", bytes.len())
+                    })?;
+                bytemuck::cast_slice_mut(&mut elements).copy_from_slice(bytes);
+                Ok(elements)
+            })
         })
     }
 
     /// The event that completes when this run first passes `marker`, or else when it ends.
     pub fn marker(&self, marker: &Marker) -> Result<Self> {
         during("marker", || {
-            let mark = self.job()?.mark(marker.id());
+            let mark = self.job()?.with_outputs(|outputs| outputs.marker(marker.id()));
             mark.map(Self::of).ok_or_else(|| {
                 error!(InvalidArgument, "the submitted work does not hold the marker")
             })
@@ -119,12 +121,8 @@ impl Event {
         during("profile", || {
             let job = self.job()?;
             job.wait(None)?;
-            let trace = job.with_outputs(|outputs| {
-                outputs.iter().find_map(|output| match output {
-                    Output::Profile(trace) => trace.clone().downcast::<Trace>().ok(),
-                    Output::Read { .. } => None,
-                })
-            });
+            let trace = job.with_outputs(|outputs| outputs.profile.clone());
+            let trace = trace.and_then(|trace| trace.downcast::<Trace>().ok());
             trace
                 .ok_or_else(|| error!(InvalidState, "the work was not finalized with profiling"))?
                 .profile()
@@ -136,10 +134,17 @@ impl Future for Event {
     type Output = Result<()>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
-        match self.job() {
-            Ok(job) if !job.poll() && job.wake_when_done(context.waker()) => Poll::Pending,
-            _ => Poll::Ready(self.wait()),
+        let event = self.get_mut();
+        // After a fork or the exit no thread would call the waker, so the wait below answers.
+        if let Origin::Job(ticket) = &mut event.0
+            && !is_forked()
+            && refuse_wait_at_exit().is_ok()
+            && !ticket.job().poll()
+            && ticket.wake_when_done(context.waker())
+        {
+            return Poll::Pending;
         }
+        Poll::Ready(event.wait())
     }
 }
 
@@ -177,15 +182,15 @@ impl Gate {
 
     /// Completes the event. Opening it again does nothing.
     pub fn open(&self) {
-        if !self.0.opened.swap(true, Ordering::AcqRel) {
-            self.0.job.release(false);
+        if !self.0.opened.swap(true, Ordering::AcqRel) && !is_forked() {
+            self.0.job.release();
         }
     }
 }
 
 impl Drop for Latch {
     fn drop(&mut self) {
-        if !*self.opened.get_mut() {
+        if !*self.opened.get_mut() && !is_forked() {
             self.job.abandon();
         }
     }

@@ -44,9 +44,12 @@
 //! alive all that they use.
 
 // The layers, lowest first. Each imports only from those before it.
+mod sync;
+mod user_code;
+
 mod error;
 mod extent;
-mod sync;
+mod range_map;
 
 mod engine;
 

@@ -6,7 +6,7 @@ use cmdgraph_adapter::{self as adapter, DeviceType};
 
 use super::{Backend, DeviceInfo};
 use crate::engine::Engine;
-use crate::error::{Result, driver, ensure, error};
+use crate::error::{Result, driver, ensure, error, refuse_after_fork};
 
 struct Adapter {
     devices: fn() -> adapter::Result<Vec<adapter::DeviceInfo>>,
@@ -16,6 +16,11 @@ struct Adapter {
 impl Backend {
     /// Its devices; the error says why there are none.
     pub fn devices(self) -> Result<Vec<DeviceInfo>> {
+        refuse_after_fork()?;
+        // Listing devices starts the driver, and with it the driver's threads.
+        if self != Self::Host {
+            crate::sync::watch_for_forks();
+        }
         let found = (self.adapter()?.devices)().map_err(driver)?;
         ensure!(!found.is_empty(), Unavailable, "the {self} driver has no device");
         Ok(found.into_iter().map(DeviceInfo).collect())

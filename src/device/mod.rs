@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytemuck::Pod;
 
 pub use self::info::{Backend, DeviceInfo, Stats};
-use crate::engine::{Engine, Retirer};
+use crate::engine::{Cleanup, Engine};
 use crate::error::{Result, during};
 use crate::{Buffer, Gate, MemoryKind, Program, Queue, QueueOptions, Source};
 
@@ -108,7 +108,7 @@ impl Device {
         during("synchronize", || {
             for backlog in self.0.backlogs() {
                 backlog.settle(None)?;
-                backlog.poll(Retirer::Waiter);
+                backlog.poll(Cleanup::Here);
             }
             self.0.collect_all();
             self.0.alive()
@@ -123,7 +123,7 @@ impl Device {
             signals_reserved: signals.reserved,
             signals_in_use: signals.in_use,
             allocated_bytes: engine.garbage.allocated.load(Relaxed),
-            in_flight: engine.backlogs().iter().map(|backlog| backlog.len()).sum(),
+            in_flight: engine.backlogs().iter().map(|backlog| backlog.in_flight()).sum(),
             pending_releases: engine.garbage.len(),
             graphs_built: engine.counters.graphs_built.load(Relaxed),
             nodes_patched: engine.counters.nodes_patched.load(Relaxed),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cmdgraph_adapter::MemoryKind;
 
-use super::{Dependencies, Inside, Job, Ordered, Region, Submission};
+use super::{Dependencies, InsideJob, Job, Ordered, Region, Submission, block_on};
 use crate::error::{Result, ensure};
 use crate::extent::Mode;
 
@@ -14,7 +14,7 @@ struct Held(Arc<Job>);
 
 impl Drop for Held {
     fn drop(&mut self) {
-        self.0.release(false);
+        self.0.release();
     }
 }
 
@@ -38,12 +38,12 @@ impl Region {
         engine.utility.enter(
             engine,
             &job,
-            Submission { work: None, ordered: Ordered::Uses(&[used]), after: Dependencies::new() },
+            Submission::new(None, Ordered::Uses(&[used]), Dependencies::new()),
         )?;
         let held = Held(job);
         held.0.wait_for_dependencies(Job::settle)?;
         engine.alive()?;
-        let _inside = Inside::enter(&held.0);
+        let _inside = InsideJob::enter(&held.0);
 
         if let Some(host) = allocation.host {
             // SAFETY: the region lies inside its allocation.
@@ -54,10 +54,10 @@ impl Region {
             .0
             .issuer()
             .ok_or_else(|| crate::error::error!(InvalidState, "the access has no stream"))?;
-        let mut staging = issue.download(self.span())?;
+        let mut staging = block_on(issue.download(self.span()))?;
         let result = body(NonNull::new(staging.as_mut_ptr()));
         if mode.writes() {
-            issue.upload(self.span(), &staging)?;
+            block_on(issue.upload(self.span(), &staging))?;
         }
         Ok(result)
     }

@@ -1,25 +1,37 @@
 //! One queue's pending jobs: their order, their cap, and the errors that nobody has seen.
+//!
+//! [`Backlog::enter`] is the one place where a job gets its dependencies. It holds the backlog's lock
+//! and the ledger's throughout, so all queues of a device agree on one order of submissions. It runs on
+//! the submitting thread. The queue and its pending jobs keep a backlog alive, and the engine does not.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Instant;
 
+use smallvec::SmallVec;
+
+use super::exit::{EXIT, next_check, refuse_wait_at_exit};
+use super::issue::Issuer;
 use super::job::Dependencies;
-use super::{Dependency, Engine, Job, Lane, PartyId, Retirer, Work};
-use crate::error::{Error, Result, ensure, error};
+use super::{ClaimantId, Cleanup, Dependency, Engine, InsideJob, Job, Lane, Ticket, Work};
+use crate::error::{Error, ErrorKind, Result, ensure, error};
 use crate::extent::Use;
-use crate::sync::{Mutex, Rank, pause, unique_id};
+use crate::sync::{Condvar, Mutex, Rank, unique_id};
 
 /// A submit asks the driver about old jobs each time this many have piled up.
 const POLL_EVERY: usize = 16;
+/// The room that the lists of jobs start with, so that a submit does not allocate.
+const ROOM: usize = 4 * POLL_EVERY;
 
 /// How a job is ordered against others by the memory that it uses.
 #[derive(Clone, Copy)]
 pub(crate) enum Ordered<'a> {
     /// An eager command or a host access.
     Uses(&'a [Use]),
-    /// A run of an executable that has registered its memory.
-    Run(PartyId),
+    /// A run of an executable that has claimed its memory.
+    Run(ClaimantId),
     /// After all earlier jobs of its queue, and before all later ones.
     Barrier,
 }
@@ -29,11 +41,13 @@ pub(crate) struct Submission<'a> {
     pub work: Option<Arc<dyn Work>>,
     pub ordered: Ordered<'a>,
     pub after: Dependencies,
+    /// Whether it is refused at the in-flight cap. An epilogue, which may not wait, is not.
+    pub is_capped: bool,
 }
 
 impl<'a> Submission<'a> {
-    pub fn new(work: Arc<dyn Work>, ordered: Ordered<'a>) -> Self {
-        Self { work: Some(work), ordered, after: Dependencies::new() }
+    pub fn new(work: Option<Arc<dyn Work>>, ordered: Ordered<'a>, after: Dependencies) -> Self {
+        Self { work, ordered, after, is_capped: true }
     }
 }
 
@@ -41,17 +55,29 @@ pub(crate) struct Backlog {
     pub lanes: Vec<Arc<Lane>>,
     pub in_order: bool,
     /// The lane is the user's own stream, so a job must reach it before its submit returns.
-    pub wrapped: bool,
+    wrapped: bool,
     pub id: u64,
     cap: usize,
+    /// Jobs that were entered and are not done. It rises only under `state`'s lock.
+    in_flight: AtomicUsize,
+    /// Threads that wait on `changed` for room.
+    blocked_submits: AtomicUsize,
+    changed: Condvar,
     state: Mutex<State>,
 }
 
 struct State {
-    jobs: VecDeque<Arc<Job>>,
+    /// In the order of submission. Some may be done.
+    jobs: VecDeque<Ticket>,
+    /// Out of order only: each lane's issued jobs, in the order in which they will end.
+    running: Vec<VecDeque<Arc<Job>>>,
     barrier: Option<Arc<Job>>,
-    unreported: Option<Arc<Job>>,
-    next_lane: usize,
+    /// The first job that was pruned with an error that nobody had been given.
+    unreported: Option<Ticket>,
+    /// How many jobs have been entered, and how many issued out of order.
+    entered: u64,
+    issued: u64,
+    /// The number of jobs in flight at which a submit next asks the driver about them.
     poll_at: usize,
 }
 
@@ -60,195 +86,276 @@ impl State {
     #[inline]
     fn prune(&mut self, everywhere: bool) {
         let unreported = &mut self.unreported;
-        let mut finished = |job: &Arc<Job>| {
-            let done = job.is_done();
+        let mut finished = |ticket: &Ticket| {
+            let done = ticket.job().is_done();
             if done
-                && job.is_noteworthy()
-                && job.has_unreported_error()
-                && !unreported.as_ref().is_some_and(|it| it.has_unreported_error())
+                && ticket.job().has_unreported_error()
+                && !unreported.as_ref().is_some_and(|it| it.job().has_unreported_error())
             {
-                *unreported = Some(job.clone());
+                *unreported = Some(ticket.clone());
             }
             done
         };
         if everywhere {
-            self.jobs.retain(|job| !finished(job));
+            self.jobs.retain(|ticket| !finished(ticket));
         }
-        while self.jobs.pop_front_if(|job| finished(job)).is_some() {}
+        while self.jobs.pop_front_if(|ticket| finished(ticket)).is_some() {}
+        self.unreported.take_if(|it| !it.job().has_unreported_error());
+        for lane in &mut self.running {
+            while lane.pop_front_if(|job| job.is_done()).is_some() {}
+        }
     }
-}
 
-impl Job {
-    fn has_unreported_error(&self) -> bool {
-        let state = self.state.lock();
-        state.error.is_some() && !state.reported
+    /// The jobs that can be the next to end: the oldest of each lane.
+    fn next_to_end(&self) -> SmallVec<[Arc<Job>; 4]> {
+        if self.running.is_empty() {
+            return self.jobs.front().map(|ticket| ticket.job().clone()).into_iter().collect();
+        }
+        self.running.iter().filter_map(|lane| lane.front().cloned()).collect()
     }
 }
 
 impl Backlog {
-    pub fn new(lanes: Vec<Arc<Lane>>, in_order: bool, cap: usize) -> Arc<Self> {
-        Self::build(lanes, in_order, false, cap)
-    }
-
-    pub fn wrap(lane: Arc<Lane>, cap: usize) -> Arc<Self> {
-        Self::build(vec![lane], true, true, cap)
-    }
-
-    fn build(lanes: Vec<Arc<Lane>>, in_order: bool, wrapped: bool, cap: usize) -> Arc<Self> {
-        let jobs = VecDeque::with_capacity(4 * POLL_EVERY);
-        let state =
-            State { jobs, barrier: None, unreported: None, next_lane: 0, poll_at: POLL_EVERY };
+    /// `wrapped` says that the one lane is the user's own stream.
+    pub fn new(lanes: Vec<Arc<Lane>>, in_order: bool, wrapped: bool, cap: usize) -> Arc<Self> {
+        let running = lanes.iter().filter(|_| !in_order).map(|_| VecDeque::with_capacity(ROOM));
+        let state = State {
+            jobs: VecDeque::with_capacity(ROOM),
+            running: running.collect(),
+            barrier: None,
+            unreported: None,
+            entered: 0,
+            issued: 0,
+            poll_at: POLL_EVERY,
+        };
         Arc::new(Self {
             lanes,
             in_order,
             wrapped,
             id: unique_id(),
             cap,
+            in_flight: AtomicUsize::new(0),
+            blocked_submits: AtomicUsize::new(0),
+            changed: Condvar::default(),
             state: Mutex::new(Rank::Backlog, state),
         })
     }
 
+    /// Jobs that are not known to be done.
+    #[inline]
+    pub fn in_flight(&self) -> usize {
+        self.in_flight.load(SeqCst)
+    }
+
     /// Retires finished jobs, and returns how many are left.
-    pub fn poll(&self, retirer: Retirer) -> usize {
-        // Out of order, a finished job can hide behind a pending one.
-        if !self.in_order && retirer != Retirer::Submitter {
-            self.pending().iter().for_each(|job| _ = job.poll_as(retirer));
-            // Only once: a sweep for each job that ends meanwhile would take quadratic time.
-            self.state.lock().prune(true);
-        }
+    pub fn poll(&self, cleanup: Cleanup) -> usize {
         loop {
-            let mut state = self.state.lock();
-            state.prune(false);
-            let (front, left) = (state.jobs.front().cloned(), state.jobs.len());
+            let (mut state, left) = (self.state.lock(), self.in_flight());
+            // Out of order, finished jobs can stand behind a pending one. Removing them only once they
+            // are the majority keeps the cost of a job constant.
+            let everywhere = !self.in_order && state.jobs.len() > 2 * left;
+            state.prune(everywhere);
             state.poll_at = left + POLL_EVERY;
+            let candidates = state.next_to_end();
             drop(state);
-            if !front.is_some_and(|job| job.poll_as(retirer)) {
-                return left;
+            if candidates.iter().filter(|job| job.poll_with(cleanup)).count() == 0 {
+                return self.in_flight();
             }
         }
     }
 
-    fn pending(&self) -> Vec<Arc<Job>> {
-        self.state.lock().jobs.iter().cloned().collect()
+    pub(super) fn pending(&self) -> Vec<Arc<Job>> {
+        let state = self.state.lock();
+        state.jobs.iter().map(Ticket::job).filter(|job| !job.is_done()).cloned().collect()
     }
 
-    pub fn len(&self) -> usize {
-        self.state.lock().jobs.iter().filter(|job| !job.is_done()).count()
-    }
-
-    /// Returns once there is room for another job; at once if `block` is not set.
+    /// Calls `submit` once there is room for another job, and again if other threads took that room
+    /// first. Without `block`, a full queue is `Busy`.
     #[inline]
-    pub fn admit(&self, block: bool) -> Result<()> {
+    pub fn with_room<T>(
+        &self,
+        engine: &Engine,
+        block: bool,
+        mut submit: impl FnMut() -> Result<T>,
+    ) -> Result<T> {
+        loop {
+            if !engine.without_user_code(|| self.has_room()) {
+                self.wait_for_room(engine, block)?;
+            }
+            match submit() {
+                Err(error) if block && error.kind() == ErrorKind::Busy => {}
+                result => return result,
+            }
+        }
+    }
+
+    #[inline]
+    fn has_room(&self) -> bool {
         let mut state = self.state.lock();
         state.prune(false);
-        let roomy = state.jobs.len() < state.poll_at.min(self.cap);
+        let is_roomy = self.in_flight() < state.poll_at.min(self.cap);
+        let is_tidy = state.jobs.len() < 2 * state.poll_at;
         drop(state);
-        if roomy || self.poll(Retirer::Submitter) < self.cap {
-            return Ok(());
-        }
-        self.wait_for_room(block)
+        (is_roomy && is_tidy) || self.poll(Cleanup::Deferred) < self.cap
+    }
+
+    fn refuse_when_full(&self) -> Result<()> {
+        let cap = self.cap;
+        ensure!(
+            self.in_flight() < cap,
+            Busy,
+            "the queue has {cap} submissions in flight, which is its cap"
+        );
+        Ok(())
     }
 
     #[cold]
-    fn wait_for_room(&self, block: bool) -> Result<()> {
-        while self.poll(Retirer::Waiter) >= self.cap {
-            ensure!(
-                block,
-                Busy,
-                "the queue has {} submissions in flight, which is its cap",
-                self.cap
-            );
-            let Some(oldest) = self.state.lock().jobs.front().cloned() else { break };
+    fn wait_for_room(&self, engine: &Engine, block: bool) -> Result<()> {
+        if !block {
+            return self.refuse_when_full();
+        }
+        while !engine.without_user_code(|| self.has_room()) {
+            let state = self.state.lock();
+            let (candidates, issued) = (state.next_to_end(), state.issued);
+            drop(state);
             if self.in_order {
-                oldest.settle(None)?;
+                candidates.iter().try_for_each(|oldest| oldest.settle(None))?;
             } else {
-                // Any job's end makes room, and the oldest may be the last to end.
-                if self.pending().iter().all(|job| job.refuse_deadlock().is_err()) {
-                    oldest.refuse_deadlock()?;
-                }
-                pause(Duration::from_micros(100));
+                self.wait_for_any(&candidates, issued)?;
             }
         }
         Ok(())
     }
 
+    /// Out of order: sleeps until a job ends, or until more than `issued` jobs have been issued, since
+    /// a new one may end before the `candidates` do.
+    fn wait_for_any(&self, candidates: &[Arc<Job>], issued: u64) -> Result<()> {
+        if candidates.is_empty() {
+            refuse_wait_at_exit()?;
+            let pending = if InsideJob::any() { self.pending() } else { Vec::new() };
+            if pending.iter().all(|job| job.refuse_deadlock().is_err()) {
+                pending.iter().try_for_each(Job::refuse_deadlock)?;
+            }
+        }
+        candidates.iter().for_each(|job| job.watch(&mut job.state.lock()));
+        let mut state = self.state.lock();
+        self.blocked_submits.fetch_add(1, SeqCst);
+        if self.in_flight() >= self.cap
+            && state.issued == issued
+            && (EXIT.is_closed() || !candidates.iter().any(|job| job.is_done()))
+        {
+            state = self.changed.wait(state, next_check(None));
+        }
+        self.blocked_submits.fetch_sub(1, SeqCst);
+        drop(state);
+        Ok(())
+    }
+
+    /// Notes that a job is done. Returns whether [`wake_blocked_submits`](Self::wake_blocked_submits)
+    /// has to follow, which the caller's lock on the job does not allow here.
+    #[inline]
+    pub(super) fn make_room(&self) -> bool {
+        self.in_flight.fetch_sub(1, SeqCst);
+        self.blocked_submits.load(SeqCst) > 0
+    }
+
+    pub(super) fn wake_blocked_submits(&self) {
+        let _state = self.state.lock();
+        self.changed.notify_all();
+    }
+
+    /// Out of order: notes that a job has reached one of the lanes.
+    pub(super) fn note_issued(&self, job: &Arc<Job>, lane: usize) {
+        let mut state = self.state.lock();
+        state.running[lane].push_back(job.clone());
+        state.issued += 1;
+        self.changed.notify_all();
+    }
+
     /// Gives `job` its place among all work on the device. The caller then calls
     /// [`start`](Self::start) or, having done the job itself, `release`.
     pub fn enter(
-        &self,
+        self: &Arc<Self>,
         engine: &Arc<Engine>,
         job: &Arc<Job>,
         submission: Submission<'_>,
     ) -> Result<()> {
-        let Submission { work, ordered, after: mut dependencies } = submission;
+        let Submission { work, ordered, after: mut dependencies, is_capped } = submission;
         engine.alive()?;
         let needs_host = self.wrapped && work.as_ref().is_some_and(|work| work.needs_host());
         let mut state = self.state.lock();
+        if is_capped {
+            self.refuse_when_full()?;
+        }
         let mut ledger = engine.ledger.lock();
 
-        let mut follow = |other: &Arc<Job>| {
-            // Duplicates are harmless, and come close together.
-            let known = |it: &Dependency| Arc::ptr_eq(&it.job, other);
-            if !other.is_done() && !dependencies.iter().rev().take(8).any(known) {
-                dependencies.push(Dependency { job: other.clone(), explicit: false });
-            }
-        };
+        let mut follow = |other: &Arc<Job>| add_dependency(&mut dependencies, other);
+        let earlier = state.jobs.iter().rev().map(Ticket::job);
         match ordered {
-            _ if self.in_order => state.jobs.back().into_iter().for_each(&mut follow),
+            _ if self.in_order => earlier.take(1).for_each(&mut follow),
             Ordered::Barrier => {
-                let is_barrier =
-                    |job: &Arc<Job>| state.barrier.as_ref().is_some_and(|it| Arc::ptr_eq(it, job));
-                state.jobs.iter().rev().take_while(|job| !is_barrier(job)).for_each(&mut follow);
+                let barrier = state.barrier.as_ref().map_or(0, |it| it.number.load(Relaxed));
+                earlier.take_while(|it| it.number.load(Relaxed) > barrier).for_each(&mut follow);
             }
             _ => {}
         }
         state.barrier.iter().for_each(&mut follow);
         match ordered {
             Ordered::Uses(uses) => ledger.before_uses(uses, &mut follow),
-            Ordered::Run(party) => ledger.before_run(party, &mut follow),
+            Ordered::Run(claimant) => ledger.before_run(claimant, &mut follow),
             Ordered::Barrier => {}
         }
         if self.wrapped {
             refuse_on_wrapped_stream(needs_host, &dependencies)?;
         }
 
-        let chain = if self.in_order { self.id } else { 0 };
+        state.entered += 1;
+        job.number.store(state.entered, Relaxed);
+        job.chain.store(if self.in_order { self.id } else { 0 }, Relaxed);
         match ordered {
-            Ordered::Uses(uses) => ledger.note_uses(uses, job, chain),
-            Ordered::Run(party) => ledger.note_run(party, job),
+            Ordered::Uses(uses) => {
+                ledger.note_uses(uses, job, if self.in_order { self.id } else { unique_id() });
+            }
+            Ordered::Run(claimant) => ledger.note_run(claimant, job),
             Ordered::Barrier => state.barrier = (!self.in_order).then(|| job.clone()),
         }
-        state.next_lane =
-            if state.next_lane + 1 < self.lanes.len() { state.next_lane + 1 } else { 0 };
-        state.jobs.push_back(job.clone());
-        job.arm(&dependencies);
+        let lane = if self.in_order { 0 } else { state.entered as usize % self.lanes.len() };
+        state.jobs.push_back(Ticket::new(job.clone()));
+        self.in_flight.fetch_add(1, SeqCst);
+        job.arm(&dependencies, engine.info.fails_late);
         let mut own = job.state.lock();
         own.dependencies = dependencies;
         own.pending.work = work;
-        own.pending.lane = Some(self.lanes[state.next_lane].clone());
+        own.pending.backlog = Some((self.clone(), lane));
         own.pending.engine = Some(engine.clone());
         drop((own, ledger, state));
-        engine.watch.alarm.stir();
+        engine.reaper.note_activity();
         Ok(())
     }
 
     /// Lets an entered job go. No lock may be held.
     #[inline]
     pub fn start(&self, job: &Arc<Job>) {
-        if self.wrapped {
-            // None of them needs the host, so the wait ends and cannot be a deadlock.
-            let _ = job.wait_for_dependencies(Job::wait_issued);
+        if !self.wrapped {
+            return job.release();
+        }
+        // None of them needs the host, so the wait cannot be a deadlock. It fails only at exit.
+        if job.wait_for_dependencies(Job::wait_issued).is_ok() {
             job.wait_unblocked();
         }
-        job.release(self.wrapped);
+        job.release_as(Issuer::Blocking);
     }
 
-    /// Enters and starts a new job, whatever the cap.
-    pub fn submit(&self, engine: &Arc<Engine>, submission: Submission<'_>) -> Result<Arc<Job>> {
-        let job = Job::new(engine);
-        self.enter(engine, &job, submission)?;
-        self.start(&job);
-        Ok(job)
+    /// Enters and starts a new job.
+    pub fn submit(
+        self: &Arc<Self>,
+        engine: &Arc<Engine>,
+        submission: Submission<'_>,
+    ) -> Result<Ticket> {
+        let ticket = Ticket::new(Job::new(engine));
+        self.enter(engine, ticket.job(), submission)?;
+        self.start(ticket.job());
+        Ok(ticket)
     }
 
     /// Blocks until every job entered so far is done.
@@ -261,9 +368,33 @@ impl Backlog {
     /// The first error of a finished job that the user has not been given.
     pub fn take_error(&self) -> Option<Error> {
         let mut state = self.state.lock();
-        state.prune(true);
-        state.unreported.take().filter(|job| job.has_unreported_error())?.error()
+        let has_finished_jobs = !self.in_order && state.jobs.len() > self.in_flight();
+        state.prune(has_finished_jobs);
+        state.unreported.take()?.job().error()
     }
+}
+
+/// Adds `job` to the dependencies of a new job, unless it is done or one of them stands for it.
+#[inline]
+fn add_dependency(dependencies: &mut Dependencies, job: &Arc<Job>) {
+    if job.is_done() {
+        return;
+    }
+    // Duplicates are harmless, and come close together. Of two jobs of one in-order queue, the later
+    // stands for the earlier.
+    let chain = job.chain.load(Relaxed);
+    for known in dependencies.iter_mut().rev().take(8) {
+        if Arc::ptr_eq(&known.job, job) {
+            return;
+        }
+        if chain != 0 && known.job.chain.load(Relaxed) == chain && !known.explicit {
+            if known.job.number.load(Relaxed) < job.number.load(Relaxed) {
+                known.job = job.clone();
+            }
+            return;
+        }
+    }
+    dependencies.push(Dependency { job: job.clone(), explicit: false });
 }
 
 fn refuse_on_wrapped_stream(needs_host: bool, dependencies: &[Dependency]) -> Result<()> {
@@ -279,15 +410,4 @@ fn refuse_on_wrapped_stream(needs_host: bool, dependencies: &[Dependency]) -> Re
         "this work cannot be ordered before later work on a wrapped stream: {reason}; \
          wait for that first, or use a queue of the device's own"
     ))
-}
-
-impl Job {
-    /// Calls `wait` on each dependency of a job that the caller still holds back.
-    pub fn wait_for_dependencies(
-        &self,
-        wait: fn(&Arc<Job>, Option<Instant>) -> Result<()>,
-    ) -> Result<()> {
-        let dependencies = self.state.lock().dependencies.clone();
-        dependencies.iter().try_for_each(|it| wait(&it.job, None))
-    }
 }

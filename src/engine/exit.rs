@@ -1,11 +1,26 @@
-//! Keeps background threads out of a driver that the process's exit is tearing down. Dropping work
-//! counts as entering the driver, since it may hold the last handle of a device.
+//! Keeps background threads out of a driver that the process's exit is tearing down.
+//!
+//! The exit handler first has them stop their work, and gives them half a second to release what they
+//! hold. After that they call no driver anew; dropping work counts as a call, since it may hold the last
+//! handle of a device. The user's own threads may go on, as an earlier `atexit` handler does, but a wait
+//! that only a background thread could end is then an error.
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
+use crate::error::{Result, ensure};
+
 /// Bounds the wait at exit, since a host task may never return.
 const PATIENCE: Duration = Duration::from_millis(500);
+
+/// How often a blocked thread looks whether the process is exiting, and how often once it is.
+const CHECK_INTERVALS: [Duration; 2] = [Duration::from_secs(1), Duration::from_millis(1)];
+
+crate::sync::per_thread! {
+    /// Whether this thread is the reaper or a worker, at a task of the library's own.
+    static IN_BACKGROUND: Cell<bool> = const { Cell::new(false) };
+}
 
 pub(super) static EXIT: Exit = Exit::new();
 
@@ -37,7 +52,11 @@ impl Exit {
         Hold(self)
     }
 
-    pub fn unless_begun<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
+    pub fn is_closed(&self) -> bool {
+        self.closed.load(SeqCst)
+    }
+
+    fn unless_begun<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
         let _hold = self.hold();
         if self.closed.load(SeqCst) {
             std::mem::forget(work);
@@ -59,13 +78,59 @@ impl Exit {
     }
 }
 
+/// Runs a background thread's `work`, unless the exit has begun.
+pub(super) fn in_background<T>(work: impl FnOnce() -> T) -> Option<T> {
+    IN_BACKGROUND.with(|flag| flag.set(true));
+    let result = EXIT.unless_begun(work);
+    IN_BACKGROUND.with(|flag| flag.set(false));
+    result
+}
+
+/// Whether this is a background thread that should stop its work because the process is exiting.
+#[inline]
+pub(crate) fn must_stop() -> bool {
+    EXIT.closing.load(SeqCst) && IN_BACKGROUND.try_with(Cell::get).unwrap_or(false)
+}
+
+/// Comes before a call into the driver, with no lock held if possible. On a background thread it fails
+/// once the exit has begun, and never returns once the exit's time is up.
+#[inline]
+pub(crate) fn checkpoint() -> Result<()> {
+    if must_stop() {
+        while EXIT.is_closed() {
+            std::thread::park();
+        }
+        return Err(crate::error::error!(Cancelled, "the process is exiting"));
+    }
+    Ok(())
+}
+
+/// Fails if the background threads have stopped, so that a wait for their work would never end.
+pub(crate) fn refuse_wait_at_exit() -> Result<()> {
+    ensure!(
+        !EXIT.is_closed(),
+        Cancelled,
+        "the process is exiting, so work that has not reached the device never will"
+    );
+    Ok(())
+}
+
+/// When a blocked thread should wake to check for the exit, if `deadline` does not come first.
+pub(crate) fn next_check(deadline: Option<Instant>) -> Option<Instant> {
+    let check = Instant::now() + CHECK_INTERVALS[usize::from(EXIT.is_closed())];
+    Some(deadline.map_or(check, |deadline| deadline.min(check)))
+}
+
 /// Handlers run in reverse order, so this follows a driver's start-up to precede its teardown.
 pub(super) fn register() {
     unsafe extern "C" {
         safe fn atexit(handler: extern "C" fn()) -> std::ffi::c_int;
     }
     extern "C" fn handler() {
-        EXIT.begin(PATIENCE);
+        // The child of a `fork` has no background thread to wait for.
+        if !crate::sync::is_forked() {
+            EXIT.begin(PATIENCE);
+        }
     }
 
     /// Enough for every driver that a process loads, yet bounded if devices come and go.

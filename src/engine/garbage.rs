@@ -8,10 +8,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use super::reaper::Alarm;
+use super::reaper::ReaperWaker;
 use super::{Engine, Work};
-use crate::error::contained;
-use crate::sync::{Condvar, Guard, Mutex, Rank, per_thread, unique_id};
+use crate::extent::Extent;
+use crate::sync::{Condvar, Guard, Mutex, Rank, is_forked, per_thread, unique_id};
 
 /// The room that the pile keeps for what submits retire.
 const ROOM: usize = 256;
@@ -23,36 +23,37 @@ per_thread! {
     static SWEEPING: Cell<bool> = const { Cell::new(false) };
 }
 
-pub(crate) enum Litter {
+pub(crate) enum DeferredDrop {
     /// What a finished job kept alive.
     Work(#[expect(dead_code, reason = "held only to be dropped")] Arc<dyn Work>),
-    /// Native graphs.
-    Graphs(#[expect(dead_code, reason = "held only to be dropped")] Box<dyn Any + Send>),
-    /// An allocation, with its entry in the ledger. Freeing it may wait for the device.
-    Memory { id: u64, bytes: usize, _memory: Box<dyn Any + Send> },
+    /// Native graphs, or a stream.
+    DriverObject(#[expect(dead_code, reason = "held only to be dropped")] Box<dyn Any + Send>),
+    /// An allocation, with its bytes in the ledger if it has any there. Freeing it may wait for the
+    /// device.
+    Memory { extent: Option<Extent>, bytes: usize, _memory: Box<dyn Any + Send> },
 }
 
-/// The kinds of [`Litter`]. Freeing one kind files more of the later ones.
+/// The kinds of [`DeferredDrop`]. Freeing one kind files more of the later ones.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Bin {
     Work,
-    Graphs,
+    DriverObjects,
     Memory,
 }
 
-const BINS: [Bin; 3] = [Bin::Work, Bin::Graphs, Bin::Memory];
+const BINS: [Bin; 3] = [Bin::Work, Bin::DriverObjects, Bin::Memory];
 
 pub(crate) struct Garbage {
     pile: Mutex<Pile>,
     swept: Condvar,
-    alarm: Arc<Alarm>,
+    reaper: Arc<ReaperWaker>,
     /// Bytes allocated by this device and not freed yet.
     pub allocated: AtomicU64,
 }
 
 #[derive(Default)]
 struct Pile {
-    bins: [VecDeque<Litter>; BINS.len()],
+    bins: [VecDeque<DeferredDrop>; BINS.len()],
     bytes: usize,
     /// When the oldest graph or allocation came.
     since: Option<Instant>,
@@ -66,12 +67,13 @@ impl Pile {
     }
 
     /// The oldest in a bin.
-    fn take(&mut self, bin: Bin) -> Option<Litter> {
+    fn take(&mut self, bin: Bin) -> Option<DeferredDrop> {
         let taken = self.bins[bin as usize].pop_front()?;
-        if let Litter::Memory { bytes, .. } = taken {
+        if let DeferredDrop::Memory { bytes, .. } = taken {
             self.bytes -= bytes;
         }
-        self.since.take_if(|_| self.bins[Bin::Graphs as usize..].iter().all(VecDeque::is_empty));
+        self.since
+            .take_if(|_| self.bins[Bin::DriverObjects as usize..].iter().all(VecDeque::is_empty));
         Some(taken)
     }
 }
@@ -92,27 +94,30 @@ impl Drop for Sweep<'_> {
 }
 
 impl Garbage {
-    pub(super) fn new(alarm: Arc<Alarm>) -> Self {
+    pub(super) fn new(reaper: Arc<ReaperWaker>) -> Self {
         let mut pile = Pile::default();
         pile.bins[Bin::Work as usize].reserve(ROOM);
         let pile = Mutex::new(Rank::Garbage, pile);
-        Self { pile, swept: Condvar::default(), alarm, allocated: AtomicU64::new(0) }
+        Self { pile, swept: Condvar::default(), reaper, allocated: AtomicU64::new(0) }
     }
 
-    pub fn push(&self, litter: Litter) {
-        let (bin, bytes) = match litter {
-            Litter::Work(_) => (Bin::Work, 0),
-            Litter::Graphs(_) => (Bin::Graphs, 0),
-            Litter::Memory { bytes, .. } => (Bin::Memory, bytes),
+    pub fn push(&self, object: DeferredDrop) {
+        if is_forked() {
+            return std::mem::forget(object);
+        }
+        let (bin, bytes) = match object {
+            DeferredDrop::Work(_) => (Bin::Work, 0),
+            DeferredDrop::DriverObject(_) => (Bin::DriverObjects, 0),
+            DeferredDrop::Memory { bytes, .. } => (Bin::Memory, bytes),
         };
         let mut pile = self.pile.lock();
         if bin > Bin::Work {
             pile.since.get_or_insert_with(Instant::now);
         }
         pile.bytes += bytes;
-        pile.bins[bin as usize].push_back(litter);
+        pile.bins[bin as usize].push_back(object);
         drop(pile);
-        self.alarm.stir();
+        self.reaper.note_activity();
     }
 
     /// Announces that this thread will drop a job's work without filing it.
@@ -175,8 +180,12 @@ impl Engine {
             return false;
         }
         let _sweep = self.garbage.begin(pile, bin);
-        let take = || self.garbage.pile.lock().take(bin);
-        std::iter::from_fn(take).take(filed).for_each(|litter| self.free(litter));
+        let take = || {
+            // Freeing goes on while the exit waits for it, and stops for good after that.
+            let _ = super::exit::checkpoint();
+            self.garbage.pile.lock().take(bin)
+        };
+        std::iter::from_fn(take).take(filed).for_each(|object| self.free(object));
         true
     }
 
@@ -194,13 +203,13 @@ impl Engine {
         }
     }
 
-    fn free(&self, litter: Litter) {
+    fn free(&self, object: DeferredDrop) {
         let mut freed = 0;
-        if let Litter::Memory { id, bytes, .. } = litter {
-            self.ledger.lock().forget(id);
+        if let DeferredDrop::Memory { extent, bytes, .. } = object {
+            extent.inspect(|extent| self.ledger.lock().forget(*extent));
             freed = bytes;
         }
-        contained("a destructor", || drop(litter));
+        drop(object);
         self.garbage.allocated.fetch_sub(freed as u64, Ordering::Relaxed);
     }
 }

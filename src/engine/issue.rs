@@ -1,18 +1,24 @@
 //! Handing a job's work to the driver.
+//!
+//! All appends to a stream go through [`Issue`], on whichever thread issues the job. Work that has to
+//! wait half-way does so as a future, so it holds no thread meanwhile.
 
 use std::sync::Arc;
+use std::time::Instant;
 
-use cmdgraph_adapter::{self as adapter, Op, Signal, Span, Stream};
+use cmdgraph_adapter::{self as adapter, Op, Signal, Span, Stream, Timestamp};
 
-use super::job::{Jobs, State};
-use super::{Dependency, Engine, Job, Lane, Lease, Output, Staging};
+use super::coroutine::{BoxFuture, Coroutine, block_on};
+use super::job::{Jobs, Phase, State};
+use super::{Dependency, Engine, InsideJob, Job, Lane, Lease, Staging, exit};
 use crate::error::Result;
+use crate::sync::Guard;
 
 /// The most signals of its own that a job leaves pending, which bounds a host-driven loop's lead.
 const LEAD: usize = 64;
 
 /// What a job does. It keeps alive all that it uses.
-pub(crate) trait Work: Last + Send + Sync {
+pub(crate) trait Work: IntoLast + Send + Sync {
     /// Whether issuing it now would take only a few driver calls, none of which waits.
     fn is_quick(&self) -> bool {
         true
@@ -23,8 +29,14 @@ pub(crate) trait Work: Last + Send + Sync {
         false
     }
 
-    /// Appends the work to the job's lane, and returns a signal that follows all of it there.
+    /// Appends [quick](Self::is_quick) work to the job's lane, and returns a signal that follows all of
+    /// it there.
     fn issue(self: Arc<Self>, issue: &Issue) -> Result<Lease>;
+
+    /// As [`issue`](Self::issue), for work that is not quick and may have to wait between its steps.
+    fn issue_slowly<'a>(self: Arc<Self>, issue: &'a Issue) -> BoxFuture<'a, Result<Lease>> {
+        Box::pin(std::future::ready(self.issue(issue)))
+    }
 
     /// Whether it takes just one signal, which is then its last.
     fn is_one_step(&self) -> bool {
@@ -38,13 +50,13 @@ pub(crate) trait Work: Last + Send + Sync {
 }
 
 /// Letting go of work without running its destructor.
-pub(crate) trait Last {
+pub(crate) trait IntoLast {
     /// Gives the reference up, unless it is the last.
-    fn if_last(self: Arc<Self>) -> Option<Arc<dyn Work>>;
+    fn into_last(self: Arc<Self>) -> Option<Arc<dyn Work>>;
 }
 
-impl<W: Work + 'static> Last for W {
-    fn if_last(self: Arc<Self>) -> Option<Arc<dyn Work>> {
+impl<W: Work + 'static> IntoLast for W {
+    fn into_last(self: Arc<Self>) -> Option<Arc<dyn Work>> {
         if Arc::strong_count(&self) == 1 {
             return Some(self);
         }
@@ -77,6 +89,17 @@ impl<K: Send + Sync + 'static> Work for SingleOp<K> {
     }
 }
 
+/// The thread that issues a job, which decides what becomes of work that is not quick.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Issuer {
+    /// It must return at once, so it leaves such work to a worker.
+    Submitter,
+    /// It starts the work, and other workers resume it after each wait.
+    Worker,
+    /// It needs the job issued before it can go on, so it blocks at each wait.
+    Blocking,
+}
+
 /// A job's access to one lane. Every command passed here names memory that the job's work, or the
 /// job itself, keeps alive until the job is done.
 #[derive(Clone)]
@@ -91,9 +114,22 @@ pub(crate) struct Issue {
 impl Issue {
     /// The same job on a lane of its own, which is idle.
     pub fn on_side_lane(&self) -> Result<Self> {
+        exit::checkpoint()?;
+        let _inside = InsideJob::enter(&self.job);
         let lane = self.engine.borrow_lane()?;
         self.job.state.lock().pending.side_lane = Some(lane.clone());
         Ok(Self { lane, ..self.clone() })
+    }
+
+    #[inline]
+    fn stream(&self) -> Result<Guard<'_, Box<dyn Stream>>> {
+        exit::checkpoint().map(|()| self.lane.stream.lock())
+    }
+
+    /// Blocks until a lane is idle, after a failure has left it unknown what was appended.
+    fn drain(&self, lane: &Lane) {
+        let _ = exit::checkpoint();
+        let _ = self.engine.check(lane.stream.lock().drain());
     }
 
     /// Has `append` add work and the given signal to the lane.
@@ -102,30 +138,28 @@ impl Issue {
         &self,
         append: impl FnOnce(&mut dyn Stream, &dyn Signal) -> Result<()>,
     ) -> Result<Lease> {
+        let mut stream = self.stream()?;
         let lease = self.engine.check(self.engine.signals.take(self.reserved))?;
-        let mut stream = self.lane.stream.lock();
-        if let Err(error) = append(&mut **stream, lease.signal()) {
-            // Part of the work, or the signal, may have been appended all the same.
-            let _ = self.engine.check(stream.drain());
-            return Err(error);
-        }
+        let appended = append(&mut **stream, lease.signal());
         drop(stream);
+        // Part of the work, or the signal, may have been appended all the same.
+        appended.inspect_err(|_| self.drain(&self.lane))?;
         if !self.one_step {
-            self.keep(&lease)?;
+            self.job.state.lock().pending.inner.push(lease.clone());
         }
         Ok(lease)
     }
 
-    /// Has the job keep a signal until it has fired.
-    fn keep(&self, lease: &Lease) -> Result<()> {
-        let mut state = self.job.state.lock();
-        state.pending.inner.push(lease.clone());
-        let oldest = (state.pending.inner.len() > LEAD).then(|| state.pending.inner.remove(0));
-        drop(state);
-        // After an error the caller lets go of what the newest work uses, so that has to be over.
-        oldest
-            .map_or(Ok(()), |oldest| self.wait_here(&oldest))
-            .inspect_err(|_| _ = self.wait_here(lease))
+    /// Waits until no more than [`LEAD`] of the job's own signals are pending.
+    pub async fn throttle(&self) -> Result<()> {
+        let oldest = || {
+            let inner = &mut self.job.state.lock().pending.inner;
+            (inner.len() > LEAD).then(|| inner.remove(0))
+        };
+        while let Some(lease) = oldest() {
+            self.fired(&lease).await?;
+        }
+        Ok(())
     }
 
     /// Appends one command and a signal.
@@ -139,22 +173,38 @@ impl Issue {
         self.run(&Op::Nothing)
     }
 
+    /// Appends a reading of the device's clock.
+    pub fn timestamp(&self) -> Result<Box<dyn Timestamp>> {
+        self.engine.check(self.stream()?.timestamp())
+    }
+
     /// Makes the lane wait for a signal.
     pub fn wait(&self, lease: &Lease) -> Result<()> {
         let mut state = self.job.state.lock();
-        if !state.pending.waited.iter().any(|kept| kept.is(lease)) {
+        // A loop waits for the same few signals at every turn.
+        if !state.pending.waited.iter().rev().take(LEAD).any(|kept| kept.is(lease)) {
             state.pending.waited.push(lease.clone());
         }
         drop(state);
         // SAFETY: the job keeps the lease until its final signal, which follows this lane's work.
-        let result: adapter::Result<()> = unsafe { self.lane.stream.lock().wait(lease.signal()) };
+        let result: adapter::Result<()> = unsafe { self.stream()?.wait(lease.signal()) };
         // The order must hold even if the driver refuses.
         self.engine.check(result).inspect_err(|_| _ = lease.signal().wait())
     }
 
-    /// Blocks this thread until a signal has fired.
-    pub fn wait_here(&self, lease: &Lease) -> Result<()> {
-        self.engine.check(lease.signal().wait())
+    /// Ends once a signal has fired, with its error.
+    pub async fn fired(&self, lease: &Lease) -> Result<()> {
+        let (engine, start, mut fired) = (&self.engine, Instant::now(), Ok(false));
+        let is_over = || {
+            fired = lease.signal().query();
+            !matches!(fired, Ok(false))
+        };
+        if engine.info.waits_spin && engine.spin(start, None, is_over) {
+            return engine.check(fired.map(drop));
+        }
+        let outcome = engine.fired(lease).await;
+        engine.note_wait(start);
+        engine.check(outcome)
     }
 
     /// Makes the lane wait for an issued job.
@@ -165,45 +215,49 @@ impl Issue {
     }
 
     /// As [`follow`](Self::follow), for an event that the user named: its failure cancels this work.
-    pub fn follow_event(&self, job: &Job) -> Result<()> {
+    fn follow_event(&self, job: &Job) -> Result<()> {
         self.follow(job)?;
-        let state = job.state.lock();
-        let (known, mut signals) = (state.error.clone(), Vec::new());
-        if self.must_see_end(job) {
-            let last = state.pending.signal.iter().map(|(lease, _)| lease);
-            signals.extend(state.pending.inner.iter().chain(last).cloned());
-        }
-        drop(state);
-        // Retiring the job here would run wakers and destructors, which may wait for this one.
-        let failure = known.or_else(|| signals.iter().find_map(|it| self.wait_here(it).err()));
+        let failure = job.state.lock().error.clone();
         failure.map_or(Ok(()), |cause| Err(cause.cancelling()))
     }
 
-    #[inline]
-    fn must_see_end(&self, job: &Job) -> bool {
-        self.engine.info.fails_late && !job.is_done()
+    /// Makes the lane wait for an event of any device, which need not have been issued yet. Fails if
+    /// the event's work does.
+    pub async fn await_event(&self, event: &Arc<Job>) -> Result<()> {
+        let job = event.seen_from(&self.engine);
+        job.reached(if self.engine.info.fails_late { Phase::Done } else { Phase::Issued }).await;
+        self.follow_event(&job)
+    }
+
+    /// Takes staging memory. If none is left, this does not wait for work that follows the job.
+    pub fn staging(&self, bytes: usize) -> Result<Staging> {
+        self.engine.pooled_staging(bytes).map_or_else(
+            || {
+                let _inside = InsideJob::enter(&self.job);
+                exit::checkpoint().and_then(|()| self.engine.staging(bytes))
+            },
+            Ok,
+        )
     }
 
     /// Copies device memory to the host, and waits for it.
-    pub fn download(&self, src: Span) -> Result<Staging> {
-        let staging = self.engine.staging(src.bytes)?;
-        self.wait_here(&self.run(&Op::Copy { dst: staging.span(), src, rect: None })?)?;
-        Ok(staging)
+    pub async fn download(&self, src: Span) -> Result<Staging> {
+        let staging = self.staging(src.bytes)?;
+        let copied = self.run(&Op::Copy { dst: staging.span(), src, rect: None })?;
+        self.fired(&copied).await.map(|()| staging)
     }
 
     /// Copies host memory to the device, and waits for it.
-    pub fn upload(&self, dst: Span, staging: &Staging) -> Result<()> {
-        self.wait_here(&self.run(&Op::Copy { dst, src: staging.span(), rect: None })?)
-    }
-
-    pub fn add_output(&self, output: Output) {
-        self.job.state.lock().outputs.push(output);
+    pub async fn upload(&self, dst: Span, staging: &Staging) -> Result<()> {
+        let copied = self.run(&Op::Copy { dst, src: staging.span(), rect: None })?;
+        self.fired(&copied).await
     }
 
     /// Lets a marker of this run fire with `lease`, unless it has been passed already.
-    pub fn pass(&self, mark: &Arc<Job>, lease: &Lease) {
-        if !mark.is_issued() {
-            mark.issued(Some((lease.clone(), self.lane.id))).iter().for_each(Job::schedule);
+    pub fn pass_marker(&self, id: u64, lease: &Lease) {
+        let marker = self.job.with_outputs(|outputs| outputs.marker(id));
+        if let Some(marker) = marker.filter(|marker| !marker.is_issued()) {
+            marker.issued(Some((lease.clone(), self.lane.id))).iter().for_each(Job::schedule);
         }
     }
 
@@ -222,13 +276,19 @@ impl Issue {
         result
     }
 
+    /// Publishes how issuing went, and returns the jobs that this frees.
+    #[inline]
+    fn finish(&self, result: Result<Lease>) -> Jobs {
+        let lease = result.map_err(|error| self.job.fail(error)).ok();
+        let lease = lease.or_else(|| self.close_after_failure());
+        self.job.issued(lease.map(|lease| (lease, self.lane.id)))
+    }
+
     /// A signal that follows whatever a failed job had appended; if even that cannot be had, waits.
     fn close_after_failure(&self) -> Option<Lease> {
         let side = self.job.state.lock().pending.side_lane.clone();
-        if let Some(side) = side {
-            let _ = self.engine.check(side.stream.lock().drain());
-        }
-        self.signal().inspect_err(|_| _ = self.engine.check(self.lane.stream.lock().drain())).ok()
+        side.inspect(|side| self.drain(side));
+        self.signal().inspect_err(|_| self.drain(&self.lane)).ok()
     }
 }
 
@@ -242,36 +302,42 @@ impl Job {
         let work = state.pending.work.as_ref();
         let (reserved, one_step) =
             work.map_or((false, false), |work| (work.is_reserved(), work.is_one_step()));
-        let (engine, lane) = (state.pending.engine.clone()?, state.pending.lane.clone()?);
+        let (backlog, lane) = state.pending.backlog.as_ref()?;
+        let (engine, lane) = (state.pending.engine.clone()?, backlog.lanes[*lane].clone());
         Some(Issue { engine, job: self.clone(), lane, reserved, one_step })
     }
 
-    /// Issues a job that nothing holds back and no other thread will take, and returns the jobs
-    /// that this frees. With `only_if_quick`, it leaves slow work to a worker.
-    pub(super) fn execute(self: &Arc<Self>, only_if_quick: bool) -> Jobs {
+    /// Issues a job that nothing holds back and no other thread will take. Returns the jobs that are
+    /// ready for a worker: those that this frees, or itself if it is left to one.
+    pub(super) fn issue(self: &Arc<Self>, issuer: Issuer) -> Jobs {
         let mut state = self.state.lock();
         let (issue, work) = (self.issuer_in(&state), state.pending.work.clone());
         let dependencies = std::mem::take(&mut state.dependencies);
         drop(state);
-        let waits = |issue: &Issue| {
-            dependencies.iter().any(|it| it.explicit && issue.must_see_end(&it.job))
-        };
-        if only_if_quick
-            && (work.as_ref().is_some_and(|work| !work.is_quick())
-                || issue.as_ref().is_some_and(waits))
-        {
+        let is_quick = work.as_ref().is_none_or(|work| work.is_quick());
+        if !is_quick && issuer == Issuer::Submitter {
             self.state.lock().dependencies = dependencies;
             return smallvec::smallvec![self.clone()];
         }
         let has_work = work.is_some() || dependencies.iter().any(|it| !it.job.is_done());
         let Some(issue) = issue.filter(|_| has_work) else { return self.issued(None) };
 
-        let result = issue.follow_all(&dependencies).and_then(|()| match work {
-            Some(work) => work.issue(&issue),
-            None => issue.signal(),
-        });
-        let lease =
-            result.map_err(|error| self.fail(error)).ok().or_else(|| issue.close_after_failure());
-        self.issued(lease.map(|lease| (lease, issue.lane.id)))
+        let result = match (issue.follow_all(&dependencies), work) {
+            (Err(error), _) => Err(error),
+            (Ok(()), None) => issue.signal(),
+            (Ok(()), Some(work)) if is_quick => work.issue(&issue),
+            (Ok(()), Some(work)) if issuer == Issuer::Blocking => {
+                block_on(work.issue_slowly(&issue))
+            }
+            (Ok(()), Some(work)) => {
+                let engine = issue.engine.clone();
+                let future = async move {
+                    let result = work.issue_slowly(&issue).await;
+                    issue.finish(result)
+                };
+                return Coroutine::new(&engine, future).resume();
+            }
+        };
+        issue.finish(result)
     }
 }

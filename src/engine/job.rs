@@ -7,24 +7,24 @@
 //! A job is held until its dependencies are issued. The thread that frees it issues it, or makes it
 //! ready for whichever thread claims it first. It is issued once all its work and a final
 //! signal have reached the driver, which follows its dependencies there even if it failed: later
-//! jobs rely on that order.
+//! jobs rely on that order. Whichever thread first sees that signal fired retires the job.
 
-use std::any::Any;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
-use std::task::Waker;
 use std::time::Duration;
 
+use cmdgraph_adapter as adapter;
 use smallvec::SmallVec;
 
-use super::issue::Last;
+use super::issue::{IntoLast, Issuer};
+use super::subscription::Wakers;
 use super::workers::Task;
-use super::{Engine, Lane, Lease, Litter, Staging, Work};
-use crate::error::{Error, contained, error};
+use super::{Backlog, DeferredDrop, Engine, Lane, Lease, Outputs, Work};
+use crate::error::{Error, error};
 use crate::sync::{Condvar, Mutex, Rank, pause};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Phase {
+pub(crate) enum Phase {
     Held,
     Ready,
     Running,
@@ -32,14 +32,13 @@ pub(super) enum Phase {
     Done,
 }
 
-/// Who ends a job. Only a waiter drops what the job alone kept alive; the others file it as garbage.
+/// Who drops what only a finished job kept alive.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Retirer {
-    Waiter,
-    /// It has no time for that.
-    Submitter,
-    /// A destructor may wait for work, which may wait for the reaper.
-    Reaper,
+pub(crate) enum Cleanup {
+    /// The thread that retires the job, which was waiting for it anyway.
+    Here,
+    /// A worker, later. This is for the submit path and for background threads that others rely on.
+    Deferred,
 }
 
 #[derive(Clone)]
@@ -52,25 +51,19 @@ pub(crate) struct Dependency {
 pub(crate) type Dependencies = SmallVec<[Dependency; 4]>;
 pub(super) type Jobs = SmallVec<[Arc<Job>; 2]>;
 
-/// Something that a job leaves for whoever holds its event.
-pub(crate) enum Output {
-    /// The result of the read `id`, made by the node at `position` in program order.
-    Read {
-        id: u64,
-        position: u32,
-        data: Staging,
-    },
-    Profile(Arc<dyn Any + Send + Sync>),
-}
-
 pub(crate) struct Job {
     pub(super) engine: Weak<Engine>,
     /// Written under `state`'s lock.
     phase: AtomicU8,
-    /// Dependencies that are not issued, plus one while the submitter holds it back.
+    /// Dependencies that still hold it back, plus one while the submitter does.
     blockers: AtomicUsize,
-    tickets: AtomicUsize,
-    noteworthy: AtomicBool,
+    pub(super) tickets: AtomicUsize,
+    /// Whether it is done with an error or an output, which most jobs are not.
+    has_results: AtomicBool,
+    /// The id of its queue if that is in order, else zero; and its number there. Both are written and
+    /// read under the ledger's lock.
+    pub(super) chain: AtomicU64,
+    pub(super) number: AtomicU64,
     pub(super) state: Mutex<State>,
     pub(super) changed: Condvar,
 }
@@ -79,14 +72,15 @@ pub(crate) struct Job {
 pub(super) struct State {
     pub pending: Pending,
     pub dependencies: Dependencies,
-    dependants: Jobs,
+    /// The jobs that it holds back until it is issued, and until it is done.
+    held_until_issued: Jobs,
+    pub held_until_done: Jobs,
+    pub wake_when_issued: Wakers,
+    pub wake_when_done: Wakers,
     pub error: Option<Error>,
     /// Whether the user has been given `error`.
     pub reported: bool,
-    pub outputs: SmallVec<[Output; 2]>,
-    /// A job for each marker of the run.
-    pub marks: SmallVec<[(u64, Arc<Job>); 1]>,
-    pub wakers: Vec<Waker>,
+    pub outputs: Outputs,
 }
 
 /// What a job keeps until it is done.
@@ -94,7 +88,8 @@ pub(super) struct State {
 pub(super) struct Pending {
     /// None for a job that the host ends: a gate, a host access or a marker.
     pub work: Option<Arc<dyn Work>>,
-    pub lane: Option<Arc<Lane>>,
+    /// The queue that it was submitted to, and the index of its lane there.
+    pub backlog: Option<(Arc<Backlog>, usize)>,
     /// The final signal, and the id of the lane that it stands on.
     pub signal: Option<(Lease, u64)>,
     /// Its own earlier signals, each of which may carry an error.
@@ -103,6 +98,7 @@ pub(super) struct Pending {
     pub waited: SmallVec<[Lease; 4]>,
     /// A second lane that it uses.
     pub side_lane: Option<Arc<Lane>>,
+    pub is_watched: bool,
     pub engine: Option<Arc<Engine>>,
 }
 
@@ -114,10 +110,24 @@ impl Job {
             phase: AtomicU8::new(Phase::Held as u8),
             blockers: AtomicUsize::new(1),
             tickets: AtomicUsize::new(0),
-            noteworthy: AtomicBool::new(false),
+            has_results: AtomicBool::new(false),
+            chain: AtomicU64::new(0),
+            number: AtomicU64::new(0),
             state: Mutex::new(Rank::Job, State::default()),
             changed: Condvar::default(),
         })
+    }
+
+    /// Makes a job that nobody else refers to as new.
+    #[inline]
+    pub(super) fn reset(&mut self) {
+        *self.phase.get_mut() = Phase::Held as u8;
+        *self.blockers.get_mut() = 1;
+        *self.has_results.get_mut() = false;
+        *self.chain.get_mut() = 0;
+        let state = self.state.get_mut();
+        (state.error, state.reported) = (None, false);
+        state.outputs.markers.clear();
     }
 
     #[inline]
@@ -149,12 +159,20 @@ impl Job {
 
     /// Its error so far, which then counts as reported.
     pub fn error(&self) -> Option<Error> {
-        if self.is_done() && !self.is_noteworthy() {
+        if self.is_done() && !self.has_results() {
             return None;
         }
         let mut state = self.state.lock();
         state.reported |= state.error.is_some();
         state.error.clone()
+    }
+
+    #[inline]
+    pub(super) fn has_unreported_error(&self) -> bool {
+        self.has_results() && {
+            let state = self.state.lock();
+            state.error.is_some() && !state.reported
+        }
     }
 
     pub fn fail(&self, error: Error) {
@@ -169,25 +187,31 @@ impl Job {
         self.state.lock().pending.work = Some(work);
     }
 
-    pub fn add_mark(&self, id: u64, mark: Arc<Job>) {
-        self.state.lock().marks.push((id, mark));
+    pub fn with_outputs<T>(&self, access: impl FnOnce(&mut Outputs) -> T) -> T {
+        access(&mut self.state.lock().outputs)
     }
 
-    pub fn mark(&self, id: u64) -> Option<Arc<Job>> {
-        self.state.lock().marks.iter().find(|mark| mark.0 == id).map(|mark| mark.1.clone())
+    /// Notes that this job, which no queue holds, cannot end before `other` has got far enough.
+    pub fn stands_for(&self, other: &Arc<Self>) {
+        self.state.lock().dependencies.push(Dependency { job: other.clone(), explicit: false });
     }
 
-    pub fn with_outputs<T>(&self, read: impl FnOnce(&[Output]) -> T) -> T {
-        read(&self.state.lock().outputs)
-    }
-
-    /// Has each dependency that is not issued hold this job back.
-    pub(super) fn arm(self: &Arc<Self>, dependencies: &[Dependency]) {
-        for Dependency { job, .. } in dependencies.iter().filter(|it| !it.job.is_issued()) {
+    /// Has each dependency hold this job back until it is issued. Where work `fails_late`, an explicit
+    /// dependency does so until it is done, since its failure has to cancel this job.
+    pub(super) fn arm(self: &Arc<Self>, dependencies: &[Dependency], fails_late: bool) {
+        for Dependency { job, explicit } in dependencies {
+            let until = if *explicit && fails_late { Phase::Done } else { Phase::Issued };
+            if job.phase() >= until {
+                continue;
+            }
             let mut state = job.state.lock();
-            if !job.is_issued() {
+            if job.phase() < until {
                 self.blockers.fetch_add(1, Ordering::Relaxed);
-                state.dependants.push(self.clone());
+                match until {
+                    Phase::Done => state.held_until_done.push(self.clone()),
+                    _ => state.held_until_issued.push(self.clone()),
+                }
+                job.watch_if_awaited(&mut state);
             }
         }
     }
@@ -204,30 +228,49 @@ impl Job {
         }
     }
 
-    /// Stops holding the job back. With nothing else in its way it is issued on this thread, if
-    /// that is quick or `here` asks for it.
-    pub fn release(self: &Arc<Self>, here: bool) {
+    /// Stops holding the job back. With nothing else in its way it is issued on this thread if that is
+    /// quick, and otherwise on a worker.
+    #[inline]
+    pub fn release(self: &Arc<Self>) {
+        self.release_as(Issuer::Submitter);
+    }
+
+    #[inline]
+    pub(super) fn release_as(self: &Arc<Self>, issuer: Issuer) {
         if self.unblock() {
-            self.execute(!here).iter().for_each(Self::schedule);
+            self.issue(issuer).iter().for_each(Self::schedule);
         }
     }
 
+    /// Ends a gate that will never be opened.
+    pub fn abandon(self: &Arc<Self>) {
+        self.fail(error!(Cancelled, "the gate was dropped before it was opened"));
+        self.release();
+    }
+
+    /// Leaves a job that nothing holds back to a worker, or to a thread that waits for it.
     pub(super) fn schedule(self: &Arc<Self>) {
         self.set_phase(&mut self.state.lock(), Phase::Ready);
         match self.engine.upgrade() {
-            Some(engine) => engine.workers.push(Task::Job(self.clone())),
+            Some(engine) => engine.workers.push(Task::Issue(self.clone())),
             // Only a gate outlives its device, and it has nothing to issue.
-            None => self.complete(Retirer::Waiter),
+            None => drop(self.retire(Ok(()), Cleanup::Here)),
         }
     }
 
-    /// Issues the job unless another thread has; then, in a loop, one job that this freed.
-    pub(super) fn run_if_ready(self: Arc<Self>) {
-        let mut next = self.claim().then_some(self);
-        while let Some(job) = next {
-            let mut freed = job.execute(false);
-            next = freed.pop();
+    /// On a worker: issues a scheduled job, unless another thread has claimed it.
+    pub(super) fn issue_if_ready(self: Arc<Self>) {
+        if self.claim() {
+            Self::issue_all(smallvec::smallvec![self]);
+        }
+    }
+
+    /// On a worker: issues one of the `freed` jobs and schedules the others, and goes on likewise with
+    /// the jobs that this frees.
+    pub(super) fn issue_all(mut freed: Jobs) {
+        while let Some(job) = freed.pop() {
             freed.iter().for_each(Self::schedule);
+            freed = job.issue(Issuer::Worker);
         }
     }
 
@@ -249,155 +292,108 @@ impl Job {
             return Jobs::new();
         }
         // The final signal is asked for its error anyway.
-        if signal
-            .as_ref()
-            .zip(state.pending.inner.last())
-            .is_some_and(|((last, _), inner)| last.is(inner))
-        {
+        let last = signal.as_ref().zip(state.pending.inner.last());
+        if last.is_some_and(|((last, _), inner)| last.is(inner)) {
             state.pending.inner.pop();
         }
-        let unpassed = (!state.marks.is_empty())
-            .then(|| (state.marks.clone(), state.error.clone(), signal.clone()));
-        let (finished, awaited) = (signal.is_none(), !state.wakers.is_empty());
+        let markers = &state.outputs.markers;
+        let markers =
+            (!markers.is_empty()).then(|| (markers.clone(), state.error.clone(), signal.clone()));
+        let is_over = signal.is_none();
+        let unordered =
+            state.pending.backlog.as_ref().filter(|it| !it.0.in_order && !is_over).cloned();
         state.pending.signal = signal;
         self.set_phase(&mut state, Phase::Issued);
-        let mut dependants = std::mem::take(&mut state.dependants);
+        self.watch_if_awaited(&mut state);
+        let mut freed = std::mem::take(&mut state.held_until_issued);
+        let wakers = std::mem::take(&mut state.wake_when_issued);
         let dependencies = std::mem::take(&mut state.dependencies);
         drop((state, dependencies));
-        dependants.retain(|job| job.unblock());
-        if let Some((marks, failure, signal)) = unpassed {
-            for (_, mark) in marks.iter().filter(|(_, mark)| !mark.is_issued()) {
-                failure.iter().for_each(|cause| {
-                    mark.fail(error!(
-                        Cancelled,
-                        "the run failed before it passed the marker: {cause}"
-                    ))
-                });
-                dependants.extend(mark.issued(signal.clone()));
+
+        unordered.inspect(|(backlog, lane)| backlog.note_issued(self, *lane));
+        wakers.wake_all();
+        freed.retain(|job| job.unblock());
+        if let Some((markers, failure, signal)) = markers {
+            let failure = failure.map(|cause| cause.before_marker());
+            for (_, marker) in markers.iter().filter(|(_, marker)| !marker.is_issued()) {
+                failure.iter().for_each(|failure| marker.fail(failure.clone()));
+                freed.extend(marker.issued(signal.clone()));
                 // The run may have been retired in the meantime.
-                mark.poll();
+                marker.poll();
             }
         }
-        if finished {
-            self.complete(Retirer::Waiter);
-        } else if awaited {
-            self.watch();
+        if is_over {
+            freed.extend(self.retire(Ok(()), Cleanup::Here));
         }
-        dependants
+        freed
     }
 
-    /// Ends a job whose final signal has fired.
-    pub(super) fn complete(&self, retirer: Retirer) {
+    /// Ends a job whose final signal has fired with `outcome`. Returns the jobs that nothing holds back
+    /// any longer.
+    #[must_use]
+    pub(super) fn retire(&self, outcome: adapter::Result<()>, cleanup: Cleanup) -> Jobs {
+        if outcome.is_err()
+            && let Some(Err(error)) = self.engine.upgrade().map(|engine| engine.check(outcome))
+        {
+            self.fail(error);
+        }
         let mut state = self.state.lock();
         if self.is_done() {
-            return;
+            return Jobs::new();
         }
         let mut pending = std::mem::take(&mut state.pending);
         let engine = pending.engine.take();
         // Whoever sees the job done finds what it alone kept either filed or in a sweep.
-        let (mut work, mut sweep) = (pending.work.take().and_then(Last::if_last), None);
+        let (mut work, mut sweep) = (pending.work.take().and_then(IntoLast::into_last), None);
         if let Some(engine) = &engine {
-            if let Some(work) = work.take_if(|_| retirer != Retirer::Waiter) {
-                engine.garbage.push(Litter::Work(work));
+            if let Some(work) = work.take_if(|_| cleanup == Cleanup::Deferred) {
+                engine.garbage.push(DeferredDrop::Work(work));
             }
             sweep = work.is_some().then(|| engine.garbage.sweep_of_work());
             let failure =
                 pending.inner.iter().find_map(|lease| engine.check(lease.signal().query()).err());
             state.error = state.error.take().or(failure);
         }
-        let wakers = std::mem::take(&mut state.wakers);
-        let marks = state.marks.clone();
+        // Whoever sees the job done also finds room for another on its queue.
+        let has_blocked_submits = pending.backlog.as_ref().is_some_and(|it| it.0.make_room());
+        let wakers = std::mem::take(&mut state.wake_when_done);
+        let mut freed = std::mem::take(&mut state.held_until_done);
+        let markers = state.outputs.markers.clone();
         // Set before the phase, and read by a ticket's drop after it has left the count.
-        self.noteworthy.store(
-            state.error.is_some() || !state.outputs.is_empty() || !marks.is_empty(),
-            Ordering::SeqCst,
-        );
+        self.has_results
+            .store(state.error.is_some() || !state.outputs.is_empty(), Ordering::SeqCst);
         self.set_phase(&mut state, Phase::Done);
         drop(state);
 
-        self.drop_unclaimed_outputs();
-        marks.iter().for_each(|(_, mark)| _ = mark.poll());
-        wakers.into_iter().for_each(|waker| contained("a waker", || waker.wake()));
-        contained("a destructor", || drop(work));
-        drop((pending, sweep));
+        if has_blocked_submits {
+            pending.backlog.iter().for_each(|(backlog, _)| backlog.wake_blocked_submits());
+        }
+        self.drop_unclaimed_results();
+        markers.iter().for_each(|(_, marker)| _ = marker.poll_with(cleanup));
+        freed.retain(|job| job.unblock());
+        if work.is_some() {
+            // A destructor may wait for one of these.
+            freed.drain(..).for_each(|job| job.schedule());
+        }
+        wakers.wake_all();
+        drop((work, pending, sweep));
+        freed
     }
 
-    /// Whether it is done with an error or an output, which most jobs are not.
     #[inline]
-    pub(super) fn is_noteworthy(&self) -> bool {
-        self.noteworthy.load(Ordering::SeqCst)
+    fn has_results(&self) -> bool {
+        self.has_results.load(Ordering::SeqCst)
     }
 
+    /// Drops the outputs, and the user's own error, of a finished job that has no ticket left.
     #[inline]
-    fn drop_unclaimed_outputs(&self) {
-        if self.is_noteworthy() && self.tickets.load(Ordering::SeqCst) == 0 {
+    pub(super) fn drop_unclaimed_results(&self) {
+        if self.has_results() && self.tickets.load(Ordering::SeqCst) == 0 {
             let mut state = self.state.lock();
-            let unclaimed = (std::mem::take(&mut state.outputs), std::mem::take(&mut state.marks));
+            let plain = state.error.as_ref().map(Error::without_source);
+            let unclaimed =
+                (std::mem::take(&mut state.outputs), std::mem::replace(&mut state.error, plain));
             drop((state, unclaimed));
         }
-    }
-}
-
-/// The user's hold on a job. The library may keep a finished job for long, so its outputs live only
-/// while a ticket does.
-pub(crate) struct Ticket(Arc<Job>);
-
-impl Ticket {
-    #[inline]
-    pub fn new(job: Arc<Job>) -> Self {
-        job.tickets.fetch_add(1, Ordering::Relaxed);
-        Self(job)
-    }
-
-    pub fn job(&self) -> &Arc<Job> {
-        &self.0
-    }
-}
-
-impl Clone for Ticket {
-    fn clone(&self) -> Self {
-        Self::new(self.0.clone())
-    }
-}
-
-impl Drop for Ticket {
-    fn drop(&mut self) {
-        if self.0.tickets.fetch_sub(1, Ordering::SeqCst) == 1 {
-            self.0.drop_unclaimed_outputs();
-        }
-    }
-}
-
-/// Jobs made ahead and used in turn, so that a submit allocates none.
-#[derive(Default)]
-pub(crate) struct JobRing {
-    jobs: Vec<Arc<Job>>,
-    next: usize,
-}
-
-impl JobRing {
-    pub fn new(engine: &Arc<Engine>, count: usize) -> Self {
-        Self { jobs: (0..count).map(|_| Job::new(engine)).collect(), next: 0 }
-    }
-
-    /// As [`Job::new`].
-    #[inline]
-    pub fn take(&mut self, engine: &Arc<Engine>) -> Arc<Job> {
-        for _ in 0..self.jobs.len() {
-            self.next = if self.next + 1 < self.jobs.len() { self.next + 1 } else { 0 };
-            let slot = &mut self.jobs[self.next];
-            if Arc::strong_count(slot) == 1
-                && let Some(job) = Arc::get_mut(slot)
-            {
-                *job.phase.get_mut() = Phase::Held as u8;
-                *job.blockers.get_mut() = 1;
-                *job.noteworthy.get_mut() = false;
-                let state = job.state.get_mut();
-                (state.error, state.reported) = (None, false);
-                state.marks.clear();
-                return slot.clone();
-            }
-        }
-        Job::new(engine)
     }
 }

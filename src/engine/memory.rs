@@ -5,12 +5,13 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
-use cmdgraph_adapter::{Base, Fault, Memory, MemoryKind, Op, Owner, Span};
+use cmdgraph_adapter::{Base, DeviceType, Memory, MemoryKind, Op, Owner, Span};
 
-use super::{Bin, Engine, Job, Litter, Ordered, Retirer, SingleOp, Submission};
+use super::{Bin, Cleanup, DeferredDrop, Dependencies, Engine, Job, Ordered, SingleOp, Submission};
 use crate::error::{Result, ensure};
 use crate::extent::{Extent, Mode, Use};
 use crate::sync::unique_id;
+use crate::user_code::UserOwned;
 
 /// An allocation frees garbage first once this much is waiting.
 const GARBAGE_BYTES: usize = 256 << 20;
@@ -23,6 +24,7 @@ pub(crate) struct Allocation {
     pub engine: Arc<Engine>,
     /// The first upload or the clearing.
     pub upload: OnceLock<Arc<Job>>,
+    extent: Extent,
     /// Bytes that count as this device's; none for wrapped memory.
     owned_bytes: usize,
     memory: Option<Box<dyn Any + Send + Sync>>,
@@ -36,8 +38,8 @@ unsafe impl Sync for Allocation {}
 impl Drop for Allocation {
     fn drop(&mut self) {
         if let Some(memory) = self.memory.take() {
-            let (id, bytes) = (self.id, self.owned_bytes);
-            self.engine.garbage.push(Litter::Memory { id, bytes, _memory: memory });
+            let (extent, bytes) = (Some(self.extent), self.owned_bytes);
+            self.engine.garbage.push(DeferredDrop::Memory { extent, bytes, _memory: memory });
         }
     }
 }
@@ -95,18 +97,20 @@ impl Engine {
             "{bytes} bytes is more than the {limit} that {} allocates at once",
             self.name
         );
+        // A buffer that was dropped during its first upload is garbage only once that job is retired.
+        self.utility.poll(Cleanup::Deferred);
         if self.garbage.bytes() > GARBAGE_BYTES {
             self.collect(Bin::Memory);
         }
-        let mut result = self.device.allocate(kind, bytes);
-        if result.as_ref().is_err_and(|error| error.fault == Fault::OutOfMemory) {
-            self.backlogs().iter().for_each(|backlog| _ = backlog.poll(Retirer::Waiter));
-            self.trim_staging();
-            self.collect_all();
-            result = self.device.allocate(kind, bytes);
+        // A system that overcommits never refuses memory, and kills the process that uses too much.
+        let fits = || {
+            self.garbage.allocated.load(Ordering::Relaxed) + bytes as u64 <= self.info.limits.memory
+        };
+        if self.info.device_type == DeviceType::Cpu && !fits() {
+            self.reclaim_until(fits);
         }
         let memory = self
-            .check(result)
+            .reclaiming(|| self.device.allocate(kind, bytes))
             .map_err(|error| error.about(format_args!("allocating {bytes} bytes")))?;
         self.garbage.allocated.fetch_add(bytes as u64, Ordering::Relaxed);
         Ok(memory)
@@ -122,7 +126,7 @@ impl Engine {
         let size = bytes.max(1);
         let memory = self.raw_allocate(kind, size)?;
         let (base, host) = (memory.base(), memory.host_pointer());
-        let region = self.enrol(base, kind, host, bytes, Box::new(memory), size);
+        let region = self.region(base, kind, host, bytes, Box::new(memory), size);
         let Some(written) = region.used(Mode::Write) else { return Ok(region) };
 
         let staging = data.map(|data| self.stage(data)).transpose()?;
@@ -135,11 +139,13 @@ impl Engine {
             },
         };
         let work = SingleOp::new(op, (region.clone(), staging));
-        let job = self.utility.submit(self, Submission::new(work, Ordered::Uses(&[written])))?;
-        if let Some(error) = job.error() {
+        let uses = [written];
+        let submission = Submission::new(Some(work), Ordered::Uses(&uses), Dependencies::new());
+        let ticket = self.utility.submit(self, submission)?;
+        if let Some(error) = ticket.job().error() {
             return Err(error);
         }
-        region.allocation.upload.get_or_init(|| job);
+        region.allocation.upload.get_or_init(|| ticket.job().clone());
         Ok(region)
     }
 
@@ -152,10 +158,10 @@ impl Engine {
         bytes: usize,
         owner: Owner,
     ) -> Region {
-        self.enrol(base, kind, host, bytes, owner, 0)
+        self.region(base, kind, host, bytes, Box::new(UserOwned::new(owner)), 0)
     }
 
-    fn enrol(
+    fn region(
         self: &Arc<Self>,
         base: Base,
         kind: MemoryKind,
@@ -164,10 +170,17 @@ impl Engine {
         memory: Box<dyn Any + Send + Sync>,
         owned_bytes: usize,
     ) -> Region {
-        let (id, engine, upload) = (unique_id(), self.clone(), OnceLock::new());
-        self.ledger.lock().enrol(id, Extent::new(base, 0, bytes));
-        let allocation =
-            Allocation { id, base, kind, host, engine, upload, owned_bytes, memory: Some(memory) };
+        let allocation = Allocation {
+            id: unique_id(),
+            base,
+            kind,
+            host,
+            engine: self.clone(),
+            upload: OnceLock::new(),
+            extent: Extent::new(base, 0, bytes),
+            owned_bytes,
+            memory: Some(memory),
+        };
         Region { allocation: Arc::new(allocation), offset: 0, bytes }
     }
 }

@@ -6,35 +6,47 @@
 
 mod access;
 mod backlog;
-mod exit;
+mod completion;
+mod coroutine;
+pub(crate) mod exit;
 mod garbage;
 mod issue;
 mod job;
+mod lane;
 mod ledger;
 mod memory;
+mod outputs;
 mod reaper;
+mod reclaim;
 mod signals;
 mod staging;
+mod subscription;
+mod ticket;
 mod wait;
 mod workers;
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use cmdgraph_adapter::{self as adapter, Capabilities, Fault};
 
 pub(crate) use self::backlog::{Backlog, Ordered, Submission};
-pub(crate) use self::garbage::{Bin, Garbage, Litter};
+pub(crate) use self::coroutine::{BoxFuture, Mailbox, block_on};
+pub(crate) use self::garbage::{Bin, DeferredDrop, Garbage};
 pub(crate) use self::issue::{Issue, SingleOp, Work};
-pub(crate) use self::job::{Dependencies, Dependency, Job, JobRing, Output, Retirer, Ticket};
-pub(crate) use self::ledger::{Claim, Ledger, PartyId};
+pub(crate) use self::job::{Cleanup, Dependencies, Dependency, Job, Phase};
+pub(crate) use self::lane::Lane;
+pub(crate) use self::ledger::{ClaimantId, Ledger};
 pub(crate) use self::memory::{Allocation, Region};
+pub(crate) use self::outputs::Outputs;
+use self::reaper::ReaperWaker;
 pub(crate) use self::signals::{Lease, Reservation, SignalPool};
 pub(crate) use self::staging::Staging;
-pub(crate) use self::wait::{Inside, deadline};
-use self::workers::Workers;
-use crate::error::{Error, Result, driver};
-use crate::sync::{Mutex, Rank, unique_id};
+pub(crate) use self::ticket::{JobRing, Ticket};
+pub(crate) use self::wait::{InsideJob, deadline};
+use self::workers::{Task, Workers};
+use crate::error::{Error, Result, driver, error};
+use crate::sync::{Mutex, Rank, is_forked, postponing, watch_for_forks};
 
 /// One opened device. Every handle and every pending job holds it.
 pub(crate) struct Engine {
@@ -46,13 +58,31 @@ pub(crate) struct Engine {
     pub signals: Arc<SignalPool>,
     pub counters: Counters,
     /// First uploads and host accesses, which belong to no queue.
-    pub utility: Arc<Backlog>,
+    utility: Arc<Backlog>,
+    /// Every backlog that is alive, and some that are not.
+    backlogs: Mutex<Vec<Weak<Backlog>>>,
     staging: staging::StagingPool,
-    workers: Workers,
-    watch: reaper::Watch,
+    workers: Arc<Workers>,
+    reaper: Arc<ReaperWaker>,
+    awaited: completion::AwaitedSignals,
     spare_lanes: Mutex<Vec<Arc<Lane>>>,
     lost: OnceLock<Error>,
     pub device: Arc<dyn adapter::Device>,
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        if is_forked() {
+            // Closing the device would call a driver whose threads are gone.
+            return std::mem::forget((
+                self.device.clone(),
+                self.signals.clone(),
+                self.garbage.clone(),
+            ));
+        }
+        self.workers.close();
+        self.reaper.wake();
+    }
 }
 
 /// Running totals for `Device::stats`.
@@ -69,43 +99,35 @@ pub(crate) fn count(counter: &AtomicU64, amount: usize) {
     counter.fetch_add(amount as u64, Ordering::Relaxed);
 }
 
-/// One of the driver's in-order streams.
-pub(crate) struct Lane {
-    pub stream: Mutex<Box<dyn adapter::Stream>>,
-    /// Equal only for work that the driver keeps in order; zero equals nothing.
-    pub id: u64,
-    pub native: usize,
-}
-
-impl Lane {
-    pub fn new(stream: Box<dyn adapter::Stream>) -> Arc<Self> {
-        let id = if stream.is_per_thread() { 0 } else { unique_id() };
-        Arc::new(Self { id, native: stream.native(), stream: Mutex::new(Rank::Stream, stream) })
-    }
-}
-
 impl Engine {
     pub fn new(device: Arc<dyn adapter::Device>, name: String) -> Result<Arc<Self>> {
-        let alarm = Arc::new(reaper::Alarm::new());
-        let utility =
-            Backlog::new(vec![Lane::new(device.stream().map_err(driver)?)], false, usize::MAX);
+        let no_thread = |cause| error!(Driver, "cannot start a thread: {cause}");
+        watch_for_forks();
+        exit::register();
+        let (workers, reaper) =
+            (Workers::start().map_err(no_thread)?, Arc::new(ReaperWaker::new()));
+        device.lend_executor(workers.clone());
+        let stream = device.stream().map_err(driver).inspect_err(|_| workers.close())?;
+        let garbage = Arc::new(Garbage::new(reaper.clone()));
+        let utility = Backlog::new(vec![Lane::new(stream, &garbage)], false, false, usize::MAX);
         let engine = Arc::new(Self {
             info: device.info().clone(),
             name,
             ledger: Mutex::new(Rank::Ledger, Ledger::default()),
-            garbage: Arc::new(Garbage::new(alarm.clone())),
+            garbage,
             signals: SignalPool::new(device.clone()),
             counters: Counters::default(),
-            utility: utility.clone(),
+            backlogs: Mutex::new(Rank::Pool, vec![Arc::downgrade(&utility)]),
+            utility,
             staging: staging::StagingPool::new(),
-            workers: Workers::new()?,
-            watch: reaper::Watch::new(alarm),
+            workers,
+            reaper,
+            awaited: completion::AwaitedSignals::new(),
             spare_lanes: Mutex::new(Rank::Pool, Vec::new()),
             lost: OnceLock::new(),
             device,
         });
-        engine.watch_backlog(utility);
-        reaper::start(&engine)?;
+        reaper::start(&engine).map_err(no_thread)?;
         Ok(engine)
     }
 
@@ -144,29 +166,33 @@ impl Engine {
         Ok(())
     }
 
-    pub fn new_lane(&self) -> Result<Arc<Lane>> {
-        self.alive()?;
-        self.check(self.device.stream()).map(Lane::new)
+    /// Has the reaper and `synchronize` look after a queue's jobs.
+    pub fn add_backlog(&self, backlog: &Arc<Backlog>) {
+        self.backlogs.lock().push(Arc::downgrade(backlog));
+        self.reaper.note_activity();
     }
 
-    /// A lane that no pending run uses. Making a stream is slow, so lanes are kept.
-    pub fn borrow_lane(&self) -> Result<Arc<Lane>> {
-        const KEPT: usize = 16;
-        let spare =
-            self.spare_lanes.lock().iter().find(|lane| Arc::strong_count(lane) == 1).cloned();
-        if let Some(lane) = spare {
-            return Ok(lane);
-        }
-        let lane = self.new_lane()?;
-        let mut kept = self.spare_lanes.lock();
-        if kept.len() < KEPT {
-            kept.push(lane.clone());
-        }
-        Ok(lane)
+    pub fn backlogs(&self) -> Vec<Arc<Backlog>> {
+        let (mut known, mut alive) = (self.backlogs.lock(), Vec::new());
+        known.retain(|backlog| backlog.upgrade().map(|backlog| alive.push(backlog)).is_some());
+        drop(known);
+        alive
     }
 
-    /// Runs `body` on a thread that nothing else occupies.
-    pub fn spawn(&self, body: impl FnOnce() + Send + 'static) {
-        self.workers.push(workers::Task::Call(Box::new(body)));
+    fn call_on_worker(&self, body: impl FnOnce() + Send + 'static) {
+        self.workers.push(Task::Call(Box::new(body)));
+    }
+
+    /// Runs `body`, and leaves any destructor or waker of the user's that it reaches to a worker.
+    #[inline]
+    fn without_user_code<T>(&self, body: impl FnOnce() -> T) -> T {
+        let (result, postponed) = postponing(body);
+        postponed.into_iter().for_each(|code| self.workers.push(Task::Call(code)));
+        result
+    }
+
+    /// Runs a host task on the calling worker, which the pool then does not count on.
+    pub fn run_host_task<T>(&self, task: impl FnOnce() -> T) -> T {
+        self.workers.run_host_task(task)
     }
 }

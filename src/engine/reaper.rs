@@ -1,150 +1,137 @@
-//! The background thread that retires finished jobs, wakes futures and has garbage freed, so that
-//! all of that happens in bounded time even if the user never calls again.
+//! The background thread that retires finished jobs, polls awaited signals and has garbage freed, so
+//! that all of that happens in bounded time even if the user never calls again.
+//!
+//! It runs none of the user's code, which might block: workers do that. Its rounds come further apart
+//! while nothing changes, and stop while nothing is pending.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use super::exit::{self, EXIT};
-use super::{Backlog, Engine, Job, Retirer};
-use crate::error::Result;
+use super::{Cleanup, Engine, exit};
 use crate::sync::{Condvar, Mutex, Rank, spawn};
 
-const TICK: Duration = Duration::from_millis(5);
-/// The tick while a future or another device waits for an issued job to end.
-const WATCHED_TICK: Duration = Duration::from_micros(100);
+/// The time between rounds after a submit or a drop. It doubles with each round that follows none.
+const SHORTEST_TICK: Duration = Duration::from_millis(10);
+const LONGEST_TICK: Duration = Duration::from_millis(160);
+/// The least tick for each queue or signal that a round looks at, which bounds its share of a core.
+const TICK_PER_OBJECT: Duration = Duration::from_micros(100);
 /// How long garbage is left for a finalize to free: a free that runs beside a launch stalls it on
 /// the driver's lock.
 const GARBAGE_AGE: Duration = Duration::from_millis(25);
-/// Idle ticks before the thread sleeps. Waking it costs a submit a system call.
-const IDLE_TICKS: u32 = 200;
+/// How long the thread goes on ticking with nothing pending. Waking it costs a submit a system call.
+const IDLE_TIME: Duration = Duration::from_secs(1);
 
-/// Wakes the reaper.
-pub(super) struct Alarm {
-    rung: Mutex<bool>,
-    bell: Condvar,
+/// What other threads wake the reaper with.
+pub(super) struct ReaperWaker {
+    woken: Mutex<bool>,
+    changed: Condvar,
+    /// Whether the reaper waits with no deadline.
     asleep: AtomicBool,
-    stirred: AtomicBool,
+    /// Whether anything was submitted or dropped since its last round.
+    active: AtomicBool,
 }
 
-impl Alarm {
+impl ReaperWaker {
     pub fn new() -> Self {
-        let (asleep, stirred) = (AtomicBool::new(false), AtomicBool::new(false));
-        Self { rung: Mutex::new(Rank::Alarm, false), bell: Condvar::default(), asleep, stirred }
+        Self {
+            woken: Mutex::new(Rank::Reaper, false),
+            changed: Condvar::default(),
+            asleep: AtomicBool::new(false),
+            active: AtomicBool::new(false),
+        }
     }
 
-    /// Makes sure that the reaper is ticking.
+    /// Makes sure that the reaper is ticking. While it is, this makes no system call.
     #[inline]
-    pub fn stir(&self) {
-        if !self.stirred.load(SeqCst) {
-            self.stirred.store(true, SeqCst);
+    pub fn note_activity(&self) {
+        if !self.active.load(SeqCst) {
+            self.active.store(true, SeqCst);
         }
         if self.asleep.load(SeqCst) {
-            self.ring();
+            self.wake();
         }
     }
 
-    fn ring(&self) {
-        *self.rung.lock() = true;
-        self.bell.notify_all();
+    /// Has the reaper look at the awaited signals now.
+    pub fn wake(&self) {
+        *self.woken.lock() = true;
+        self.changed.notify_all();
     }
 
-    fn pause(&self, tick: Option<Duration>) {
-        let mut rung = self.rung.lock();
-        self.asleep.store(tick.is_none(), SeqCst);
-        if !*rung && (tick.is_some() || !self.stirred.load(SeqCst)) {
-            rung = self.bell.wait(rung, tick.map(|tick| Instant::now() + tick));
+    fn sleep(&self, until: Option<Instant>) {
+        let mut woken = self.woken.lock();
+        self.asleep.store(until.is_none(), SeqCst);
+        if !*woken && (until.is_some() || !self.active.load(SeqCst)) {
+            woken = self.changed.wait(woken, until);
         }
         self.asleep.store(false, SeqCst);
-        *rung = false;
-    }
-}
-
-/// What the reaper looks at.
-pub(super) struct Watch {
-    pub alarm: Arc<Alarm>,
-    backlogs: Mutex<Vec<Arc<Backlog>>>,
-    awaited: Mutex<Vec<Arc<Job>>>,
-}
-
-impl Watch {
-    pub fn new(alarm: Arc<Alarm>) -> Self {
-        let (backlogs, awaited) = (Vec::new(), Vec::new());
-        Self {
-            alarm,
-            backlogs: Mutex::new(Rank::Pool, backlogs),
-            awaited: Mutex::new(Rank::Pool, awaited),
-        }
-    }
-}
-
-impl Drop for Watch {
-    fn drop(&mut self) {
-        self.alarm.ring();
-    }
-}
-
-impl Job {
-    /// Has the reaper notice promptly when this job, which is issued, ends.
-    pub(super) fn watch(self: &Arc<Self>) {
-        if let Some(engine) = self.engine.upgrade() {
-            engine.watch.awaited.lock().push(self.clone());
-            engine.watch.alarm.ring();
-        }
+        *woken = false;
     }
 }
 
 impl Engine {
-    pub fn watch_backlog(&self, backlog: Arc<Backlog>) {
-        self.watch.backlogs.lock().push(backlog);
-    }
-
-    pub fn backlogs(&self) -> Vec<Arc<Backlog>> {
-        self.watch.backlogs.lock().clone()
-    }
-
-    /// Does one round, and says how soon the next is due if anything is left.
-    fn reap(self: &Arc<Self>) -> Option<Duration> {
-        let mut awaited = std::mem::take(&mut *self.watch.awaited.lock());
-        awaited.retain(|job| !job.poll_as(Retirer::Reaper));
-        let mut next = (!awaited.is_empty()).then_some(WATCHED_TICK);
-        self.watch.awaited.lock().append(&mut awaited);
-
-        for backlog in self.backlogs() {
-            // The list and this loop are the only holders once the queue is gone.
-            let abandoned = Arc::strong_count(&backlog) == 2;
-            if backlog.poll(Retirer::Reaper) > 0 {
-                next.get_or_insert(TICK);
-            } else if abandoned {
-                self.watch.backlogs.lock().retain(|other| !Arc::ptr_eq(other, &backlog));
-            }
+    /// Does one round. Returns whether anything is left pending, and how many objects it looked at.
+    fn reap(self: &Arc<Self>) -> (bool, usize) {
+        let (backlogs, awaited) = (self.backlogs(), self.awaited.len());
+        let in_flight: usize = backlogs.iter().map(|it| it.poll(Cleanup::Deferred)).sum();
+        // The lock is released between claimants, so that submits get their turn.
+        let fragmented = self.ledger.lock().fragmented_claimants();
+        for _ in 0..fragmented {
+            self.ledger.lock().consolidate_next();
         }
-        if self.garbage.len() > 0 {
-            next.get_or_insert(TICK);
-        }
+        let garbage = self.garbage.len();
         if let Some(last) = self.garbage.due(GARBAGE_AGE) {
             let engine = self.clone();
-            self.spawn(move || engine.collect(last));
+            self.call_on_worker(move || engine.collect(last));
         }
-        next
+        (in_flight + awaited + garbage > 0, backlogs.len() + awaited)
     }
 }
 
-pub(super) fn start(engine: &Arc<Engine>) -> Result<()> {
-    exit::register();
-    let (alarm, engine) = (engine.watch.alarm.clone(), Arc::downgrade(engine));
-    spawn("cmdgraph-reaper", move || run(&engine, &alarm))
+pub(super) fn start(engine: &Arc<Engine>) -> std::io::Result<()> {
+    let (waker, engine) = (engine.reaper.clone(), Arc::downgrade(engine));
+    spawn("cmdgraph-reaper", move || run(&engine, &waker))
 }
 
-fn run(engine: &Weak<Engine>, alarm: &Alarm) {
-    let mut idle = 0;
-    loop {
-        let stirred = alarm.stirred.swap(false, SeqCst);
-        let Some(Some(next)) = EXIT.unless_begun(|| engine.upgrade().map(|engine| engine.reap()))
-        else {
-            return;
-        };
-        idle = if stirred || next.is_some() { 0 } else { idle + 1 };
-        alarm.pause(next.or((idle < IDLE_TICKS).then_some(TICK)));
+fn run(engine: &Weak<Engine>, waker: &ReaperWaker) {
+    let mut schedule = Schedule { next_round: None, tick: SHORTEST_TICK, busy_at: Instant::now() };
+    while let Some(Some(until)) = exit::in_background(|| {
+        let engine = engine.upgrade()?;
+        Some(engine.without_user_code(|| schedule.advance(&engine)))
+    }) {
+        waker.sleep(until);
+    }
+}
+
+struct Schedule {
+    /// None while the reaper sleeps.
+    next_round: Option<Instant>,
+    tick: Duration,
+    /// When a round last found anything new or pending.
+    busy_at: Instant,
+}
+
+impl Schedule {
+    /// Does what is due, and returns when to call again.
+    fn advance(&mut self, engine: &Arc<Engine>) -> Option<Instant> {
+        // `shuttle` has no clock, so there each wake-up stands for a whole tick.
+        let (now, has_clock) = (Instant::now(), !cfg!(feature = "test-shuttle"));
+        let is_round = !has_clock || self.next_round.is_none_or(|due| now >= due);
+        if is_round {
+            let was_active = engine.reaper.active.swap(false, SeqCst);
+            let (is_pending, objects) = engine.reap();
+            self.tick = if was_active || !has_clock { SHORTEST_TICK } else { 2 * self.tick };
+            self.tick = self.tick.min(LONGEST_TICK);
+            if was_active || is_pending {
+                self.busy_at = now;
+            }
+            let is_idle =
+                if has_clock { now > self.busy_at + IDLE_TIME } else { self.busy_at < now };
+            let tick = self.tick.max(TICK_PER_OBJECT.saturating_mul(objects as u32));
+            self.next_round = (!is_idle).then_some(now + tick);
+        }
+        let next_poll = engine.awaited.poll(is_round).map(|interval| now + interval);
+        next_poll.into_iter().chain(self.next_round).min()
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use cmdgraph_adapter::{Device, Signal};
 
-use crate::sync::{Mutex, Rank};
+use crate::sync::{Mutex, Rank, is_forked};
 
 const BATCH: usize = 256;
 
@@ -88,7 +88,9 @@ pub(crate) struct Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.pool.stock.lock().reserved -= self.count;
+        if !is_forked() {
+            self.pool.stock.lock().reserved -= self.count;
+        }
     }
 }
 
@@ -112,6 +114,9 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
+        if is_forked() {
+            return;
+        }
         // Under the lock, so that of two last clones exactly one sees a count of 1.
         let mut stock = self.pool.stock.lock();
         // SAFETY: the field is not used again.

@@ -1,113 +1,177 @@
-//! Pooled pinned memory for uploads and read results. Pinning is slow and may wait for the device,
-//! so blocks are cut from slabs, in powers of two, and used again.
+//! Pooled pinned memory for uploads and read results.
+//!
+//! Pinning is slow and may wait for the device, so blocks are cut from slabs, in powers of two, and used
+//! again. A slab whose blocks are all free is *idle*; idle slabs are freed beyond a fixed number of
+//! bytes, and all of them when memory runs out. Any thread may take or return a block.
 
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use cmdgraph_adapter::{Base, Memory, MemoryKind, Span};
+use rustc_hash::FxHashMap;
 
-use super::{Engine, Litter};
+use super::{DeferredDrop, Engine, Garbage};
 use crate::error::{Result, error};
-use crate::sync::{Mutex, Rank, unique_id};
+use crate::sync::{Mutex, Rank, is_forked, unique_id};
 
-const SMALLEST: usize = 256;
-const SLAB: usize = 256 << 10;
+const SMALLEST_BLOCK: usize = 256;
+const SMALLEST_SLAB: usize = 256 << 10;
 /// Larger blocks have their exact size and are freed after one use.
 const LARGEST_POOLED: usize = 64 << 20;
-/// The most idle bytes kept in blocks that are a slab of their own.
+/// The most bytes kept in idle slabs.
 const IDLE_BYTES: usize = 256 << 20;
-const CLASSES: usize = LARGEST_POOLED.ilog2() as usize + 1;
+/// One size class for each power of two, and a last one for blocks that are not pooled.
+const CLASSES: usize = LARGEST_POOLED.ilog2() as usize + 2;
 
+fn block_size(bytes: usize) -> usize {
+    if bytes > LARGEST_POOLED { bytes } else { bytes.max(SMALLEST_BLOCK).next_power_of_two() }
+}
+
+fn class(block_size: usize) -> usize {
+    if block_size > LARGEST_POOLED { CLASSES - 1 } else { block_size.ilog2() as usize }
+}
+
+/// One pinned allocation, cut into blocks of one size.
 struct Slab {
-    id: u64,
-    start: NonNull<u8>,
+    address: usize,
+    bytes: usize,
+    block_size: usize,
+    /// The offsets of its free blocks. It has room for all of them.
+    free: Vec<usize>,
     _memory: Box<dyn Memory>,
 }
 
-// SAFETY: the pointer is into `_memory`, which is `Send + Sync`; each block has one owner.
-unsafe impl Send for Slab {}
-// SAFETY: as above.
-unsafe impl Sync for Slab {}
+impl Slab {
+    fn is_idle(&self) -> bool {
+        self.free.len() * self.block_size == self.bytes
+    }
 
-struct Block {
-    slab: Arc<Slab>,
-    offset: usize,
-    size: usize,
+    fn discard(self, garbage: &Garbage) {
+        garbage.push(DeferredDrop::Memory {
+            extent: None,
+            bytes: self.bytes,
+            _memory: Box::new(self),
+        });
+    }
 }
 
-pub(super) struct StagingPool(Mutex<Shelves>);
+pub(super) struct StagingPool(Mutex<Slabs>);
 
-struct Shelves {
-    free: [Vec<Block>; CLASSES],
+#[derive(Default)]
+struct Slabs {
+    by_id: FxHashMap<u64, Slab>,
+    /// For each size class, the slabs that have a free block. Ids of freed slabs are skipped.
+    available: [Vec<u64>; CLASSES],
     idle_bytes: usize,
 }
 
 impl StagingPool {
     pub fn new() -> Self {
-        Self(Mutex::new(Rank::Pool, Shelves { free: Default::default(), idle_bytes: 0 }))
+        Self(Mutex::new(Rank::Pool, Slabs::default()))
     }
 }
 
-/// Host memory that a copy can name. Its bytes are always initialized.
-pub(crate) struct Staging {
-    block: Option<Block>,
-    span: Span,
-    start: NonNull<u8>,
-    pub engine: Arc<Engine>,
+impl Slabs {
+    /// Takes a free block for `bytes`, if there is one.
+    fn take(&mut self, bytes: usize) -> Option<Span> {
+        let available = &mut self.available[class(block_size(bytes))];
+        while available.pop_if(|id| !self.by_id.contains_key(id)).is_some() {}
+        let id = *available.last()?;
+        let slab = self.by_id.get_mut(&id)?;
+        self.idle_bytes -= if slab.is_idle() { slab.bytes } else { 0 };
+        let offset = slab.free.pop()?;
+        available.pop_if(|_| slab.free.is_empty());
+        let base = Base::Address(slab.address as u64);
+        Some(Span { id, base, kind: MemoryKind::Staging, offset, bytes })
+    }
+
+    fn add(&mut self, slab: Slab) {
+        let (id, available) = (unique_id(), &mut self.available[class(slab.block_size)]);
+        // Returning a block must not allocate, since a submit may do it.
+        available.reserve(self.by_id.len() + 1);
+        available.push(id);
+        self.idle_bytes += slab.bytes;
+        self.by_id.insert(id, slab);
+    }
+
+    /// Takes a block back, and returns its slab if that is no longer to be kept.
+    fn give_back(&mut self, block: Span) -> Option<Slab> {
+        let slab = self.by_id.get_mut(&block.id)?;
+        slab.free.push(block.offset);
+        if slab.is_idle() {
+            if slab.bytes > LARGEST_POOLED || self.idle_bytes + slab.bytes > IDLE_BYTES {
+                return self.by_id.remove(&block.id);
+            }
+            self.idle_bytes += slab.bytes;
+        }
+        if slab.free.len() == 1 {
+            self.available[class(slab.block_size)].push(block.id);
+        }
+        None
+    }
 }
 
-// SAFETY: it owns its bytes, as a `Box<[u8]>` does.
-unsafe impl Send for Staging {}
-// SAFETY: as above.
-unsafe impl Sync for Staging {}
+/// Host memory that a copy can name. It owns its bytes, which are always initialized.
+pub(crate) struct Staging {
+    span: Span,
+    pub engine: Arc<Engine>,
+}
 
 impl Staging {
     pub fn span(&self) -> Span {
         self.span
     }
 
+    fn start(&self) -> *mut u8 {
+        self.span.address().unwrap_or(0) as *mut u8
+    }
+
     /// The contents; no copy into them may be pending.
     pub fn bytes(&self) -> &[u8] {
         // SAFETY: the block is initialized, at least this long, and not shared with other blocks.
-        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.span.bytes) }
+        unsafe { std::slice::from_raw_parts(self.start(), self.span.bytes) }
     }
 
     pub fn as_mut_ptr(&mut self) -> *mut u8 {
-        self.start.as_ptr()
+        self.start()
     }
 }
 
 impl Drop for Staging {
     fn drop(&mut self) {
-        if let Some(block) = self.block.take() {
-            self.engine.shelve(block);
+        if !is_forked() {
+            let surplus = self.engine.staging.0.lock().give_back(self.span);
+            surplus.into_iter().for_each(|slab| slab.discard(&self.engine.garbage));
         }
     }
 }
 
 impl Engine {
+    /// Takes `bytes` of staging memory, with stale contents, if the pool has a free block.
+    pub(super) fn pooled_staging(self: &Arc<Self>, bytes: usize) -> Option<Staging> {
+        let span = self.staging.0.lock().take(bytes)?;
+        Some(Staging { span, engine: self.clone() })
+    }
+
     /// Takes `bytes` of staging memory, with stale contents.
     pub fn staging(self: &Arc<Self>, bytes: usize) -> Result<Staging> {
-        let block = self.block(bytes)?;
-        // SAFETY: the block lies inside its slab.
-        let start = unsafe { block.slab.start.add(block.offset) };
-        let base = Base::Address(block.slab.start.as_ptr() as u64);
-        let span = Span {
-            id: block.slab.id,
-            base,
-            kind: MemoryKind::Staging,
-            offset: block.offset,
-            bytes,
-        };
-        Ok(Staging { block: Some(block), span, start, engine: self.clone() })
+        crate::error::refuse_after_fork()?;
+        if let Some(staging) = self.pooled_staging(bytes) {
+            return Ok(staging);
+        }
+        let slab = self.new_slab(block_size(bytes))?;
+        let mut slabs = self.staging.0.lock();
+        slabs.add(slab);
+        let span = slabs.take(bytes).ok_or_else(|| error!(Driver, "a new slab has no block"))?;
+        Ok(Staging { span, engine: self.clone() })
     }
 
     /// Copies `data` into staging memory.
     pub fn stage(self: &Arc<Self>, data: &[u8]) -> Result<Staging> {
-        let staging = self.staging(data.len())?;
+        let mut staging = self.staging(data.len())?;
         // SAFETY: the block is at least that long, and nothing else refers to it.
-        unsafe { std::ptr::copy_nonoverlapping(data.as_ptr(), staging.start.as_ptr(), data.len()) };
+        unsafe { std::ptr::copy_nonoverlapping(data.as_ptr(), staging.as_mut_ptr(), data.len()) };
         Ok(staging)
     }
 
@@ -118,59 +182,24 @@ impl Engine {
         sizes.map(|bytes| self.staging(*bytes)).collect::<Result<Vec<_>>>().map(drop)
     }
 
-    /// Files the idle blocks that are a slab of their own as garbage.
+    /// Files all idle slabs as garbage.
     pub(super) fn trim_staging(&self) {
-        let mut shelves = self.staging.0.lock();
-        shelves.idle_bytes = 0;
-        let large = shelves.free[SLAB.ilog2() as usize..].iter_mut();
-        large.flat_map(std::mem::take).for_each(|block| self.discard(block));
+        let slabs = &mut *self.staging.0.lock();
+        slabs.idle_bytes = 0;
+        let idle = slabs.by_id.extract_if(|_, slab| slab.is_idle());
+        idle.for_each(|(_, slab)| slab.discard(&self.garbage));
     }
 
-    fn block(&self, bytes: usize) -> Result<Block> {
-        if bytes > LARGEST_POOLED {
-            return Ok(Block { slab: self.slab(bytes)?, offset: 0, size: bytes });
-        }
-        let size = bytes.max(SMALLEST).next_power_of_two();
-        let class = size.ilog2() as usize;
-        let mut shelves = self.staging.0.lock();
-        if let Some(block) = shelves.free[class].pop() {
-            shelves.idle_bytes -= if size >= SLAB { size } else { 0 };
-            return Ok(block);
-        }
-        drop(shelves);
-        let slab = self.slab(size.max(SLAB))?;
-        let rest =
-            (size..SLAB).step_by(size).map(|offset| Block { slab: slab.clone(), offset, size });
-        let shelf = &mut self.staging.0.lock().free[class];
-        shelf.reserve(SLAB / size + 1);
-        shelf.extend(rest);
-        Ok(Block { slab, offset: 0, size })
-    }
-
-    fn slab(&self, bytes: usize) -> Result<Arc<Slab>> {
+    fn new_slab(&self, block_size: usize) -> Result<Slab> {
+        let bytes = block_size.max(SMALLEST_SLAB);
         let memory = self.raw_allocate(MemoryKind::Staging, bytes)?;
-        let Some(start) = memory.host_pointer() else {
+        let Some(start): Option<NonNull<u8>> = memory.host_pointer() else {
             self.garbage.allocated.fetch_sub(bytes as u64, Ordering::Relaxed);
             return Err(error!(Driver, "the driver gave staging memory with no host address"));
         };
         // SAFETY: the allocation is this long, and new.
         unsafe { start.write_bytes(0, bytes) };
-        Ok(Arc::new(Slab { id: unique_id(), start, _memory: memory }))
-    }
-
-    fn shelve(&self, block: Block) {
-        let mut shelves = self.staging.0.lock();
-        if block.size >= SLAB {
-            if block.size > LARGEST_POOLED || shelves.idle_bytes + block.size > IDLE_BYTES {
-                return self.discard(block);
-            }
-            shelves.idle_bytes += block.size;
-        }
-        shelves.free[block.size.ilog2() as usize].push(block);
-    }
-
-    fn discard(&self, block: Block) {
-        let Block { slab, size, .. } = block;
-        self.garbage.push(Litter::Memory { id: slab.id, bytes: size, _memory: Box::new(slab) });
+        let free = (0..bytes).step_by(block_size).rev().collect();
+        Ok(Slab { address: start.as_ptr() as usize, bytes, block_size, free, _memory: memory })
     }
 }

@@ -1,33 +1,38 @@
-//! Waiting for a job, on a thread or as a future.
+//! Blocking a thread until a job is issued or done, and refusing a wait that could never end.
 
 use std::cell::RefCell;
 use std::sync::Arc;
-use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashSet;
 
+use super::exit::{next_check, refuse_wait_at_exit};
+use super::issue::Issuer;
 use super::job::Phase;
-use super::{Engine, Job, Retirer};
-use crate::error::{Result, ensure, error};
-use crate::sync::pause;
+use super::{Cleanup, Job};
+use crate::error::{Result, ensure};
 
 crate::sync::per_thread! {
     /// The jobs that cannot end until this thread's host task or host access returns.
     static INSIDE: RefCell<Vec<Arc<Job>>> = const { RefCell::new(Vec::new()) };
 }
 
-/// Marks this thread as running the user's code for a job.
-pub(crate) struct Inside(*const Job);
+/// Marks this thread as running the user's code for a job, so that a wait for that job is refused.
+pub(crate) struct InsideJob(*const Job);
 
-impl Inside {
+impl InsideJob {
     pub fn enter(job: &Arc<Job>) -> Self {
         let _ = INSIDE.try_with(|jobs| jobs.borrow_mut().push(job.clone()));
         Self(Arc::as_ptr(job))
     }
+
+    /// Whether this thread is inside any job.
+    pub(super) fn any() -> bool {
+        INSIDE.try_with(|jobs| !jobs.borrow().is_empty()).unwrap_or(false)
+    }
 }
 
-impl Drop for Inside {
+impl Drop for InsideJob {
     fn drop(&mut self) {
         let leave = |jobs: &mut Vec<Arc<Job>>| {
             jobs.iter().rposition(|job| Arc::as_ptr(job) == self.0).map(|at| jobs.remove(at))
@@ -52,7 +57,7 @@ fn check_deadline(deadline: Option<Instant>) -> Result<()> {
 
 impl Job {
     /// Whether `test` holds for this job or one that it waits for, among those not yet issued.
-    pub(super) fn is_held_by(self: &Arc<Self>, test: impl Fn(&Arc<Self>) -> bool) -> bool {
+    fn is_held_by(self: &Arc<Self>, test: impl Fn(&Arc<Self>) -> bool) -> bool {
         let (mut seen, mut stack) = (FxHashSet::default(), vec![self.clone()]);
         while let Some(job) = stack.pop() {
             if !job.is_issued() && seen.insert(Arc::as_ptr(&job)) {
@@ -68,6 +73,14 @@ impl Job {
     /// Whether only the host can let this job reach the driver.
     pub(super) fn needs_host(self: &Arc<Self>) -> bool {
         !self.is_issued() && self.is_held_by(|job| job.is_host_work())
+    }
+
+    /// Whether this job is held behind a gate that is still shut.
+    pub(super) fn needs_gate(self: &Arc<Self>) -> bool {
+        self.is_held_by(|job| {
+            let state = job.state.lock();
+            !job.is_issued() && state.pending.backlog.is_none() && state.dependencies.is_empty()
+        })
     }
 
     fn is_host_work(&self) -> bool {
@@ -100,12 +113,13 @@ impl Job {
             if helps && self.phase() == Phase::Ready {
                 drop(state);
                 if self.claim() {
-                    self.execute(false).iter().for_each(Self::schedule);
+                    self.issue(Issuer::Blocking).iter().for_each(Self::schedule);
                 }
                 state = self.state.lock();
             } else {
                 check_deadline(deadline)?;
-                state = self.changed.wait(state, deadline);
+                refuse_wait_at_exit()?;
+                state = self.changed.wait(state, next_check(deadline));
             }
         }
         Ok(())
@@ -114,17 +128,45 @@ impl Job {
     /// Blocks until the job is done. The job's own error is not reported.
     pub fn settle(self: &Arc<Self>, deadline: Option<Instant>) -> Result<()> {
         self.wait_issued(deadline)?;
-        if deadline.is_none() {
-            self.retire(Retirer::Waiter, |signal| signal.wait().map(|()| true));
+        if self.is_done() {
             return Ok(());
         }
-        // Not every driver can wait with a timeout.
-        let start = Instant::now();
+        let state = self.state.lock();
+        let (signal, is_watched) = (state.pending.signal.clone(), state.pending.is_watched);
+        drop(state);
+        let Some((engine, (lease, _))) = self.engine.upgrade().zip(signal) else {
+            self.poll();
+            return Ok(());
+        };
+        // The driver's own wait serves unless it would spin. Not every driver's takes a timeout.
+        let (start, signal) = (Instant::now(), lease.signal());
+        let mut fired = Ok(false);
+        if deadline.is_none() && !engine.info.waits_spin {
+            fired = signal.wait().map(|()| true);
+        } else if !is_watched {
+            engine.spin(start, deadline, || {
+                fired = signal.query();
+                !matches!(fired, Ok(false))
+            });
+        }
+        drop(lease);
+        if matches!(fired, Ok(false)) {
+            self.sleep_until_done(deadline)?;
+            engine.note_wait(start);
+        } else {
+            self.retire(fired.map(drop), Cleanup::Here).iter().for_each(Self::schedule);
+        }
+        Ok(())
+    }
+
+    fn sleep_until_done(self: &Arc<Self>, deadline: Option<Instant>) -> Result<()> {
+        // Polling serves once the process exits, when no worker watches the job any longer.
         while !self.poll() {
+            let mut state = self.state.lock();
+            self.watch(&mut state);
             check_deadline(deadline)?;
-            match start.elapsed() {
-                waited if waited < Duration::from_micros(200) => pause(Duration::ZERO),
-                waited => pause((waited / 8).min(Duration::from_millis(1))),
+            if !self.is_done() {
+                drop(self.changed.wait(state, next_check(deadline)));
             }
         }
         Ok(())
@@ -136,106 +178,32 @@ impl Job {
         self.error().map_or(Ok(()), Err)
     }
 
-    /// Asks the driver whether the job is done.
-    pub fn poll(&self) -> bool {
-        self.poll_as(Retirer::Waiter)
-    }
-
-    pub(super) fn poll_as(&self, retirer: Retirer) -> bool {
-        self.retire(retirer, |signal| signal.query())
-    }
-
-    /// Ends the job if `fired` says that its signal has.
-    fn retire(
+    /// Calls `wait` on each dependency of a job that the caller still holds back.
+    pub fn wait_for_dependencies(
         &self,
-        retirer: Retirer,
-        fired: impl FnOnce(&dyn cmdgraph_adapter::Signal) -> cmdgraph_adapter::Result<bool>,
-    ) -> bool {
+        wait: fn(&Arc<Job>, Option<Instant>) -> Result<()>,
+    ) -> Result<()> {
+        let dependencies = self.state.lock().dependencies.clone();
+        dependencies.iter().try_for_each(|it| wait(&it.job, None))
+    }
+
+    /// Asks the driver whether the job is done, and retires it if so.
+    pub fn poll(&self) -> bool {
+        self.poll_with(Cleanup::Here)
+    }
+
+    pub(super) fn poll_with(&self, cleanup: Cleanup) -> bool {
         match self.phase() {
             Phase::Done => return true,
             Phase::Issued => {}
             _ => return false,
         }
         let signal = self.state.lock().pending.signal.clone();
-        match signal.as_ref().map_or(Ok(true), |(lease, _)| fired(lease.signal())) {
-            Ok(false) => return false,
-            Ok(true) => {}
-            failed => {
-                let engine = self.engine.upgrade();
-                engine
-                    .and_then(|engine| engine.check(failed).err())
-                    .into_iter()
-                    .for_each(|error| self.fail(error));
-            }
-        }
-        drop(signal);
-        self.complete(retirer);
-        true
-    }
-
-    /// Has `waker` woken when the job is done. False if it is done already.
-    pub fn wake_when_done(self: &Arc<Self>, waker: &Waker) -> bool {
-        self.add_waker(|wakers| {
-            if !wakers.iter().any(|known| known.will_wake(waker)) {
-                wakers.push(waker.clone());
-            }
-        })
-    }
-
-    fn add_waker(self: &Arc<Self>, add: impl FnOnce(&mut Vec<Waker>)) -> bool {
-        let mut state = self.state.lock();
-        if self.is_done() {
+        let fired = signal.map_or(Ok(true), |(lease, _)| lease.signal().query());
+        if matches!(fired, Ok(false)) {
             return false;
         }
-        // One that is not issued yet is watched from when it is.
-        let unwatched = state.wakers.is_empty() && self.is_issued();
-        add(&mut state.wakers);
-        drop(state);
-        if unwatched {
-            self.watch();
-        }
+        self.retire(fired.map(drop), cleanup).iter().for_each(Self::schedule);
         true
-    }
-
-    /// A job of `engine` that ends when this one does: itself, unless it is another device's.
-    pub fn seen_from(self: &Arc<Self>, engine: &Arc<Engine>) -> Arc<Self> {
-        if self.belongs_to(engine) {
-            return self.clone();
-        }
-        let proxy = Self::new(engine);
-        proxy.stands_for(self);
-        let relay = Arc::new(Relay { from: self.clone(), to: proxy.clone() });
-        let ended = self.poll_as(Retirer::Submitter);
-        if ended || !self.add_waker(|wakers| wakers.push(relay.clone().into())) {
-            relay.wake();
-        }
-        proxy
-    }
-
-    /// Notes that this job, which no queue holds, cannot end before `other` has got far enough.
-    pub fn stands_for(&self, other: &Arc<Self>) {
-        self.state
-            .lock()
-            .dependencies
-            .push(super::Dependency { job: other.clone(), explicit: false });
-    }
-
-    /// Ends a gate that will never be opened.
-    pub fn abandon(self: &Arc<Self>) {
-        self.fail(error!(Cancelled, "the gate was dropped before it was opened"));
-        self.release(false);
-    }
-}
-
-struct Relay {
-    from: Arc<Job>,
-    to: Arc<Job>,
-}
-
-impl Wake for Relay {
-    fn wake(self: Arc<Self>) {
-        let failure = self.from.state.lock().error.clone();
-        failure.into_iter().for_each(|error| self.to.fail(error));
-        self.to.release(false);
     }
 }

@@ -1,100 +1,195 @@
-//! Threads for held jobs and host tasks. One is always spare, so work that blocks on other work
-//! cannot starve it, and handing work over never starts a thread on the caller's time.
+//! The worker threads of one device. They issue jobs that were held, run host tasks, resume runs whose
+//! wait has ended, and free what was dropped.
+//!
+//! One thread is always spare, so tasks that wait for each other cannot starve, and handing work over
+//! never starts a thread on the caller's time. The pool grows freely while its threads are inside host
+//! tasks. Otherwise it grows past a few threads only when the queue has stopped moving, so a burst of
+//! short tasks does not get a thread each.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use super::Job;
-use super::exit::{EXIT, Hold};
-use crate::error::{Result, contained};
-use crate::sync::{Condvar, Mutex, Rank, spawn};
+use cmdgraph_adapter::{self as adapter, catch_panic};
 
-/// How long a thread beyond the first two idles before it ends.
-const LINGER: Duration = Duration::from_secs(5);
+use super::Job;
+use super::coroutine::Coroutine;
+use super::exit::{self, EXIT, Hold};
+use crate::sync::{Condvar, Mutex, Rank, pause, spawn};
+
+/// Idle threads that never end.
+const KEPT: usize = 2;
+/// How long the pool must have had more idle threads than that before they end.
+const LINGER: Duration = Duration::from_secs(1);
+/// Threads outside host tasks that are started with no delay.
+const EAGERLY_STARTED: usize = 16;
+/// How long the queue must stand still before a further thread takes a task.
+const STALL: Duration = Duration::from_millis(2);
 
 pub(super) enum Task {
-    Job(Arc<Job>),
+    /// Issues a job that is ready.
+    Issue(Arc<Job>),
+    /// Retires a job as soon as the device has finished it.
+    Watch(Arc<Job>),
+    Resume(Arc<Coroutine>),
     Call(Box<dyn FnOnce() + Send>),
+    /// The work of an adapter that runs on the CPU.
+    Adapter(Arc<dyn adapter::Task>),
 }
 
-pub(super) struct Workers(Arc<Shared>);
-
-struct Shared {
+pub(super) struct Workers {
     state: Mutex<State>,
     posted: Condvar,
+    in_host_tasks: AtomicUsize,
 }
 
 struct State {
-    tasks: VecDeque<(Task, Hold<'static>)>,
+    /// The exit waits for each task but an adapter's, which goes on as a GPU would.
+    tasks: VecDeque<(Task, Option<Hold<'static>>)>,
+    /// How many tasks have been taken from the queue.
+    taken: u64,
+    threads: usize,
     /// Threads that are starting or looking for a task.
     idle: usize,
+    /// When the pool last had no thread to spare beyond those that it keeps.
+    busy_at: Instant,
     closed: bool,
 }
 
 impl Workers {
-    pub fn new() -> Result<Self> {
-        let state = State { tasks: VecDeque::with_capacity(256), idle: 0, closed: false };
-        let shared =
-            Arc::new(Shared { state: Mutex::new(Rank::Pool, state), posted: Condvar::default() });
-        shared.hire()?;
-        Ok(Self(shared))
+    pub fn start() -> std::io::Result<Arc<Self>> {
+        let state = State {
+            tasks: VecDeque::with_capacity(256),
+            taken: 0,
+            threads: 0,
+            idle: 0,
+            busy_at: Instant::now(),
+            closed: false,
+        };
+        let workers = Arc::new(Self {
+            state: Mutex::new(Rank::Pool, state),
+            posted: Condvar::default(),
+            in_host_tasks: AtomicUsize::new(0),
+        });
+        workers.add_thread().map(|()| workers)
     }
 
     pub fn push(&self, task: Task) {
-        self.0.state.lock().tasks.push_back((task, EXIT.hold()));
-        self.0.posted.notify_one();
+        let hold = (!matches!(task, Task::Adapter(_))).then(|| EXIT.hold());
+        let mut state = self.state.lock();
+        // Only a late callback of the driver's comes after the close, and it has nothing to do.
+        if !state.closed {
+            state.tasks.push_back((task, hold));
+        }
+        drop(state);
+        self.posted.notify_one();
     }
-}
 
-impl Drop for Workers {
-    fn drop(&mut self) {
-        self.0.state.lock().closed = true;
-        self.0.posted.notify_all();
+    /// Has the threads end once the queue is empty.
+    pub fn close(&self) {
+        self.state.lock().closed = true;
+        self.posted.notify_all();
     }
-}
 
-impl Shared {
-    fn hire(self: &Arc<Self>) -> Result<()> {
-        self.state.lock().idle += 1;
-        let shared = self.clone();
-        spawn("cmdgraph-worker", move || shared.serve())
-            .inspect_err(|_| self.state.lock().idle -= 1)
+    /// Runs a host task, which may block for as long as it likes, on the calling worker.
+    pub fn run_host_task<T>(&self, task: impl FnOnce() -> T) -> T {
+        self.in_host_tasks.fetch_add(1, Relaxed);
+        let result = task();
+        self.in_host_tasks.fetch_sub(1, Relaxed);
+        result
+    }
+
+    fn add_thread(self: &Arc<Self>) -> std::io::Result<()> {
+        let mut state = self.state.lock();
+        (state.threads, state.idle) = (state.threads + 1, state.idle + 1);
+        drop(state);
+        let workers = self.clone();
+        spawn("cmdgraph-worker", move || workers.serve())
+            .inspect_err(|_| self.state.lock().retire())
     }
 
     fn serve(self: &Arc<Self>) {
-        while let Some((task, _hold, last)) = self.next() {
-            if last && let Err(error) = self.hire() {
+        self.wait_until_needed();
+        while let Some((task, hold, was_last)) = self.next() {
+            if was_last && let Err(error) = self.add_thread() {
                 tracing::warn!(%error, "no spare worker; held work waits for a busy one");
             }
-            // A panic can only come from a destructor of the user's, and must not cost a thread.
-            let run = || match task {
-                Task::Job(job) => job.run_if_ready(),
-                Task::Call(body) => body(),
+            let run = || {
+                if let Err(error) = catch_panic("a worker", || task.run()) {
+                    tracing::error!(%error, "a panic was ignored");
+                }
             };
-            EXIT.unless_begun(|| contained("a destructor", run));
+            match hold {
+                Some(_hold) => drop(exit::in_background(run)),
+                None => run(),
+            }
             self.state.lock().idle += 1;
         }
     }
 
-    /// The next task, and whether this was the last idle thread.
-    fn next(&self) -> Option<(Task, Hold<'static>, bool)> {
-        let until = Instant::now() + LINGER;
+    /// Keeps a new thread out of a large pool's work for as long as the others get through the queue.
+    /// It counts as the spare thread meanwhile, so no further one is started.
+    fn wait_until_needed(&self) {
+        let mut last_seen = None;
+        loop {
+            let state = self.state.lock();
+            let is_small = state.threads <= EAGERLY_STARTED + self.in_host_tasks.load(Relaxed);
+            let has_stalled = last_seen.replace(state.taken) == Some(state.taken);
+            if is_small || has_stalled || state.tasks.is_empty() {
+                return;
+            }
+            drop(state);
+            pause(STALL);
+        }
+    }
+
+    /// The next task, and whether this was the last idle thread. None ends the thread.
+    fn next(&self) -> Option<(Task, Option<Hold<'static>>, bool)> {
         let mut state = self.state.lock();
         loop {
             if let Some((task, hold)) = state.tasks.pop_front() {
-                state.idle -= 1;
+                (state.taken, state.idle) = (state.taken + 1, state.idle - 1);
+                if state.idle < KEPT {
+                    state.busy_at = Instant::now();
+                }
                 if !state.tasks.is_empty() {
                     self.posted.notify_one();
                 }
                 return Some((task, hold, state.idle == 0));
             }
-            let lingering = Instant::now() < until;
-            if state.closed || (!lingering && state.idle > 2) {
-                state.idle -= 1;
+            let surplus_until = (state.idle > KEPT).then(|| state.busy_at + LINGER);
+            if state.closed || surplus_until.is_some_and(|until| Instant::now() >= until) {
+                state.retire();
+                // Another surplus thread may be sleeping with no deadline.
+                self.posted.notify_one();
                 return None;
             }
-            state = self.posted.wait(state, lingering.then_some(until));
+            state = self.posted.wait(state, surplus_until);
         }
+    }
+}
+
+impl State {
+    fn retire(&mut self) {
+        (self.threads, self.idle) = (self.threads - 1, self.idle - 1);
+    }
+}
+
+impl Task {
+    fn run(self) {
+        match self {
+            Self::Issue(job) => job.issue_if_ready(),
+            Self::Watch(job) => Job::issue_all(job.start_watching()),
+            Self::Resume(coroutine) => Job::issue_all(coroutine.resume()),
+            Self::Call(body) => body(),
+            Self::Adapter(task) => task.run(),
+        }
+    }
+}
+
+impl adapter::Executor for Workers {
+    fn spawn(&self, task: Arc<dyn adapter::Task>) {
+        self.push(Task::Adapter(task));
     }
 }

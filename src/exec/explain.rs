@@ -5,6 +5,7 @@ use super::state::State;
 use super::version::Plan;
 use crate::ir::Kind;
 use crate::plan::{Class, Effects, Optimizations, Role, Work};
+use crate::segment::{Binding, Fallback};
 
 /// The most lines for one block's steps.
 const SHOWN: usize = 200;
@@ -95,6 +96,15 @@ fn segment(state: &State, plan: &Plan, index: usize) -> String {
         return format!("replayed, {size} ({reason})");
     }
     let mut text = format!("native graph, {size}");
+    match state.lowered.version.natives[index].as_ref().and_then(Binding::fallback) {
+        Some(Fallback::Replayed(cause)) => {
+            return format!(
+                "replayed, {size} (a patch failed, and so did building the graph again: {cause})"
+            );
+        }
+        Some(Fallback::Rebuilt) => text += ", built again by a run after a patch failed",
+        None => {}
+    }
     let items = segment.items.iter().filter_map(|item| plan.layout.items.get(*item as usize));
     match items.filter(|item| item.role == Role::Control).count() {
         0 => {}

@@ -4,9 +4,10 @@ use std::ffi::c_void;
 use std::sync::Arc;
 
 use super::ExecutableGraph;
+use super::state::State;
 use super::version::Version;
 use crate::Queue;
-use crate::engine::{Dependencies, Inside, Issue, Job, Lease, Ordered, Submission, Work};
+use crate::engine::{Dependencies, InsideJob, Issue, Job, Lease, Ordered, Submission, Work};
 use crate::error::{Result, during, error};
 use crate::segment::Binding;
 
@@ -20,7 +21,7 @@ pub struct NativeLaunch {
     version: Arc<Version>,
     executable: usize,
     stream: usize,
-    _inside: Inside,
+    _inside: InsideJob,
 }
 
 impl NativeLaunch {
@@ -46,8 +47,10 @@ impl std::fmt::Debug for NativeLaunch {
 
 impl Drop for NativeLaunch {
     fn drop(&mut self) {
-        self.job.set_work(Arc::new(Returned(self.version.clone())));
-        self.job.release(false);
+        if !crate::sync::is_forked() {
+            self.job.set_work(Arc::new(Returned(self.version.clone())));
+            self.job.release();
+        }
     }
 }
 
@@ -100,23 +103,21 @@ impl ExecutableGraph {
     pub unsafe fn lend(&self, queue: &Queue) -> Result<NativeLaunch> {
         during("lend", || {
             let backlog = queue.executing_backlog(self.engine())?;
-            let (job, version) = self.with(|state| {
+            let enter = |state: &mut State| {
                 let (job, version) = (Job::new(&state.engine), state.lowered.version.clone());
                 version.only_native()?;
+                let ordered = Ordered::Run(state.claims.id);
                 backlog.enter(
                     &state.engine,
                     &job,
-                    Submission {
-                        work: None,
-                        ordered: Ordered::Run(state.party),
-                        after: Dependencies::new(),
-                    },
+                    Submission::new(None, ordered, Dependencies::new()),
                 )?;
                 state.last_run = Some(job.clone());
                 Ok((job, version))
-            })?;
+            };
+            let (job, version) = backlog.with_room(self.engine(), true, || self.with(enter))?;
             let mut launch = NativeLaunch {
-                _inside: Inside::enter(&job),
+                _inside: InsideJob::enter(&job),
                 job,
                 version,
                 executable: 0,

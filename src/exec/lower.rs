@@ -338,7 +338,7 @@ impl Lowerer<'_> {
         self.engine.stock_staging(&results, RUNS_READY)?;
         let top = &plan.schedule.blocks[0];
         let per_run = top.list.len().clamp(1, 2 * SHORT_RUN) + if top.needs_host() { 3 } else { 0 };
-        self.engine.check(self.engine.signals.reserve(RUNS_READY * per_run))
+        self.engine.reclaiming(|| self.engine.signals.reserve(RUNS_READY * per_run))
     }
 }
 

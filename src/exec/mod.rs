@@ -1,5 +1,6 @@
 //! Finalized graphs.
 
+mod claims;
 mod explain;
 mod lend;
 mod lower;
@@ -8,6 +9,7 @@ mod profile;
 mod report;
 mod run;
 mod state;
+mod steps;
 mod task_thread;
 mod version;
 
@@ -73,14 +75,15 @@ impl ExecutableGraph {
     ) -> Result<Self> {
         let _span = tracing::info_span!("finalize", nodes = graph.structure.nodes.len()).entered();
         let deadline = options.timeout.and_then(deadline);
-        engine.collect(Bin::Graphs);
+        engine.collect(Bin::DriverObjects);
         let lowered = first_lowering(engine, &graph, options, None)?;
         let state = State::new(engine, graph, lowered, JobRing::new(engine, RING));
-        let prerequisites = engine.ledger.lock().prerequisites(state.party);
+        let prerequisites = engine.ledger.lock().eager_work(state.claims.id);
         for job in prerequisites {
             job.settle(deadline)
                 .map_err(|error| error.about("waiting for earlier work on the graph's buffers"))?;
         }
+        engine.ledger.lock().consolidate(state.claims.id);
         engine.alive().map(|()| Self::from_state(state))
     }
 
@@ -196,25 +199,22 @@ impl ExecutableGraph {
 
     /// Submits one run. The queue has admitted it.
     #[inline]
-    pub(crate) fn submit(&self, backlog: &Backlog, after: Dependencies) -> Result<Ticket> {
+    pub(crate) fn submit(&self, backlog: &Arc<Backlog>, after: Dependencies) -> Result<Ticket> {
         let ticket = self.with(|state| {
             let version = state.lowered.version.clone();
             let ticket = Ticket::new(state.ring.take(&state.engine));
             let job = ticket.job();
-            let marks: smallvec::SmallVec<[_; 4]> = version
+            let markers: smallvec::SmallVec<[_; 1]> = version
                 .plan
                 .markers
                 .iter()
                 .map(|id| (*id, state.ring.take(&state.engine)))
                 .collect();
-            backlog.enter(
-                &state.engine,
-                job,
-                Submission { work: Some(version), ordered: Ordered::Run(state.party), after },
-            )?;
-            for (id, mark) in marks {
-                mark.stands_for(job);
-                job.add_mark(id, mark);
+            let submission = Submission::new(Some(version), Ordered::Run(state.claims.id), after);
+            backlog.enter(&state.engine, job, submission)?;
+            if !markers.is_empty() {
+                markers.iter().for_each(|(_, marker)| marker.stands_for(job));
+                job.with_outputs(|outputs| outputs.markers = markers);
             }
             state.last_run = Some(job.clone());
             Ok(ticket)

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use cmdgraph_adapter::Timestamp;
 
-use crate::engine::{Issue, Output};
+use crate::engine::Issue;
 use crate::error::{Result, driver, error};
 use crate::plan::Layout;
 use crate::sync::{Mutex, Rank};
@@ -89,7 +89,7 @@ pub(crate) struct Trace {
     layout: Arc<Layout>,
     start: Box<dyn Timestamp>,
     /// When the host saw `start` taken, if nodes are timed.
-    host_start: Option<Instant>,
+    host_start: OnceLock<Instant>,
     end: OnceLock<Box<dyn Timestamp>>,
     nodes: Mutex<Vec<(u32, Reading)>>,
 }
@@ -99,35 +99,34 @@ enum Reading {
     Host([Instant; 2]),
 }
 
-fn now(issue: &Issue) -> Result<Box<dyn Timestamp>> {
-    issue.engine.check(issue.lane.stream.lock().timestamp())
-}
-
 impl Trace {
-    /// Starts a trace, which the job keeps.
-    pub(super) fn start(issue: &Issue, layout: &Arc<Layout>, nodes: bool) -> Result<Arc<Self>> {
-        let start = now(issue)?;
-        let seen = nodes.then(|| {
-            issue.signal().and_then(|lease| issue.wait_here(&lease)).map(|()| Instant::now())
-        });
-        let host_start = seen.transpose()?;
+    /// Starts a trace of the whole run, which the job keeps.
+    pub(super) fn start(issue: &Issue, layout: &Arc<Layout>) -> Result<Arc<Self>> {
         let trace = Arc::new(Self {
             layout: layout.clone(),
-            start,
-            host_start,
+            start: issue.timestamp()?,
+            host_start: OnceLock::new(),
             end: OnceLock::new(),
             nodes: Mutex::new(Rank::Pool, Vec::new()),
         });
-        issue.add_output(Output::Profile(trace.clone()));
+        issue.job.with_outputs(|outputs| outputs.profile = Some(trace.clone()));
+        Ok(trace)
+    }
+
+    /// Starts a trace of each node too. It waits for the first reading, to relate the two clocks.
+    pub(super) async fn start_with_nodes(issue: &Issue, layout: &Arc<Layout>) -> Result<Arc<Self>> {
+        let trace = Self::start(issue, layout)?;
+        issue.fired(&issue.signal()?).await?;
+        trace.host_start.get_or_init(Instant::now);
         Ok(trace)
     }
 
     pub(super) fn finish(&self, issue: &Issue) -> Result<()> {
-        now(issue).map(|end| _ = self.end.set(end))
+        issue.timestamp().map(|end| _ = self.end.set(end))
     }
 
     pub(super) fn times_nodes(&self) -> bool {
-        self.host_start.is_some() && self.nodes.lock().len() < MOST_NODES
+        self.host_start.get().is_some() && self.nodes.lock().len() < MOST_NODES
     }
 
     /// Times what `append` adds to the lane.
@@ -137,9 +136,9 @@ impl Trace {
         item: u32,
         append: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        let start = now(issue)?;
+        let start = issue.timestamp()?;
         let result = append();
-        let end = now(issue)?;
+        let end = issue.timestamp()?;
         self.nodes.lock().push((item, Reading::Device([start, end])));
         result
     }
@@ -161,8 +160,9 @@ impl Trace {
         for (item, reading) in self.nodes.lock().iter() {
             let [start, end] = match reading {
                 Reading::Device([start, end]) => [since_start(&**start)?, since_start(&**end)?],
-                Reading::Host(times) => times
-                    .map(|time| time.saturating_duration_since(self.host_start.unwrap_or(time))),
+                Reading::Host(times) => times.map(|time| {
+                    time.saturating_duration_since(*self.host_start.get().unwrap_or(&time))
+                }),
             };
             let on_host = matches!(reading, Reading::Host(_));
             nodes.push(NodeTime {

@@ -1,19 +1,20 @@
-//! Issuing one run: its steps in order, and those that need the host on threads of their own.
+//! Issuing one run of an executable: what each kind of step appends to a lane, or does on the host.
+//!
+//! A short run is a plain loop on the submitting thread. Any other is a future on the workers, and
+//! holds no thread while it waits. Either way it reads only its immutable [`Version`].
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::sync::Arc;
 use std::time::Instant;
 
 use cmdgraph_adapter::{Condition, Op, Span};
 
 use super::profile::Trace;
+use super::steps::Walk;
 use super::version::Version;
-use crate::engine::{Inside, Issue, Lease, Output, Staging};
-use crate::error::{Error, Result, guarded};
+use crate::engine::{BoxFuture, InsideJob, Issue, Job, Lease, Staging};
+use crate::error::{Result, guarded};
 use crate::ir::{ArgDecl, Bound, Call, Env, Kind, Resolver, Spec, TaskBody};
-use crate::plan::{Class, Item, Steps, Work};
-use crate::sync::Mailbox;
+use crate::plan::{Item, ScopeEnv, Work};
 
 #[derive(Clone)]
 pub(super) struct Runner {
@@ -22,40 +23,61 @@ pub(super) struct Runner {
 }
 
 /// How a step ended: with a signal if the device may still be at work on it.
-type Outcome = Result<Option<Lease>>;
+pub(super) type Outcome = Result<Option<Lease>>;
+
+/// A step that needs the host, with its operands resolved.
+enum HostStep<'a> {
+    Task(&'a Call<TaskBody>, Vec<Bound>),
+    Wait(Arc<Job>),
+    Control(Condition),
+}
 
 impl Runner {
-    /// Issues a block, and returns a signal on the lane that follows all of it.
+    /// Issues a run none of whose steps has to wait, and returns a signal that follows all of it.
     #[inline]
-    pub fn block(&self, issue: &Issue, block: u32) -> Result<Lease> {
-        let steps = &self.version.plan.schedule.blocks[block as usize];
-        if steps.needs_host() {
-            return Driver::new(self, issue, steps, block == 0)?.drive();
-        }
+    pub fn short_run(&self, issue: &Issue) -> Result<Lease> {
         let mut last = None;
-        for step in &steps.list {
+        for step in &self.version.plan.schedule.blocks[0].list {
             last = self.append(issue, step.work)?.or(last);
         }
         last.map_or_else(|| issue.signal(), Ok)
+    }
+
+    /// Ends a run whose steps `last` follows, and returns its final signal.
+    #[inline]
+    pub fn finish(&self, issue: &Issue, last: Lease) -> Result<Lease> {
+        let Some(trace) = &self.trace else { return Ok(last) };
+        trace.finish(issue).and_then(|()| issue.signal())
+    }
+
+    /// Issues a block, and returns a signal on the lane that follows all of it.
+    pub fn block<'a>(&'a self, issue: &'a Issue, block: u32) -> BoxFuture<'a, Result<Lease>> {
+        Box::pin(async move {
+            let steps = &self.version.plan.schedule.blocks[block as usize];
+            if steps.needs_host() {
+                return Walk::new(self, issue, steps, block == 0)?.run().await;
+            }
+            let mut last = None;
+            for step in &steps.list {
+                last = self.append_in_turn(issue, step.work).await?.or(last);
+            }
+            last.map_or_else(|| issue.signal(), Ok)
+        })
     }
 
     fn node_trace(&self) -> Option<&Trace> {
         self.trace.as_deref().filter(|trace| trace.times_nodes())
     }
 
-    /// The item with its resolver, unless a group around it has it deselected.
-    fn active<T>(
-        &self,
+    /// Calls `body` with an item and its resolver, unless a group around it has it deselected.
+    fn if_active<'a, T>(
+        &'a self,
         index: u32,
-        body: impl FnOnce(&Item, Resolver<'_, crate::plan::ScopeEnv<'_>>) -> Result<Option<T>>,
+        body: impl FnOnce(&'a Item, Resolver<'_, ScopeEnv<'_>>) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
         let Version { plan, values, .. } = &*self.version;
-        let Some(item) = plan
-            .layout
-            .items
-            .get(index as usize)
-            .filter(|item| plan.layout.is_active(item, values))
-        else {
+        let item = plan.layout.items.get(index as usize);
+        let Some(item) = item.filter(|item| plan.layout.is_active(item, values)) else {
             return Ok(None);
         };
         let resolver =
@@ -63,33 +85,51 @@ impl Runner {
         body(item, resolver).map_err(|error| error.at(plan.layout.name(index)))
     }
 
+    /// As [`append`](Self::append), after waiting for whatever would make that block.
+    pub async fn append_in_turn(&self, issue: &Issue, work: Work) -> Outcome {
+        issue.throttle().await?;
+        let Work::Segment(segment) = work else { return self.append(issue, work) };
+        match &self.version.natives[segment as usize] {
+            Some(native) => {
+                if let Some(earlier_run) = native.busy_until(&issue.engine) {
+                    // The error, if any, is the earlier run's.
+                    let _ = issue.fired(&earlier_run).await;
+                }
+            }
+            None if self.node_trace().is_some() => {
+                let mut last = None;
+                for item in &self.version.plan.schedule.segments[segment as usize].items {
+                    issue.throttle().await?;
+                    last = self.append_item(issue, *item)?.or(last);
+                }
+                return Ok(last);
+            }
+            None => {}
+        }
+        self.append(issue, work)
+    }
+
     /// Appends a step that does not need the host.
     #[inline]
     fn append(&self, issue: &Issue, work: Work) -> Outcome {
         let segment = match work {
             Work::Segment(segment) => segment,
-            Work::Item(item, _) => return self.timed_item(issue, item),
+            Work::Item(item, _) => return self.append_item(issue, item),
         };
-        let piece = self.version.plan.piece(segment, &self.version.values);
+        let plan = &self.version.plan;
+        let piece = plan.piece(segment, &self.version.values);
         match &self.version.natives[segment as usize] {
-            Some(native) => native.launch(&piece, issue).map(Some),
-            None if self.node_trace().is_none() => piece.replay(issue).map(Some),
-            None => piece
-                .segment
-                .items
-                .iter()
-                .try_fold(None, |last, item| Ok(self.timed_item(issue, *item)?.or(last))),
+            Some(native) => native.launch(&piece, issue, plan.options.strict).map(Some),
+            None => piece.replay(issue).map(Some),
         }
     }
 
-    fn timed_item(&self, issue: &Issue, index: u32) -> Outcome {
-        self.active(index, |item, resolver| {
+    fn append_item(&self, issue: &Issue, index: u32) -> Outcome {
+        self.if_active(index, |item, resolver| {
             let append = || match &item.spec.kind {
                 Kind::Read { .. } => read(issue, &resolver, &item.spec, index).map(Some),
                 Kind::Marker(id) => {
-                    let lease = issue.signal()?;
-                    issue.job.mark(*id).inspect(|mark| issue.pass(mark, &lease));
-                    Ok(Some(lease))
+                    issue.signal().inspect(|lease| issue.pass_marker(*id, lease)).map(Some)
                 }
                 _ => issue.run(&resolver.op(&item.spec)?).map(Some),
             };
@@ -100,58 +140,63 @@ impl Runner {
         })
     }
 
-    /// Runs a step that may block. What it follows on the device is `after`, all on its lane.
-    fn host_step(&self, issue: &Issue, index: u32, after: &[Lease]) -> Outcome {
-        let ran = self.active(index, |item, resolver| match &item.spec.kind {
-            Kind::Task(call) => {
-                after.iter().try_for_each(|lease| issue.wait_here(lease))?;
-                self.task(issue, index, call, resolver.task(call)?).map(|()| Some(None))
-            }
-            Kind::Wait(event) => {
-                let job = resolver.event(event)?.seen_from(&issue.engine);
-                job.wait_issued(None)?;
-                issue.follow_event(&job).map(|()| None)
-            }
-            Kind::Control { test, .. } => {
-                self.control(issue, index, resolver.condition(test)?).map(|()| None)
-            }
-            _ => Ok(None),
+    /// Runs a step that needs the host. What it follows on the device is `after`, all on its lane.
+    pub async fn host_step(&self, issue: &Issue, index: u32, after: &[Lease]) -> Outcome {
+        let step = self.if_active(index, |item, resolver| {
+            Ok(match &item.spec.kind {
+                Kind::Task(call) => Some(HostStep::Task(call, resolver.task(call)?)),
+                Kind::Wait(event) => Some(HostStep::Wait(resolver.event(event)?.clone())),
+                Kind::Control { test, .. } => Some(HostStep::Control(resolver.condition(test)?)),
+                _ => None,
+            })
         })?;
+        let is_task = matches!(step, Some(HostStep::Task(..)));
+        let result = match step {
+            Some(HostStep::Task(call, args)) => self.task(issue, index, call, args, after).await,
+            Some(HostStep::Wait(event)) => issue.await_event(&event).await,
+            Some(HostStep::Control(condition)) => self.control(issue, index, condition).await,
+            None => Ok(()),
+        };
+        result.map_err(|error| error.at(self.version.plan.layout.name(index)))?;
         // Only a task that ran has seen its predecessors end; any other step hands them on.
-        ran.map_or_else(|| issue.signal().map(Some), Ok)
+        if is_task { Ok(None) } else { issue.signal().map(Some) }
     }
 
-    fn control(&self, issue: &Issue, index: u32, condition: Condition) -> Result<()> {
+    async fn control(&self, issue: &Issue, index: u32, condition: Condition) -> Result<()> {
         let bodies = self.version.plan.schedule.bodies.get(&index).map_or(&[][..], |bodies| bodies);
-        let body = |which: u32| {
-            bodies.get(which as usize).map_or(Ok(()), |block| self.block(issue, *block).map(drop))
+        let value = async |span: Span| {
+            issue.download(span).await.map(|word| bytemuck::pod_read_unaligned::<u32>(word.bytes()))
         };
-        let value = |span: Span| {
-            issue.download(span).map(|word| bytemuck::pod_read_unaligned::<u32>(word.bytes()))
+        let (body, turns, flag) = match condition {
+            Condition::Repeat(turns) => (0, turns, None),
+            Condition::While { flag, cap } => (0, cap, Some(flag)),
+            Condition::If(flag) => (u32::from(value(flag).await? == 0), 1, None),
+            Condition::Switch(index) => (value(index).await?, 1, None),
         };
-        match condition {
-            Condition::Repeat(turns) => (0..turns).try_for_each(|_| body(0)),
-            Condition::If(flag) => body(u32::from(value(flag)? == 0)),
-            Condition::Switch(index) => body(value(index)?),
-            Condition::While { flag, cap } => {
-                for _ in 0..cap {
-                    if value(flag)? == 0 {
-                        break;
-                    }
-                    body(0)?;
-                }
-                Ok(())
+        let Some(&block) = bodies.get(body as usize) else { return Ok(()) };
+        for _ in 0..turns {
+            issue.throttle().await?;
+            if let Some(flag) = flag
+                && value(flag).await? == 0
+            {
+                break;
             }
+            self.block(issue, block).await?;
         }
+        Ok(())
     }
 
-    fn task(
+    async fn task(
         &self,
         issue: &Issue,
         index: u32,
         call: &Call<TaskBody>,
         mut args: Vec<Bound>,
+        after: &[Lease],
     ) -> Result<()> {
+        for lease in after {
+            issue.fired(lease).await?;
+        }
         // Host-visible memory that the driver does not map is copied in and out.
         let mut copies: Vec<(Span, bool, Staging)> = Vec::new();
         for (decl, arg) in call.decls.iter().zip(&mut args) {
@@ -161,15 +206,16 @@ impl Runner {
             ) = (decl, arg)
                 && span.bytes > 0
             {
-                let mut staging = issue.download(*span)?;
+                let mut staging = issue.download(*span).await?;
                 *host = staging.as_mut_ptr() as usize;
                 copies.push((*span, mode.writes(), staging));
             }
         }
+        crate::engine::exit::checkpoint()?;
         let (job, body, runner) = (issue.job.clone(), call.body.clone(), self.clone());
         let task = move || {
             let (_inside, _span, start) = (
-                Inside::enter(&job),
+                InsideJob::enter(&job),
                 tracing::debug_span!("host task", item = index).entered(),
                 Instant::now(),
             );
@@ -177,13 +223,15 @@ impl Runner {
             runner.node_trace().inspect(|trace| trace.on_host(index, start));
             result
         };
-        let result = match &self.version.plan.options.task_thread {
-            Some(thread) => thread.call(task),
-            None => task(),
+        let mut result = match &self.version.plan.options.task_thread {
+            Some(thread) => thread.call(task).await,
+            None => issue.engine.run_host_task(task),
         };
         // What a failed task wrote stays written, as it does in mapped memory.
-        let mut written = copies.iter().filter(|(_, writes, _)| *writes);
-        result.and(written.try_for_each(|(span, _, staging)| issue.upload(*span, staging)))
+        for (span, _, staging) in copies.iter().filter(|(_, writes, _)| *writes) {
+            result = result.and(issue.upload(*span, staging).await);
+        }
+        result
     }
 }
 
@@ -195,155 +243,17 @@ pub(crate) fn read(
     position: u32,
 ) -> Result<Lease> {
     let Kind::Read { id, .. } = spec.kind else { return issue.run(&Op::Nothing) };
-    let bytes = resolver.read_bytes(spec)?;
+    let key = (id, position);
     // Each turn of a loop overwrites the same result.
-    let earlier = issue.job.with_outputs(|outputs| {
-        outputs.iter().find_map(|output| match output {
-            Output::Read { position: at, data, .. } if *at == position => Some(data.span()),
-            _ => None,
-        })
-    });
+    let earlier = issue.job.with_outputs(|outputs| outputs.last_read(key..=key).map(Staging::span));
     let span = match earlier {
         Some(span) => span,
         None => {
-            let data = issue.engine.staging(bytes)?;
+            let data = issue.staging(resolver.read_bytes(spec)?)?;
             let span = data.span();
-            issue.add_output(Output::Read { id, position, data });
+            issue.job.with_outputs(|outputs| outputs.add_read(key, data));
             span
         }
     };
     issue.run(&resolver.read(spec, span)?)
-}
-
-/// Walks a block that has host steps. Steps that feed the host go on a lane of their own, so that
-/// no other device work stands between them and their tasks.
-struct Driver<'a> {
-    runner: &'a Runner,
-    steps: &'a Steps,
-    main: &'a Issue,
-    feed: Issue,
-    /// Follows all that came before the block.
-    entry: Lease,
-    /// For each step: its unfinished predecessors, whether one failed, and the signals of those
-    /// that have finished.
-    waiting: Vec<usize>,
-    skipped: Vec<bool>,
-    signals: Vec<Vec<Lease>>,
-    ready: BinaryHeap<Reverse<u32>>,
-    failure: Option<Error>,
-}
-
-impl<'a> Driver<'a> {
-    fn new(runner: &'a Runner, main: &'a Issue, steps: &'a Steps, outermost: bool) -> Result<Self> {
-        let count = steps.list.len();
-        let entry = main.signal()?;
-        let mut feed = main.clone();
-        if outermost && steps.list.iter().any(|step| !step.feeds) {
-            feed = main.on_side_lane()?;
-            feed.wait(&entry)?;
-        }
-        let waiting: Vec<_> = (0..count as u32).map(|step| steps.preds.of(step).len()).collect();
-        let ready = (0..)
-            .zip(&waiting)
-            .filter(|(_, count)| **count == 0)
-            .map(|(step, _)| Reverse(step))
-            .collect();
-        Ok(Self {
-            runner,
-            steps,
-            main,
-            feed,
-            entry,
-            waiting,
-            skipped: vec![false; count],
-            signals: vec![Vec::new(); count],
-            ready,
-            failure: None,
-        })
-    }
-
-    fn drive(mut self) -> Result<Lease> {
-        let (mailbox, mut running) = (Arc::new(Mailbox::default()), 0);
-        loop {
-            while let Some(Reverse(step)) = self.ready.pop() {
-                let after = self.take_signals(step);
-                let outcome = match self.steps.list[step as usize].work {
-                    _ if self.skipped[step as usize] => Ok(None),
-                    Work::Item(item, Class::Host) if running == 0 && self.ready.is_empty() => {
-                        self.runner.host_step(&self.feed, item, &after)
-                    }
-                    Work::Item(item, Class::Host) => {
-                        let (runner, feed, mailbox) =
-                            (self.runner.clone(), self.feed.clone(), mailbox.clone());
-                        self.main.engine.spawn(move || {
-                            let outcome = runner.host_step(&feed, item, &after);
-                            drop((runner, feed, after));
-                            mailbox.post((step, outcome));
-                        });
-                        running += 1;
-                        continue;
-                    }
-                    work => self.device_step(step, work, &after),
-                };
-                self.finish(step, outcome);
-            }
-            if running == 0 {
-                break;
-            }
-            let (step, outcome) = mailbox.receive();
-            running -= 1;
-            self.finish(step, outcome);
-        }
-        if self.has_two_lanes() {
-            self.main.wait(&self.feed.signal()?)?;
-        }
-        self.failure.map_or_else(|| self.main.signal(), Err)
-    }
-
-    fn has_two_lanes(&self) -> bool {
-        !Arc::ptr_eq(&self.feed.lane, &self.main.lane)
-    }
-
-    /// The signals of the feeding lane that a step must follow.
-    fn take_signals(&mut self, step: u32) -> Vec<Lease> {
-        if self.steps.preds.of(step).is_empty() {
-            vec![self.entry.clone()]
-        } else {
-            std::mem::take(&mut self.signals[step as usize])
-        }
-    }
-
-    fn device_step(&self, step: u32, work: Work, after: &[Lease]) -> Outcome {
-        if self.steps.list[step as usize].feeds {
-            // A step that appended nothing still has to hand its predecessors on.
-            return self
-                .runner
-                .append(&self.feed, work)?
-                .map_or_else(|| self.feed.signal(), Ok)
-                .map(Some);
-        }
-        if self.has_two_lanes() {
-            after
-                .iter()
-                .filter(|lease| !lease.is(&self.entry))
-                .try_for_each(|lease| self.main.wait(lease))?;
-        }
-        self.runner.append(self.main, work).map(|_| None)
-    }
-
-    fn finish(&mut self, step: u32, outcome: Outcome) {
-        let failed = self.skipped[step as usize] || outcome.is_err();
-        let signal = outcome.unwrap_or_else(|error| {
-            self.failure.get_or_insert(error);
-            None
-        });
-        for &next in self.steps.succs.of(step) {
-            self.skipped[next as usize] |= failed;
-            self.signals[next as usize].extend(signal.clone());
-            self.waiting[next as usize] -= 1;
-            if self.waiting[next as usize] == 0 {
-                self.ready.push(Reverse(next));
-            }
-        }
-    }
 }

@@ -5,24 +5,23 @@ use std::sync::Arc;
 
 use rustc_hash::FxHasher;
 
+use super::claims::Claims;
 use super::lower::{Lowered, Lowerer, flatten};
 use super::version::Version;
 use super::{FinalizeOptions, Lowering, UpdateReport};
-use crate::engine::{Claim, Engine, Job, JobRing, PartyId};
+use crate::engine::{Engine, Job, JobRing};
 use crate::error::{ErrorKind, Result, error};
 use crate::extent::{Mode, Use};
 use crate::ir::{Key, Snapshot, Value};
 use crate::plan::{Layout, NONE, Optimizations, Order, Rebinder, Users, Uses, Values};
 use crate::segment::{Change, Policy, Variant, VariantCache, Variants, carry_out};
 
-/// The ledger's name for the claims that no commit changes. Other names are slots.
-const FIXED: u32 = NONE;
 /// A slot with this many users is what makes an update large; the others may change at every step.
 const POPULAR: usize = 8;
 
 pub(super) struct State {
     pub engine: Arc<Engine>,
-    pub party: PartyId,
+    pub claims: Claims,
     /// The graph, with the values that have been set since.
     pub graph: Snapshot,
     pub lowered: Lowered,
@@ -62,9 +61,9 @@ pub(super) fn or_without_patches<T>(
 impl State {
     pub fn new(engine: &Arc<Engine>, graph: Snapshot, lowered: Lowered, ring: JobRing) -> Self {
         let spare = VariantCache::new(lowered.version.plan.options.variants);
-        let state = Self {
+        Self {
             engine: engine.clone(),
-            party: crate::sync::unique_id(),
+            claims: Claims::new(engine, &lowered),
             graph,
             lowered,
             last_run: None,
@@ -72,9 +71,7 @@ impl State {
             rebinder: None,
             users: None,
             spare,
-        };
-        state.claim_all();
-        state
+        }
     }
 
     fn policy(&self) -> Policy {
@@ -82,40 +79,6 @@ impl State {
             &self.lowered.version.plan.options,
             self.last_run.as_ref().is_none_or(|job| job.is_issued()),
         )
-    }
-
-    fn slot_claims(&self, slot: u32) -> Vec<Claim> {
-        let Version { plan, values, .. } = &*self.lowered.version;
-        let mode = if plan.layout.slots[slot as usize].writes { Mode::Write } else { Mode::Read };
-        Claim::gather(reach(&values[slot], mode))
-    }
-
-    fn claim_all(&self) {
-        let Version { plan, values, .. } = &*self.lowered.version;
-        let mut fixed: Vec<Use> =
-            self.lowered.storage.iter().filter_map(|storage| storage.used(Mode::Write)).collect();
-        // Most graphs name a few slices many times.
-        plan.layout.fixed_uses(|_, it| {
-            if !fixed.iter().rev().take(8).any(|known| *known == it) {
-                fixed.push(it);
-            }
-        });
-        let slots = values.iter().map(|(slot, _)| (slot, self.slot_claims(slot)));
-        let claims: Vec<_> = slots
-            .chain([(FIXED, Claim::gather(fixed))])
-            .filter(|(name, claims)| *name == FIXED || !claims.is_empty())
-            .collect();
-
-        let mut ledger = self.engine.ledger.lock();
-        ledger.unclaim_all(self.party);
-        claims.into_iter().for_each(|(name, claims)| ledger.claim(self.party, name, claims));
-        let inherited = self
-            .lowered
-            .variants
-            .iter()
-            .flatten()
-            .filter_map(|variants| variants.active.after.as_ref());
-        inherited.for_each(|job| ledger.post(self.party, job));
     }
 
     /// The slots that a key sets.
@@ -176,10 +139,7 @@ impl State {
             result => result?,
         };
         if !rebound.is_empty() {
-            let claims: Vec<_> =
-                rebound.iter().map(|slot| (*slot, self.slot_claims(*slot))).collect();
-            let mut ledger = self.engine.ledger.lock();
-            claims.into_iter().for_each(|(slot, claims)| ledger.claim(self.party, slot, claims));
+            self.claims.rebind(layout, &old.values, values, &rebound);
         }
         Ok(report)
     }
@@ -275,7 +235,7 @@ impl State {
         idle.filter(|variant| !now_active(variant))
             .for_each(|variant| drop(self.spare.insert(variant)));
         (self.rebinder, self.users) = (None, None);
-        self.claim_all();
+        self.claims.replace(&self.lowered);
         Ok(report)
     }
 
@@ -307,12 +267,6 @@ impl State {
             variants.iter_mut().for_each(|variant| variant.after.clone_from(&self.last_run));
         }
         variants
-    }
-}
-
-impl Drop for State {
-    fn drop(&mut self) {
-        self.engine.ledger.lock().leave(self.party);
     }
 }
 

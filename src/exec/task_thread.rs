@@ -6,9 +6,11 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
 
+use crate::engine::exit::{next_check, refuse_wait_at_exit};
+use crate::engine::{Mailbox, Phase};
 use crate::error::{Result, during, error};
 use crate::event::Event;
-use crate::sync::{Condvar, Mailbox, Mutex, Rank};
+use crate::sync::{Condvar, Mutex, Rank, is_forked};
 
 /// Runs host tasks on the thread that holds it, for libraries such as MPI that want all their calls
 /// on one thread. Name it in [`FinalizeOptions::host_tasks_on`](crate::FinalizeOptions::host_tasks_on).
@@ -60,11 +62,13 @@ impl TaskThread {
         during("TaskThread::run_until", || {
             let job = event.job()?;
             job.refuse_deadlock()?;
-            job.wake_when_done(&Waker::from(self.inbox.clone()));
+            let _subscription = job.subscribe(Phase::Done, &Waker::from(self.inbox.clone()));
             let mut errands = self.inbox.errands.lock();
             while !job.is_done() {
                 match errands.as_mut().and_then(VecDeque::pop_front) {
-                    None => errands = self.inbox.posted.wait(errands, None),
+                    // No background thread is left to post a task, or to wake this one.
+                    None if refuse_wait_at_exit().is_err() => break,
+                    None => errands = self.inbox.posted.wait(errands, next_check(None)),
                     Some(errand) => {
                         drop(errands);
                         errand();
@@ -96,8 +100,10 @@ impl std::fmt::Debug for TaskThread {
 
 impl Drop for TaskThread {
     fn drop(&mut self) {
-        let abandoned = self.inbox.errands.lock().take();
-        drop(abandoned);
+        if !is_forked() {
+            let abandoned = self.inbox.errands.lock().take();
+            drop(abandoned);
+        }
     }
 }
 
@@ -121,9 +127,12 @@ impl Drop for Reply {
 }
 
 impl Inbox {
-    /// Runs `task` on the user's thread, and waits for it.
-    pub(super) fn call(&self, task: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
-        let mailbox = Arc::new(Mailbox::default());
+    /// Runs `task` on the user's thread, and ends with its result.
+    pub(super) async fn call(
+        &self,
+        task: impl FnOnce() -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let mailbox = Mailbox::new();
         let reply = Reply { to: mailbox.clone(), result: None };
         let mut errand: Option<Errand> = Some(Box::new(move || {
             let mut reply = reply;
@@ -134,7 +143,7 @@ impl Inbox {
         }
         drop(errand);
         self.posted.notify_all();
-        mailbox.receive().unwrap_or_else(|| {
+        mailbox.receive().await.unwrap_or_else(|| {
             Err(error!(Cancelled, "the TaskThread for its host tasks was dropped"))
         })
     }

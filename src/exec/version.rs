@@ -7,7 +7,7 @@ use super::FinalizeOptions;
 use super::profile::Trace;
 use super::run::Runner;
 use crate::Profiling;
-use crate::engine::{Engine, Issue, Lease, Work};
+use crate::engine::{BoxFuture, Engine, Issue, Lease, Work};
 use crate::error::Result;
 use crate::plan::{Layout, Schedule, Values};
 use crate::segment::{Binding, Piece};
@@ -71,13 +71,24 @@ impl Work for Version {
     }
 
     fn issue(self: Arc<Self>, issue: &Issue) -> Result<Lease> {
-        let profiling = self.plan.options.profiling;
-        if profiling == Profiling::Off {
-            return Runner { version: self, trace: None }.block(issue, 0);
-        }
-        let trace = Trace::start(issue, &self.plan.layout, profiling == Profiling::Nodes)?;
-        Runner { version: self, trace: Some(trace.clone()) }.block(issue, 0)?;
-        trace.finish(issue)?;
-        issue.signal()
+        let is_timed = self.plan.options.profiling != Profiling::Off;
+        let trace = is_timed.then(|| Trace::start(issue, &self.plan.layout)).transpose()?;
+        let runner = Runner { version: self, trace };
+        let last = runner.short_run(issue)?;
+        runner.finish(issue, last)
+    }
+
+    fn issue_slowly<'a>(self: Arc<Self>, issue: &'a Issue) -> BoxFuture<'a, Result<Lease>> {
+        Box::pin(async move {
+            let layout = &self.plan.layout;
+            let trace = match self.plan.options.profiling {
+                Profiling::Off => None,
+                Profiling::Run => Some(Trace::start(issue, layout)?),
+                Profiling::Nodes => Some(Trace::start_with_nodes(issue, layout).await?),
+            };
+            let runner = Runner { version: self, trace };
+            let last = runner.block(issue, 0).await?;
+            runner.finish(issue, last)
+        })
     }
 }

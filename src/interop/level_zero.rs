@@ -26,7 +26,7 @@ pub unsafe fn device(
                 driver_handle as usize,
                 context as usize,
                 device as usize,
-                Box::new(owner),
+                Box::new(crate::user_code::UserOwned::new(owner)),
             )
         };
         Device::from_adapter(wrapped.map_err(driver)?)

@@ -21,6 +21,7 @@ use crate::buffer::bytes_of;
 use crate::engine::Lane;
 use crate::error::{Result, during, ensure};
 use crate::ir::{ArgDecl, Declared};
+use crate::user_code::UserOwned;
 use crate::{
     ArgKind, Buffer, Device, Kernel, MemoryKind, Queue, QueueOptions, Signature, UntypedKernel,
 };
@@ -96,10 +97,10 @@ impl Device {
     ) -> Result<Queue> {
         during("wrap_stream", || {
             // SAFETY: the caller's promise is the adapter's.
-            let stream = self
-                .0
-                .check(unsafe { self.0.device.wrap_stream(handle as usize, Box::new(owner)) })?;
-            Queue::new(&self.0, options.borrow(), Some(Lane::new(stream)))
+            let stream = self.0.check(unsafe {
+                self.0.device.wrap_stream(handle as usize, Box::new(UserOwned::new(owner)))
+            })?;
+            Queue::new(&self.0, options.borrow(), Some(Lane::new(stream, &self.0.garbage)))
         })
     }
 
@@ -146,8 +147,9 @@ impl Device {
         during("wrap_kernel", || {
             ensure!(!handle.is_null(), InvalidArgument, "the kernel handle is null");
             // SAFETY: the caller's promise is the adapter's.
-            let kernel =
-                self.0.check(unsafe { self.0.device.wrap_kernel(handle as usize, owner) })?;
+            let kernel = self.0.check(unsafe {
+                self.0.device.wrap_kernel(handle as usize, Box::new(UserOwned::new(owner)))
+            })?;
             let mut declared = Declared::new(&self.0, kernel, decls)?;
             Arc::make_mut(&mut declared).opaque = true;
             Ok(declared)

@@ -6,7 +6,7 @@ use cmdgraph_adapter::Op;
 use smallvec::SmallVec;
 
 use super::Queue;
-use crate::engine::{Dependencies, Issue, Job, Lease, Ordered, SingleOp, Submission, Ticket, Work};
+use crate::engine::{Dependencies, Issue, Lease, Ordered, SingleOp, Submission, Ticket, Work};
 use crate::error::Result;
 use crate::extent::Use;
 use crate::ir::{Kind, Overrides, Resolver, Spec};
@@ -61,21 +61,12 @@ impl Queue {
         };
         let mut uses: SmallVec<[Use; 8]> = SmallVec::new();
         setting.uses(spec, &mut |it| uses.push(it));
-        self.start(Submission { work: Some(work), ordered: Ordered::Uses(&uses), after })
+        let submission = Submission::new(Some(work), Ordered::Uses(&uses), after);
+        self.0.backlog.submit(engine, submission)
     }
 
-    pub(super) fn start(&self, submission: Submission<'_>) -> Result<Ticket> {
-        let ticket = Ticket::new(Job::new(&self.0.engine));
-        self.0.backlog.enter(&self.0.engine, ticket.job(), submission)?;
-        self.0.backlog.start(ticket.job());
-        Ok(ticket)
-    }
-
-    pub(super) fn start_barrier(&self, after: Dependencies) -> Result<Ticket> {
-        self.start(Submission {
-            work: Some(SingleOp::new(Op::Nothing, ())),
-            ordered: Ordered::Barrier,
-            after,
-        })
+    pub(super) fn start_barrier(&self, after: Dependencies, is_capped: bool) -> Result<Ticket> {
+        let (work, ordered) = (Some(SingleOp::new(Op::Nothing, ())), Ordered::Barrier);
+        self.0.backlog.submit(&self.0.engine, Submission { work, ordered, after, is_capped })
     }
 }

@@ -15,7 +15,7 @@ use bytemuck::Pod;
 pub use self::handle::{Scope, ScopeGuard};
 pub use self::options::QueueOptions;
 use crate::command::Form;
-use crate::engine::{Backlog, Dependencies, Dependency, Engine, Lane, Retirer, deadline};
+use crate::engine::{Backlog, Cleanup, Dependencies, Dependency, Engine, Lane, Ticket, deadline};
 use crate::error::{Result, during, ensure};
 use crate::event::Origin;
 use crate::ir::Overrides;
@@ -81,14 +81,14 @@ impl Queue {
         let backlog = match wrapped {
             Some(lane) => {
                 ensure!(in_order, InvalidArgument, "a wrapped stream is in order");
-                Backlog::wrap(lane, max_in_flight)
+                Backlog::new(vec![lane], true, true, max_in_flight)
             }
             None => {
                 let lanes = (0..if in_order { 1 } else { LANES }).map(|_| engine.new_lane());
-                Backlog::new(lanes.collect::<Result<_>>()?, in_order, max_in_flight)
+                Backlog::new(lanes.collect::<Result<_>>()?, in_order, false, max_in_flight)
             }
         };
-        engine.watch_backlog(backlog.clone());
+        engine.add_backlog(&backlog);
         let state = State {
             base: None,
             scopes: Vec::new(),
@@ -163,15 +163,22 @@ impl Queue {
             return self.record_into(&graph, command, events, false);
         }
         let _span = tracing::trace_span!("submit").entered();
-        self.0.backlog.admit(block)?;
-        let after = self.dependencies(events)?;
-        let ticket = match &command.0 {
-            Form::Executable(executable, _) => {
-                self.0.engine.owns(executable.engine(), "the executable")?;
-                executable.submit(&self.0.backlog, after)?
+        self.with_room(block, || {
+            let after = self.dependencies(events)?;
+            match &command.0 {
+                Form::Executable(executable, _) => {
+                    self.0.engine.owns(executable.engine(), "the executable")?;
+                    executable.submit(&self.0.backlog, after)
+                }
+                Form::Spec(spec) => self.run_now(spec, after),
             }
-            Form::Spec(spec) => self.run_now(spec, after)?,
-        };
+        })
+    }
+
+    /// Calls `submit` once the queue is below its cap, perhaps more than once.
+    #[inline]
+    fn with_room(&self, block: bool, submit: impl FnMut() -> Result<Ticket>) -> Result<Event> {
+        let ticket = self.0.backlog.with_room(&self.0.engine, block, submit)?;
         Ok(Event(Origin::Job(ticket)))
     }
 
@@ -189,15 +196,12 @@ impl Queue {
     pub fn barrier(&self, events: &[&Event]) -> Result<Event> {
         during("barrier", || match self.destination(events)? {
             Some(graph) => self.record_into(&graph, Command::empty(), events, true),
-            None => {
-                self.0.backlog.admit(true)?;
-                Ok(Event(Origin::Job(self.start_barrier(self.dependencies(events)?)?)))
-            }
+            None => self.with_room(true, || self.start_barrier(self.dependencies(events)?, true)),
         })
     }
 
     /// The backlog, for work that cannot be recorded.
-    pub(crate) fn executing_backlog(&self, engine: &Engine) -> Result<&Backlog> {
+    pub(crate) fn executing_backlog(&self, engine: &Engine) -> Result<&Arc<Backlog>> {
         self.0.engine.owns(engine, "the executable")?;
         ensure!(
             self.recording_graph().is_none(),
@@ -219,7 +223,7 @@ impl Queue {
             let (backlog, readback) =
                 (self.executing_backlog(&self.0.engine)?, Readback::new(buffer));
             let data = self.submit(&readback)?.output(&readback)?;
-            backlog.poll(Retirer::Waiter);
+            backlog.poll(Cleanup::Here);
             backlog.take_error().map_or(Ok(data), Err)
         })
     }

@@ -3,7 +3,6 @@
 use super::{Queue, Scope, ScopeGuard};
 use crate::engine::{Dependencies, Dependency, Ticket};
 use crate::error::{Result, during, ensure, error};
-use crate::event::Origin;
 use crate::graph::Status;
 use crate::ir::{MAX_DEPTH, Snapshot};
 use crate::segment::Variant;
@@ -87,8 +86,7 @@ impl Queue {
             if self.recording_graph().is_some() {
                 return self.submit(graph);
             }
-            self.0.backlog.admit(true)?;
-            Ok(Event(Origin::Job(self.run_once(graph.snapshot(), Dependencies::new())?)))
+            self.with_room(true, || self.run_once(graph.snapshot(), Dependencies::new()))
         })
     }
 
@@ -201,7 +199,7 @@ impl Queue {
         self.keep_variants(variants);
         match last_run.filter(|job| !job.is_done()) {
             Some(job) => self
-                .start_barrier(smallvec::smallvec![Dependency { job, explicit: false }])
+                .start_barrier(smallvec::smallvec![Dependency { job, explicit: false }], false)
                 .map(drop),
             None => Ok(()),
         }

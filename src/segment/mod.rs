@@ -10,10 +10,10 @@ use std::sync::Arc;
 use cmdgraph_adapter::{self as adapter, GraphDesc, NodeDesc, Op};
 
 pub(crate) use self::choice::{Change, Choice, Variants};
-pub(crate) use self::native::{Binding, Native};
+pub(crate) use self::native::{Binding, Fallback, Native};
 pub(crate) use self::variants::{Policy, Variant, VariantCache, carry_out};
-use crate::engine::{Engine, Issue, Lease, count};
-use crate::error::Result;
+use crate::engine::{Engine, Issue, Lease, count, exit};
+use crate::error::{Result, ensure};
 use crate::plan::{Adjacency, Layout, Segment, Values};
 
 /// A segment with the values to run it under.
@@ -71,10 +71,9 @@ impl Piece<'_> {
         let follows = |node: u32| shape.edges.of(node).iter().any(|edge| edge.from + 1 == node);
         let is_chain = shape.parents.is_empty() && (1..items.len() as u32).all(follows);
 
+        let desc = GraphDesc { nodes: &nodes, ops, is_chain };
         // SAFETY: the layout and the values keep alive all that the commands name.
-        let graph = self.engine.check(unsafe {
-            self.engine.device.graph(&GraphDesc { nodes: &nodes, ops, is_chain })
-        })?;
+        let graph = self.engine.reclaiming(|| unsafe { self.engine.device.graph(&desc) })?;
         count(&self.engine.counters.graphs_built, 1);
         Ok(graph)
     }
@@ -84,6 +83,7 @@ impl Piece<'_> {
         issue.signalled(|stream, signal| {
             let last = self.segment.items.len() - 1;
             for (node, &item) in self.segment.items.iter().enumerate() {
+                ensure!(!exit::must_stop(), Cancelled, "the process is exiting");
                 let mut op = Op::Nothing;
                 self.write_op(item, &mut op)?;
                 if node == last || !matches!(op, Op::Nothing) {

@@ -9,8 +9,8 @@ use std::sync::{Arc, Weak};
 use cmdgraph_adapter::{self as adapter, Capabilities, Op, Patch, Patcher};
 
 use super::Piece;
-use crate::engine::{Engine, Garbage, Issue, Lease, Litter, count};
-use crate::error::{Error, Result, error};
+use crate::engine::{DeferredDrop, Engine, Garbage, Issue, Lease, count, exit};
+use crate::error::{Error, ErrorKind, Result, ensure, error};
 use crate::sync::{Guard, Mutex, Rank};
 
 pub(crate) struct Native {
@@ -22,6 +22,8 @@ struct State {
     /// The last is current. Earlier ones were broken by a failed patch, and may still be running.
     graphs: Vec<Box<dyn adapter::Graph>>,
     health: Health,
+    /// Why the last run could not build a broken graph again, if it was replayed for that reason.
+    rebuild_failure: Option<Error>,
     patcher: Arc<dyn Patcher>,
     /// The last run's signal, on a driver that needs it seen.
     last_use: Option<Lease>,
@@ -36,6 +38,13 @@ enum Health {
     Broken,
     /// Built again by a run, so what the patcher promised no longer holds.
     Mended,
+}
+
+/// What runs do, or did, about a native graph that a failed patch has broken.
+pub(crate) enum Fallback {
+    Rebuilt,
+    /// With the reason that the graph could not be built again. Each run tries anew.
+    Replayed(Error),
 }
 
 struct Deferred {
@@ -55,7 +64,7 @@ pub(crate) struct Binding {
 impl Drop for Native {
     fn drop(&mut self) {
         let graphs = std::mem::take(&mut self.state.get_mut().graphs);
-        self.garbage.push(Litter::Graphs(Box::new(graphs)));
+        self.garbage.push(DeferredDrop::DriverObject(Box::new(graphs)));
     }
 }
 
@@ -115,6 +124,7 @@ impl Native {
         let state = State {
             graphs,
             health: Health::Sound,
+            rebuild_failure: None,
             patcher,
             last_use: None,
             deferred: VecDeque::new(),
@@ -179,6 +189,18 @@ impl Binding {
             && (!state.must_be_idle(engine, *self.epoch) || state.is_idle())
     }
 
+    /// The signal of an earlier run that has to fire before the graph can be patched or launched.
+    pub fn busy_until(&self, engine: &Engine) -> Option<Lease> {
+        let state = self.native.state.lock();
+        state.last_use.clone().filter(|_| state.must_be_idle(engine, *self.epoch))
+    }
+
+    pub fn fallback(&self) -> Option<Fallback> {
+        let state = self.native.state.lock();
+        let rebuilt = (state.graphs.len() > 1).then_some(Fallback::Rebuilt);
+        state.rebuild_failure.clone().map(Fallback::Replayed).or(rebuilt)
+    }
+
     /// Brings the graph to this binding's commands, and waits until it may be launched.
     #[inline]
     fn prepare(&self, piece: &Piece<'_>) -> Result<Guard<'_, State>> {
@@ -199,19 +221,20 @@ impl Binding {
         if state.health == Health::Broken {
             let graph = piece.build(&piece.ops()?)?;
             state.graphs.push(graph);
-            state.health = Health::Mended;
+            (state.health, state.rebuild_failure) = (Health::Mended, None);
         }
         Ok(state)
     }
 
+    /// Launches the graph. If it is broken and cannot be built again, replays it unless `strict`.
     #[inline]
-    pub fn launch(&self, piece: &Piece<'_>, issue: &Issue) -> Result<Lease> {
+    pub fn launch(&self, piece: &Piece<'_>, issue: &Issue, strict: bool) -> Result<Lease> {
+        exit::checkpoint()?;
         let mut state = match self.prepare(piece) {
             Ok(state) => state,
-            Err(_) if !piece.has_control() => return piece.replay(issue),
-            Err(error) => return Err(error),
+            Err(cause) => return self.replay(piece, issue, strict, cause),
         };
-        let Some(graph) = state.graphs.last_mut() else { return piece.replay(issue) };
+        let graph = state.graphs.last_mut().ok_or_else(|| error!(Driver, "the graph is gone"))?;
         let lease = issue.signalled(|stream, signal| {
             // SAFETY: the job holds this binding, and the version whose commands the graph has.
             piece.engine.check(unsafe { stream.launch(&mut **graph, signal) })
@@ -220,6 +243,28 @@ impl Binding {
             state.last_use = Some(lease.clone());
         }
         Ok(lease)
+    }
+
+    #[cold]
+    fn replay(
+        &self,
+        piece: &Piece<'_>,
+        issue: &Issue,
+        strict: bool,
+        cause: Error,
+    ) -> Result<Lease> {
+        // Loops and branches exist only inside the driver's graph.
+        if piece.has_control() || cause.kind() == ErrorKind::DeviceLost {
+            return Err(cause);
+        }
+        ensure!(
+            !strict,
+            Strict,
+            "the graph would be replayed: a patch failed, and so did building it again: {cause}"
+        );
+        tracing::warn!(%cause, "a native graph cannot be built again; replaying it");
+        self.native.state.lock().rebuild_failure = Some(cause);
+        piece.replay(issue)
     }
 
     /// The driver's handle, ready to be launched by hand.

@@ -56,16 +56,23 @@ impl DriverError {
         self.message = format!("{}: {detail}", self.message);
         self
     }
+}
 
-    /// Describes a panic caught in the user's code, which `what` names.
-    pub fn panicked(what: &str, payload: Box<dyn std::any::Any + Send>) -> Self {
-        let text = (payload.downcast_ref::<&str>().copied())
-            .or_else(|| payload.downcast_ref::<String>().map(String::as_str))
-            .unwrap_or("no message");
-        let error = Self::new(Fault::UserCode, format!("{what} panicked: {text}"));
-        // Dropping a payload runs the user's code too, and may raise another. The third is leaked.
-        let discard = |payload| catch_unwind(AssertUnwindSafe(|| drop(payload)));
-        std::mem::forget(discard(payload).or_else(discard));
-        error
-    }
+/// Runs the user's code, and turns a panic into an error that names `what`. All of the user's code
+/// that the library or an adapter calls goes through here.
+#[inline]
+pub fn catch_panic<T>(what: impl std::fmt::Display, code: impl FnOnce() -> T) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(code)).map_err(|payload| panicked(&what, payload))
+}
+
+#[cold]
+fn panicked(what: &dyn std::fmt::Display, payload: Box<dyn std::any::Any + Send>) -> DriverError {
+    let text = (payload.downcast_ref::<&str>().copied())
+        .or_else(|| payload.downcast_ref::<String>().map(String::as_str))
+        .unwrap_or("no message");
+    let error = DriverError::new(Fault::UserCode, format!("{what} panicked: {text}"));
+    // Dropping a payload runs the user's code too, and may raise another. The third is leaked.
+    let discard = |payload| catch_unwind(AssertUnwindSafe(|| drop(payload)));
+    std::mem::forget(discard(payload).or_else(discard));
+    error
 }

@@ -125,6 +125,9 @@ pub struct DeviceInfo {
     /// that native graphs are the worse choice on this driver.
     pub replay_reason: Option<String>,
     /// Whether issued work fails in ordinary use, as a Rust kernel that panics does. Work that names
-    /// an event then waits for its outcome on a worker, where other drivers are left to order it.
+    /// an event is then held until that event has ended, where other drivers are left to order it.
     pub fails_late: bool,
+    /// Whether [`Signal::wait`](crate::Signal::wait) keeps a core busy. The core then spins only
+    /// briefly, and sleeps through a longer wait.
+    pub waits_spin: bool,
 }

@@ -28,8 +28,9 @@ mod program;
 use std::any::Any;
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::task::Waker;
 
-pub use error::{DriverError, Fault, Result};
+pub use error::{DriverError, Fault, Result, catch_panic};
 pub use graph::{Edge, GraphDesc, NodeDesc, Patch};
 pub use info::{Backend, Capabilities, DeviceInfo, DeviceType, Forms, Limits};
 pub use op::{
@@ -54,6 +55,10 @@ pub trait Device: Any + Send + Sync {
     /// Compiles or loads code in one of [`DeviceInfo::forms`]. Binaries are untrusted: check their
     /// lengths before a driver reads them.
     fn program(&self, code: Code<'_>, options: &ProgramOptions) -> Result<Box<dyn Program>>;
+
+    /// Offers the core's worker threads to an adapter that does its work on the CPU. The core calls
+    /// this once, before it asks for any stream.
+    fn lend_executor(&self, _executor: Arc<dyn Executor>) {}
 
     /// Makes an in-order stream that is independent of every other.
     fn stream(&self) -> Result<Box<dyn Stream>>;
@@ -87,6 +92,18 @@ pub trait Device: Any + Send + Sync {
     ///
     /// `handle` belongs to this device and stays valid while `owner` lives.
     unsafe fn wrap_kernel(&self, handle: usize, owner: Owner) -> Result<Arc<dyn Kernel>>;
+}
+
+/// The core's pool of worker threads. It grows, so a task that blocks holds up no other.
+pub trait Executor: Send + Sync {
+    /// Has a worker run `task` once. The call does not block, and in steady use does not allocate.
+    fn spawn(&self, task: Arc<dyn Task>);
+}
+
+/// An adapter's work for an [`Executor`].
+pub trait Task: Send + Sync {
+    /// Does the work. It must not unwind.
+    fn run(self: Arc<Self>);
 }
 
 /// A driver's handles for one device; zero where it has none.
@@ -181,6 +198,15 @@ pub trait Signal: Any + Send + Sync {
 
     /// Blocks until it has fired, as the driver's own wait would.
     fn wait(&self) -> Result<()>;
+
+    /// Asks to have `waker` woken, on any thread, once the signal has fired. The waker neither blocks
+    /// nor calls the driver.
+    ///
+    /// Returns false if the driver cannot call back promptly, and the core then polls. The core also
+    /// polls now and then after `true`, so a lost device need not call back.
+    fn notify(&self, _waker: &Waker) -> bool {
+        false
+    }
 }
 
 /// A reading of the device's clock, valid once a later signal of its stream has fired.

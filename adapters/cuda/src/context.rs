@@ -2,6 +2,7 @@
 
 use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use cmdgraph_adapter::Result;
 use cudarc::driver::CudaContext;
@@ -13,13 +14,23 @@ use crate::info::Properties;
 pub(crate) struct Context {
     pub driver: &'static Driver,
     pub properties: Properties,
+    may_print: AtomicBool,
     inner: Arc<CudaContext>,
 }
 
 impl Context {
     pub fn new(driver: &'static Driver, inner: Arc<CudaContext>) -> Result<Arc<Self>> {
         let properties = Properties::query(driver, inner.cu_device(), inner.ordinal())?;
-        Ok(Arc::new(Self { driver, properties, inner }))
+        Ok(Arc::new(Self { driver, properties, may_print: AtomicBool::new(false), inner }))
+    }
+
+    /// Notes that code which may call `printf` can run on this context from now on.
+    pub fn expect_printing(&self) {
+        self.may_print.store(true, Relaxed);
+    }
+
+    pub fn may_print(&self) -> bool {
+        self.may_print.load(Relaxed)
     }
 
     pub fn raw(&self) -> CUcontext {

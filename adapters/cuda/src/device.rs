@@ -14,6 +14,7 @@ use crate::context::{Context, Owned};
 use crate::event::CudaSignal;
 use crate::graph::CudaGraph;
 use crate::kernel::CudaKernel;
+use crate::notifier::Notifier;
 use crate::program::CudaProgram;
 use crate::stream::{self, CudaStream};
 
@@ -22,6 +23,7 @@ pub(crate) struct Gpu {
     pub context: Arc<Context>,
     pub builtins: Builtins,
     pub allocator: Arc<Allocator>,
+    notifier: Arc<Notifier>,
     /// Carries nothing but graph uploads, so waiting for it waits for no user's work.
     pub uploads: Owned<CUstream>,
 }
@@ -34,6 +36,7 @@ impl CudaDevice {
             // Loading code can wait for the device, which a stream's first fill may not do.
             builtins: Builtins::load(&context)?,
             allocator: Allocator::new(&context),
+            notifier: Notifier::new(&context),
             uploads: stream::create(&context)?,
             context,
         })))
@@ -58,7 +61,7 @@ impl Device for CudaDevice {
     }
 
     fn signals(&self, count: usize) -> Result<Vec<Box<dyn Signal>>> {
-        (0..count).map(|_| Ok(Box::new(CudaSignal::new(&self.0.context)?) as _)).collect()
+        (0..count).map(|_| Ok(Box::new(CudaSignal::new(&self.0.notifier)?) as _)).collect()
     }
 
     unsafe fn graph(&self, desc: &GraphDesc<'_>) -> Result<Box<dyn Graph>> {
@@ -71,11 +74,13 @@ impl Device for CudaDevice {
     }
 
     unsafe fn wrap_stream(&self, handle: usize, owner: Owner) -> Result<Box<dyn Stream>> {
+        self.0.context.expect_printing();
         // SAFETY: the caller vouches for the handle.
         Ok(Box::new(unsafe { CudaStream::wrap(&self.0, handle as _, owner) }?))
     }
 
     unsafe fn wrap_kernel(&self, handle: usize, owner: Owner) -> Result<Arc<dyn Kernel>> {
+        self.0.context.expect_printing();
         // SAFETY: the caller vouches for the handle.
         Ok(Arc::new(unsafe { CudaKernel::wrap(&self.0.context, handle as _, owner) }?))
     }

@@ -87,6 +87,7 @@ macro_rules! varying {
 
 varying! {
     cuGetErrorName(u32, *mut *const c_char);
+    cuLaunchHostFunc(CUstream, unsafe extern "C" fn(*mut c_void), *mut c_void);
     cuEventElapsedTime(*mut f32, CUevent, CUevent);
     cuMemPoolCreate(*mut CUmemoryPool, *const PoolProperties);
     cuMemAdvise(CUdeviceptr, usize, u32, CUdevice);

@@ -2,12 +2,14 @@
 
 use std::ptr;
 use std::sync::Arc;
+use std::task::Waker;
 
 use cmdgraph_adapter::{Result, Signal, Timestamp, downcast};
 use cudarc::driver::sys::{CUevent, CUevent_flags, CUresult};
 
 use crate::context::{Context, Owned};
 use crate::driver::{check, cu, stable};
+use crate::notifier::Notifier;
 
 fn create(context: &Arc<Context>, flags: CUevent_flags) -> Result<Owned<CUevent>> {
     let _entered = context.enter_relaxed()?;
@@ -19,33 +21,44 @@ fn create(context: &Arc<Context>, flags: CUevent_flags) -> Result<Owned<CUevent>
 }
 
 #[derive(Clone)]
-pub(crate) struct CudaSignal(Arc<Owned<CUevent>>);
+pub(crate) struct CudaSignal(Arc<(Owned<CUevent>, Arc<Notifier>)>);
 
 impl CudaSignal {
-    pub fn new(context: &Arc<Context>) -> Result<Self> {
-        create(context, CUevent_flags::CU_EVENT_DISABLE_TIMING).map(Arc::new).map(Self)
+    pub fn new(notifier: &Arc<Notifier>) -> Result<Self> {
+        let event = create(&notifier.context, CUevent_flags::CU_EVENT_DISABLE_TIMING)?;
+        Ok(Self(Arc::new((event, notifier.clone()))))
     }
 
     #[inline]
     pub fn event(signal: &dyn Signal) -> Result<CUevent> {
-        Ok(downcast::<Self>(signal)?.0.raw())
+        Ok(downcast::<Self>(signal)?.0.0.raw())
     }
 }
 
 impl Signal for CudaSignal {
     fn query(&self) -> Result<bool> {
-        let _entered = self.0.context.enter_relaxed()?;
+        let (event, _) = &*self.0;
+        let _entered = event.context.enter_relaxed()?;
         // SAFETY: the event is alive.
-        match unsafe { stable::cuEventQuery(self.0.raw()) } {
+        match unsafe { stable::cuEventQuery(event.raw()) } {
             CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+            // Only a wait prints what kernels have passed to `printf`. It costs 1.5 microseconds
+            // even now, so it is left out where no code can have printed.
+            CUresult::CUDA_SUCCESS if event.context.may_print() => self.wait().map(|()| true),
             code => check("cuEventQuery", code as u32).map(|()| true),
         }
     }
 
     fn wait(&self) -> Result<()> {
-        let _entered = self.0.context.enter_relaxed()?;
+        let (event, _) = &*self.0;
+        let _entered = event.context.enter_relaxed()?;
         // SAFETY: the event is alive.
-        unsafe { cu!(cuEventSynchronize(self.0.raw())) }
+        unsafe { cu!(cuEventSynchronize(event.raw())) }
+    }
+
+    fn notify(&self, waker: &Waker) -> bool {
+        let (event, notifier) = &*self.0;
+        notifier.wake_after(event, waker)
     }
 }
 

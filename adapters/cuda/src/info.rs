@@ -78,6 +78,7 @@ impl Properties {
                 limits,
                 replay_reason: None,
                 fails_late: false,
+                waits_spin: true,
             },
             compute,
             multiprocessors: get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,

@@ -36,6 +36,7 @@ mod info;
 mod kernel;
 mod memory;
 mod module;
+mod notifier;
 mod nvrtc;
 mod opencl_c;
 mod program;

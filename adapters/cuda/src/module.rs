@@ -21,12 +21,16 @@ impl Module {
         if ptx.starts_with(|c: char| c.is_control() && !c.is_whitespace()) {
             return Err(DriverError::new(Fault::Compile, "this is a binary, not PTX text"));
         }
+        if ptx.contains("vprintf") {
+            context.expect_printing();
+        }
         let text = c_string(ptx, "the PTX")?;
         // SAFETY: the text ends with a NUL.
         unsafe { Self::load(context, text.as_ptr().cast()) }
     }
 
     pub fn from_binary(context: &Arc<Context>, binary: &Binary) -> Result<Self> {
+        context.expect_printing();
         // SAFETY: a `Binary` is aligned, and its lengths are checked.
         unsafe { Self::load(context, binary.as_ptr()) }
     }

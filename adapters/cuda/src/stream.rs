@@ -120,6 +120,7 @@ impl Stream for CudaStream {
             Op::Nothing => {}
             Op::Hint(span, hint) => memory::hint(&self.gpu.context, span, *hint, Some(self.raw))?,
             Op::Native(native) => {
+                self.gpu.context.expect_printing();
                 (native.call)(NativeTarget { handle: self.raw as usize, capturing: false })?;
             }
             // Without an end on the device the driver would block the caller, so a kernel copies.

@@ -1,15 +1,14 @@
 //! Carrying out one command.
 
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use cmdgraph_adapter::{
-    Arg, DriverError, HostArg, HostGroup, Launch, NativeTarget, Op, Result, Span, downcast,
+    Arg, HostArg, HostGroup, Launch, NativeTarget, Op, Result, Span, catch_panic, downcast,
 };
-use rayon::prelude::*;
 use smallvec::SmallVec;
 
 use crate::memory::Block;
+use crate::pool;
 use crate::program::Kernel;
 
 /// Fewer items than this are not worth waking the pool for.
@@ -76,10 +75,10 @@ unsafe fn run(launch: &Launch) -> Result<()> {
     if items(launch) < PARALLEL_ITEMS {
         return run(0..groups);
     }
-    let step = groups.div_ceil(4 * rayon::current_num_threads());
-    (0..groups.div_ceil(step))
-        .into_par_iter()
-        .try_for_each(|chunk| run(chunk * step..groups.min((chunk * step).saturating_add(step))))
+    let step = groups.div_ceil(4 * pool::threads());
+    pool::for_each(groups.div_ceil(step), |chunk| {
+        run(chunk * step..groups.min((chunk * step).saturating_add(step)))
+    })
 }
 
 /// # Safety
@@ -104,7 +103,7 @@ unsafe fn run_groups(kernel: &Kernel, launch: &Launch, groups: Range<usize>) -> 
         });
     }
     let [width, height, _] = launch.geometry.groups;
-    let run = AssertUnwindSafe(|| {
+    catch_panic(format_args!("kernel `{}`", kernel.info.name), || {
         for group in groups {
             for (block, bytes) in &locals {
                 // SAFETY: the block is this long, and only this thread uses it.
@@ -114,8 +113,5 @@ unsafe fn run_groups(kernel: &Kernel, launch: &Launch, groups: Range<usize>) -> 
             // SAFETY: the caller vouches for the slices, and the rest is this call's own.
             unsafe { kernel.body.call(HostGroup { geometry: &launch.geometry, id }, &args) };
         }
-    });
-    catch_unwind(run).map_err(|payload| {
-        DriverError::panicked(&format!("kernel `{}`", kernel.info.name), payload)
     })
 }

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use cmdgraph_adapter::{self as adapter, Condition, GraphDesc, Op, Patch, Patcher, Result, Span};
-use rayon::prelude::*;
 
 use crate::execute::{PARALLEL_ITEMS, execute, items, pointer};
+use crate::pool;
 
 /// Commands in a chunk. A patch copies only the chunks that it changes while a run is pending.
 const CHUNK: usize = 64;
@@ -73,7 +73,7 @@ impl Snapshot {
             if wave.len() > 1
                 && wave.iter().map(size).fold(0, usize::saturating_add) >= PARALLEL_ITEMS
             {
-                wave.par_iter().try_for_each(run)?;
+                pool::for_each(wave.len(), |index| run(&wave[index]))?;
             } else {
                 wave.iter().try_for_each(run)?;
             }

@@ -1,19 +1,21 @@
 //! The built-in CPU adapter of cmdgraph (internal).
 //!
-//! Each stream is a thread, and large launches spread their work-groups over `rayon`'s pool. A native
-//! command is called on the stream's thread when its turn comes, since it does its work itself.
+//! A stream that has work runs on one of the core's workers, and large launches spread their
+//! work-groups over a `rayon` pool of the adapter's own. A native command is called on the stream's
+//! worker when its turn comes, since it does its work itself.
 
 mod execute;
 mod graph;
 mod memory;
+mod pool;
 mod program;
 mod stream;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use cmdgraph_adapter::{
-    self as adapter, Backend, Capabilities, Code, DeviceInfo, DeviceType, DriverError, Fault,
-    Forms, GraphDesc, Limits, MemoryKind, NativeDevice, Owner, ProgramOptions, Result,
+    self as adapter, Backend, Capabilities, Code, DeviceInfo, DeviceType, DriverError, Executor,
+    Fault, Forms, GraphDesc, Limits, MemoryKind, NativeDevice, Owner, ProgramOptions, Result,
 };
 
 pub use crate::execute::execute;
@@ -46,18 +48,22 @@ pub fn devices() -> Result<Vec<DeviceInfo>> {
         },
         replay_reason: None,
         fails_late: true,
+        waits_spin: false,
     }])
 }
 
 /// Opens a device of [`devices`].
 pub fn open(index: usize) -> Result<Arc<dyn adapter::Device>> {
     let info = devices()?.into_iter().nth(index);
-    Ok(Arc::new(Host(
-        info.ok_or_else(|| DriverError::new(Fault::Unavailable, "there is only one host device"))?,
-    )))
+    let info =
+        info.ok_or_else(|| DriverError::new(Fault::Unavailable, "there is only one host device"))?;
+    Ok(Arc::new(Host { info, executor: OnceLock::new() }))
 }
 
-struct Host(DeviceInfo);
+struct Host {
+    info: DeviceInfo,
+    executor: OnceLock<Arc<dyn Executor>>,
+}
 
 fn no_handles<T>() -> Result<T> {
     Err(DriverError::new(
@@ -68,7 +74,7 @@ fn no_handles<T>() -> Result<T> {
 
 impl adapter::Device for Host {
     fn info(&self) -> &DeviceInfo {
-        &self.0
+        &self.info
     }
 
     fn allocate(&self, _: MemoryKind, bytes: usize) -> Result<Box<dyn adapter::Memory>> {
@@ -84,8 +90,15 @@ impl adapter::Device for Host {
         }
     }
 
+    fn lend_executor(&self, executor: Arc<dyn Executor>) {
+        self.executor.get_or_init(|| executor);
+    }
+
     fn stream(&self) -> Result<Box<dyn adapter::Stream>> {
-        Ok(Box::new(stream::Stream::new()?))
+        let executor = self.executor.get().ok_or_else(|| {
+            DriverError::new(Fault::Invalid, "the host device has not been lent an executor")
+        })?;
+        Ok(Box::new(stream::Stream::new(executor.clone())))
     }
 
     fn signals(&self, count: usize) -> Result<Vec<Box<dyn adapter::Signal>>> {

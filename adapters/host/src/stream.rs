@@ -1,10 +1,16 @@
-//! Streams as threads, and signals.
+//! Streams and signals.
+//!
+//! A stream is a list of items, which at most one worker serves at a time. One that is empty, or that
+//! waits for another's signal, holds no thread.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::task::{Wake, Waker};
 use std::time::Instant;
 
-use cmdgraph_adapter::{self as adapter, DriverError, Fault, Op, Result, downcast, downcast_mut};
+use cmdgraph_adapter::{
+    self as adapter, DriverError, Executor, Fault, Op, Result, Task, downcast, downcast_mut,
+};
 
 use crate::execute::execute;
 use crate::graph::{Graph, Snapshot};
@@ -13,48 +19,67 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A value that threads wait on. A change makes a system call only if one does.
-#[derive(Default)]
-struct Watched<T> {
-    state: Mutex<(T, usize)>,
-    changed: Condvar,
-}
-
-impl<T> Watched<T> {
-    fn change(&self, change: impl FnOnce(&mut T)) {
-        let mut state = lock(&self.state);
-        change(&mut state.0);
-        let waiting = state.1 > 0;
-        drop(state);
-        if waiting {
-            self.changed.notify_all();
-        }
-    }
-
-    fn wait_for<R>(&self, mut ready: impl FnMut(&mut T) -> Option<R>) -> R {
-        let mut state = lock(&self.state);
-        loop {
-            if let Some(result) = ready(&mut state.0) {
-                return result;
-            }
-            state.1 += 1;
-            state = self.changed.wait(state).unwrap_or_else(PoisonError::into_inner);
-            state.1 -= 1;
-        }
-    }
-}
-
-/// None until it fires, and then how the work since its stream's last signal went.
 #[derive(Clone, Default)]
-pub struct Signal(Arc<Watched<Option<Result<()>>>>);
+pub struct Signal(Arc<SignalShared>);
+
+#[derive(Default)]
+struct SignalShared {
+    state: Mutex<SignalState>,
+    fired: Condvar,
+}
+
+#[derive(Default)]
+struct SignalState {
+    /// None until it fires, and then how the work since its stream's last signal went.
+    outcome: Option<Result<()>>,
+    /// Threads in `wait`. Firing makes a system call only if there is one.
+    sleepers: usize,
+    wakers: Vec<Waker>,
+}
+
+impl Signal {
+    fn fire(&self, outcome: Result<()>) {
+        let mut state = lock(&self.0.state);
+        state.outcome = Some(outcome);
+        let (sleepers, wakers) = (state.sleepers, std::mem::take(&mut state.wakers));
+        drop(state);
+        if sleepers > 0 {
+            self.0.fired.notify_all();
+        }
+        wakers.into_iter().for_each(Waker::wake);
+    }
+
+    /// Keeps `waker` until the signal fires. Returns false if it has fired already.
+    fn subscribe(&self, waker: &Waker) -> bool {
+        let mut state = lock(&self.0.state);
+        let is_pending = state.outcome.is_none();
+        state.wakers.extend(is_pending.then(|| waker.clone()));
+        is_pending
+    }
+}
 
 impl adapter::Signal for Signal {
     fn query(&self) -> Result<bool> {
-        lock(&self.0.state).0.clone().transpose().map(|fired| fired.is_some())
+        lock(&self.0.state).outcome.clone().transpose().map(|fired| fired.is_some())
     }
 
     fn wait(&self) -> Result<()> {
-        self.0.wait_for(|fired| fired.clone())
+        let mut state = lock(&self.0.state);
+        loop {
+            if let Some(outcome) = &state.outcome {
+                return outcome.clone();
+            }
+            state.sleepers += 1;
+            state = self.0.fired.wait(state).unwrap_or_else(PoisonError::into_inner);
+            state.sleepers -= 1;
+        }
+    }
+
+    fn notify(&self, waker: &Waker) -> bool {
+        if !self.subscribe(waker) {
+            waker.wake_by_ref();
+        }
+        true
     }
 }
 
@@ -79,57 +104,82 @@ enum Item {
     Graph(Arc<Snapshot>),
     Wait(Signal),
     Clock(Timestamp),
-    End,
 }
 
-type Items = Watched<VecDeque<(Item, Option<Signal>)>>;
+pub struct Stream(Arc<Shared>);
 
-pub struct Stream(Arc<Items>);
+struct Shared {
+    state: Mutex<State>,
+    executor: Arc<dyn Executor>,
+}
+
+struct State {
+    items: VecDeque<(Item, Option<Signal>)>,
+    /// Whether a worker serves the stream, or will once the signal that it waits for has fired.
+    is_active: bool,
+    /// The first failure since the last signal, kept here while no worker serves the stream.
+    outcome: Result<()>,
+}
 
 impl Stream {
-    pub fn new() -> Result<Self> {
-        let items = Arc::new(Items::default());
-        items.change(|items| items.reserve(256));
-        let own = items.clone();
-        let thread = std::thread::Builder::new()
-            .name("cmdgraph-stream".to_owned())
-            .spawn(move || serve(&own));
-        thread.map(|_| Self(items)).map_err(|cause| {
-            DriverError::new(Fault::Other, format!("cannot start a thread: {cause}"))
-        })
+    pub fn new(executor: Arc<dyn Executor>) -> Self {
+        // The room is for the runs in flight, so that a submit does not allocate.
+        let state =
+            State { items: VecDeque::with_capacity(256), is_active: false, outcome: Ok(()) };
+        Self(Arc::new(Shared { state: Mutex::new(state), executor }))
     }
 
     fn push(&mut self, item: Item, signal: Option<&dyn adapter::Signal>) -> Result<()> {
         let signal = signal.map(|signal| downcast::<Signal>(signal).cloned()).transpose()?;
-        signal.iter().for_each(|signal| signal.0.change(|fired| *fired = None));
-        self.0.change(|items| items.push_back((item, signal)));
+        signal.iter().for_each(|signal| lock(&signal.0.state).outcome = None);
+        let mut state = lock(&self.0.state);
+        state.items.push_back((item, signal));
+        let was_active = std::mem::replace(&mut state.is_active, true);
+        drop(state);
+        if !was_active {
+            self.0.executor.spawn(self.0.clone());
+        }
         Ok(())
     }
 }
 
-fn serve(items: &Items) {
-    let mut outcome = Ok(());
-    loop {
-        let (item, signal) = items.wait_for(VecDeque::pop_front);
-        // A failure skips the rest of its submission, which ends with a signal.
-        match item {
-            // SAFETY: the core keeps the memory alive, and has ordered conflicting work.
-            Item::Op(op) => outcome = outcome.and_then(|()| unsafe { execute(&op) }),
-            // SAFETY: as above.
-            Item::Graph(graph) => outcome = outcome.and_then(|()| unsafe { graph.run(None) }),
-            Item::Wait(signal) => signal.0.wait_for(|fired| fired.as_ref().map(drop)),
-            Item::Clock(clock) => drop(clock.0.set(Instant::now())),
-            Item::End => return,
-        }
-        if let Some(signal) = signal {
-            signal.0.change(|fired| *fired = Some(std::mem::replace(&mut outcome, Ok(()))));
-        }
+impl Wake for Shared {
+    fn wake(self: Arc<Self>) {
+        self.executor.spawn(self.clone());
     }
 }
 
-impl Drop for Stream {
-    fn drop(&mut self) {
-        self.0.change(|items| items.push_back((Item::End, None)));
+impl Task for Shared {
+    /// Serves items until there is none, or one has to wait.
+    fn run(self: Arc<Self>) {
+        let mut state = lock(&self.state);
+        while let Some((item, signal)) = state.items.pop_front() {
+            if let Item::Wait(awaited) = &item {
+                if awaited.subscribe(&self.clone().into()) {
+                    return;
+                }
+                continue;
+            }
+            let mut outcome = std::mem::replace(&mut state.outcome, Ok(()));
+            drop(state);
+            // A failure skips the rest of its submission, which ends with a signal.
+            match &item {
+                // SAFETY: the core keeps the memory alive, and has ordered conflicting work.
+                Item::Op(op) => outcome = outcome.and_then(|()| unsafe { execute(op) }),
+                // SAFETY: as above.
+                Item::Graph(graph) => outcome = outcome.and_then(|()| unsafe { graph.run(None) }),
+                Item::Clock(clock) => drop(clock.0.set(Instant::now())),
+                Item::Wait(_) => {}
+            }
+            // Whoever sees the signal may count on the kernel's closure having been let go.
+            drop(item);
+            if let Some(signal) = signal {
+                signal.fire(std::mem::replace(&mut outcome, Ok(())));
+            }
+            state = lock(&self.state);
+            state.outcome = outcome;
+        }
+        state.is_active = false;
     }
 }
 

@@ -234,6 +234,8 @@ pub(crate) unsafe fn describe(
         },
         replay_reason: None,
         fails_late: false,
+        // Intel's driver polls the event's memory in a loop.
+        waits_spin: true,
     };
     Ok(Found { api, driver, device, info, features })
 }

@@ -125,6 +125,7 @@ impl Profile {
             forms: probe.forms()?,
             limits: probe.limits()?,
             fails_late: false,
+            waits_spin: quirks.has(Quirk::SpinningWaits),
             replay_reason: match &commands {
                 Ok(_) => quirks.replay_reason(),
                 Err(error) => Some(error.message.clone()),

@@ -63,6 +63,8 @@ pub(crate) enum Quirk {
     NotThreadSafe,
     FixedArgumentClasses,
     UntimedMarkers,
+    SpinningWaits,
+    LateCallbacks,
 }
 
 /// The most commands in a buffer, under [`Quirk::CommandsOnStack`]: 128 KiB of stack.
@@ -153,6 +155,16 @@ const TABLE: &[Row] = &[
         quirk: Quirk::UntimedMarkers,
         applies: |id| id.driver == Driver::Nvidia,
         reason: "a marker's profile holds no times, so a fill of one word is timed in its place",
+    },
+    Row {
+        quirk: Quirk::SpinningWaits,
+        applies: |id| id.driver == Driver::Nvidia,
+        reason: "clWaitForEvents keeps the calling thread busy, so long waits poll and sleep",
+    },
+    Row {
+        quirk: Quirk::LateCallbacks,
+        applies: |id| id.driver == Driver::Nvidia,
+        reason: "an event's callback comes up to 20 ms late, so events are polled",
     },
 ];
 
@@ -265,7 +277,10 @@ mod tests {
 
     #[test]
     fn nvidia() {
-        assert_eq!(quirks("NVIDIA CUDA", Gpu, None, None), [FixedArgumentClasses, UntimedMarkers]);
+        assert_eq!(
+            quirks("NVIDIA CUDA", Gpu, None, None),
+            [FixedArgumentClasses, UntimedMarkers, SpinningWaits, LateCallbacks]
+        );
     }
 
     #[test]

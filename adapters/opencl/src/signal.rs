@@ -1,23 +1,25 @@
 //! Signals, each of which holds an event.
 
 use std::sync::{Arc, PoisonError, RwLock};
+use std::task::Waker;
 
 use cmdgraph_adapter::{DriverError, Fault, Result, Signal};
 
-use crate::api::{call, failure, query, sys};
+use crate::api::{Raw, call, failure, query, sys};
 use crate::context::Context;
 use crate::handle::Event;
+use crate::quirks::Quirk;
 
 /// A slot for the event of the latest enqueue that it was passed to.
 pub(crate) struct ClSignal {
     /// A waiter holds the read lock. That cannot hold a writer up, who comes only after it fired.
     event: RwLock<Option<Event>>,
-    _context: Arc<Context>,
+    context: Arc<Context>,
 }
 
 impl ClSignal {
     pub fn new(context: Arc<Context>) -> Self {
-        Self { event: RwLock::new(None), _context: context }
+        Self { event: RwLock::new(None), context }
     }
 
     pub fn set(&self, event: Event) {
@@ -43,6 +45,26 @@ impl Signal for ClSignal {
             waited.map_err(|error| is_complete(event).err().unwrap_or(error))
         };
         self.with(wait).unwrap_or(Ok(()))
+    }
+
+    fn notify(&self, waker: &Waker) -> bool {
+        extern "C" fn wake(_: Raw, _: i32, waker: Raw) {
+            // SAFETY: the pointer is the box made below, and the driver calls back once.
+            unsafe { Box::from_raw(waker.cast::<Waker>()) }.wake();
+        }
+        let register = |event: &Event| {
+            let (waker, status) = (Box::into_raw(Box::new(waker.clone())), sys::CL_COMPLETE);
+            // SAFETY: the event is alive, and `wake` takes the box over.
+            let registered = unsafe {
+                call!(
+                    event.api(),
+                    clSetEventCallback(event.raw(), status, Some(wake), waker.cast())
+                )
+            };
+            // SAFETY: the driver refused the callback, so the box is still ours.
+            registered.map_err(|_| drop(unsafe { Box::from_raw(waker) })).is_ok()
+        };
+        !self.context.profile.quirks.has(Quirk::LateCallbacks) && self.with(register) == Some(true)
     }
 }
 

@@ -4,8 +4,8 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use cmdgraph_adapter::{
-    self as adapter, Base, Code, DeviceInfo, GraphDesc, MemoryKind, NativeDevice, Owner,
-    ProgramOptions, Result,
+    self as adapter, Base, Code, DeviceInfo, DriverError, Fault, GraphDesc, MemoryKind,
+    NativeDevice, Owner, ProgramOptions, Result,
 };
 
 use crate::graph::Graph;
@@ -33,6 +33,13 @@ impl adapter::Device for Device {
 
     fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Box<dyn adapter::Memory>> {
         self.counted.machine().call(Call::Allocate)?;
+        let room = {
+            let machine = self.counted.machine();
+            machine.memory_limit.saturating_sub(machine.census.bytes)
+        };
+        if bytes > room {
+            return Err(DriverError::new(Fault::OutOfMemory, "the simulated memory is full"));
+        }
         let inner = host()?.allocate(kind, bytes)?;
         let start = inner.host_pointer().expect("the host's memory is mapped");
         // SAFETY: the allocation is this long, and new.

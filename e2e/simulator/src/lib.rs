@@ -100,6 +100,7 @@ impl Simulator {
         let mut info = cmdgraph_host::devices().expect("the host is there").remove(0);
         info.capabilities -= lacking;
         info.fails_late = seed.is_multiple_of(2);
+        info.waits_spin = seed % 4 == 3;
         Self(Arc::new(Mutex::new(Machine::new(info, seed))))
     }
 
@@ -143,6 +144,11 @@ impl Simulator {
     /// Whether queries let work run, as they do at first. Waits always do.
     pub fn run_on_queries(&self, run: bool) {
         self.machine().runs_on_queries = run;
+    }
+
+    /// Has allocations fail that would take it past `bytes` in all.
+    pub fn limit_memory(&self, bytes: usize) {
+        self.machine().memory_limit = bytes;
     }
 
     /// Counts its objects.

@@ -38,6 +38,9 @@ pub struct Machine {
     pub struck: bool,
     pub fickle: bool,
     pub runs_on_queries: bool,
+    /// Whether it calls back when asked to, or leaves the core to poll.
+    pub calls_back: bool,
+    pub memory_limit: usize,
     pub census: Census,
     pub latest_code: Vec<u8>,
     pub violations: Vec<&'static str>,
@@ -78,6 +81,8 @@ impl Machine {
             struck: false,
             fickle: false,
             runs_on_queries: true,
+            calls_back: seed % 3 != 2,
+            memory_limit: usize::MAX,
             census: Census::default(),
             latest_code: Vec::new(),
             violations: Vec::new(),

@@ -139,6 +139,18 @@ impl adapter::Signal for Signal {
     fn wait(&self) -> Result<()> {
         self.look(Call::SignalWait).map(drop)
     }
+
+    /// With no thread to call back from later, it runs the work now.
+    fn notify(&self, waker: &std::task::Waker) -> bool {
+        let mut machine = self.counted.machine();
+        if !machine.calls_back {
+            return false;
+        }
+        machine.finish(self.mark.load(Relaxed));
+        drop(machine);
+        waker.wake_by_ref();
+        true
+    }
 }
 
 impl adapter::Timestamp for Timestamp {

@@ -12,6 +12,7 @@ use crate::driver::{cu, refused, stable};
 use crate::stream;
 
 pub(super) fn capture(context: &Arc<Context>, native: &Native) -> Result<Owned<CUgraph>> {
+    context.expect_printing();
     // A stream of its own, so that a failed capture leaves nothing behind for the next.
     let stream = stream::create(context)?;
     // In this mode the command's own allocations and waits fail, and other threads' do not.

@@ -1,19 +1,23 @@
 //! Locks with one global order, and the other primitives that threads share.
 //!
 //! A thread takes locks in ascending [`Rank`] and never two of one rank. The `test-hooks` feature
-//! checks that at every acquisition. Locks do not poison: the user's code runs outside them or
-//! behind `catch_unwind`.
+//! checks that at every acquisition. Locks do not poison, since the user's code runs behind
+//! `catch_panic`. Destructors and wakers are [put off](outside_locks) until no lock is held.
 //!
 //! The `test-shuttle` feature puts these locks and threads under `shuttle`'s scheduler.
 
+mod fork;
+mod postpone;
+
 use std::ops::{Deref, DerefMut};
-use std::sync::PoisonError;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{PoisonError, TryLockError};
 use std::time::{Duration, Instant};
 
+pub(crate) use self::fork::{is_forked, watch_for_forks};
+pub(crate) use self::postpone::{holds_lock, outside_locks, postponing};
 pub(crate) use self::runtime::thread_local as per_thread;
 use self::runtime::{sync as primitive, thread};
-use crate::error::{Result, error};
 
 #[cfg(not(feature = "test-shuttle"))]
 use std as runtime;
@@ -35,7 +39,7 @@ pub(crate) enum Rank {
     Job,
     Pool,
     Garbage,
-    Alarm,
+    Reaper,
 }
 
 pub(crate) struct Mutex<T> {
@@ -46,6 +50,8 @@ pub(crate) struct Mutex<T> {
 pub(crate) struct Guard<'a, T> {
     inner: primitive::MutexGuard<'a, T>,
     _held: order::Held,
+    /// Dropped last, since that may run code which was waiting for the unlock.
+    _depth: postpone::Depth,
     #[cfg(feature = "test-shuttle")]
     mutex: &'a Mutex<T>,
 }
@@ -59,10 +65,30 @@ impl<T> Mutex<T> {
     pub fn lock(&self) -> Guard<'_, T> {
         let held = order::Held::new(self.rank);
         Guard {
-            inner: self.inner.lock().unwrap_or_else(PoisonError::into_inner),
+            inner: if is_forked() {
+                self.lock_after_fork()
+            } else {
+                self.inner.lock().unwrap_or_else(PoisonError::into_inner)
+            },
             _held: held,
+            _depth: postpone::Depth::enter(),
             #[cfg(feature = "test-shuttle")]
             mutex: self,
+        }
+    }
+
+    /// In the child of a `fork`, only calls that cannot return an error get as far as a lock. If a
+    /// thread of the parent held it, it stays locked, and a panic is the one way out besides a hang.
+    #[cold]
+    fn lock_after_fork(&self) -> primitive::MutexGuard<'_, T> {
+        let start = Instant::now();
+        loop {
+            match self.inner.try_lock() {
+                Ok(guard) => return guard,
+                Err(TryLockError::Poisoned(poisoned)) => return poisoned.into_inner(),
+                Err(TryLockError::WouldBlock) => pause(Duration::from_millis(1)),
+            }
+            assert!(start.elapsed().as_secs() < 1, "another thread used this object during a fork");
         }
     }
 
@@ -131,39 +157,9 @@ impl Condvar {
     }
 }
 
-/// A first-in, first-out hand-over between threads.
-pub(crate) struct Mailbox<T> {
-    items: Mutex<std::collections::VecDeque<T>>,
-    posted: Condvar,
-}
-
-impl<T> Default for Mailbox<T> {
-    fn default() -> Self {
-        Self { items: Mutex::new(Rank::Pool, Default::default()), posted: Condvar::default() }
-    }
-}
-
-impl<T> Mailbox<T> {
-    pub fn post(&self, item: T) {
-        self.items.lock().push_back(item);
-        self.posted.notify_all();
-    }
-
-    pub fn receive(&self) -> T {
-        let mut items = self.items.lock();
-        loop {
-            match items.pop_front() {
-                Some(item) => return item,
-                None => items = self.posted.wait(items, None),
-            }
-        }
-    }
-}
-
 /// Starts a detached thread.
-pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result<()> {
-    let started = thread::Builder::new().name(name.to_owned()).spawn(body);
-    started.map(drop).map_err(|cause| error!(Driver, "cannot start a thread: {cause}"))
+pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+    thread::Builder::new().name(name.to_owned()).spawn(body).map(drop)
 }
 
 /// Lets other threads run, in a loop that polls: for about `time`, or if that is zero only in turn.

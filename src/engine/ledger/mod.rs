@@ -1,0 +1,187 @@
+//! Orders jobs by the bytes that they use, across all queues of a device.
+//!
+//! The ledger divides memory into *zones*. All bytes of a zone have the same pending users, and are
+//! claimed by the same executables in the same mode, so order is exact by the byte. A zone need not be
+//! contiguous: the thousand buffers that only one executable uses are one zone.
+//!
+//! Eager work looks its ranges up as it is submitted. An executable is a *claimant*: it claims its
+//! bytes at finalize and commit, and its runs visit only its list of zones. A submit therefore looks at
+//! no buffer, and at no other executable.
+//!
+//! Any thread may call it, under the engine's ledger lock. Zones are split by whoever uses a part of
+//! one, and merged again by the reaper.
+
+mod history;
+#[cfg(all(test, feature = "host", not(feature = "test-shuttle")))]
+mod tests;
+mod zones;
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use self::zones::{Zone, ZoneId};
+use super::Job;
+use crate::extent::{Extent, Use};
+use crate::range_map::RangeMap;
+
+pub(crate) type ClaimantId = u64;
+
+/// A claimant with more zones than this has the reaper try to merge them.
+const FEW_ZONES: usize = 8;
+
+#[derive(Default)]
+pub(crate) struct Ledger {
+    cells: RangeMap<ZoneId>,
+    zones: FxHashMap<ZoneId, Zone>,
+    claimants: FxHashMap<ClaimantId, Claimant>,
+    /// The claimants whose zones the reaper should try to merge. It has room for all of them.
+    fragmented: Vec<ClaimantId>,
+    /// The number of zones at which the idle ones are next dropped.
+    sweep_at: usize,
+}
+
+#[derive(Default)]
+struct Claimant {
+    /// Each zone that its runs use, and whether they write it.
+    zones: FxHashMap<ZoneId, bool>,
+    last_run: Option<Arc<Job>>,
+    /// Other jobs that its next run must follow.
+    inherited: Vec<Arc<Job>>,
+    is_listed_as_fragmented: bool,
+}
+
+impl Claimant {
+    #[inline]
+    fn list_if_fragmented(&mut self, id: ClaimantId, list: &mut Vec<ClaimantId>) {
+        if self.zones.len() > FEW_ZONES && !self.is_listed_as_fragmented {
+            self.is_listed_as_fragmented = true;
+            list.push(id);
+        }
+    }
+}
+
+impl Ledger {
+    /// Calls `follow` with each job that eager work on `uses` must wait for. Some may be done.
+    pub fn before_uses(&self, uses: &[Use], follow: &mut impl FnMut(&Arc<Job>)) {
+        for it in uses {
+            let mut visit = |zone: ZoneId| self.zones[&zone].conflicts(it.mode.writes(), follow);
+            match self.cells.exact(it.extent) {
+                Some(zone) => visit(zone),
+                None => self.cells.overlapping(it.extent).for_each(|(_, zone)| visit(zone)),
+            }
+        }
+    }
+
+    /// Notes eager work. Jobs that share a `chain` run in the order in which they are noted.
+    pub fn note_uses(&mut self, uses: &[Use], job: &Arc<Job>, chain: u64) {
+        self.sweep_if_due();
+        for it in uses {
+            let (writes, zones) = (it.mode.writes(), self.isolate(&[it.extent]));
+            for zone in &zones {
+                let zone = self.zone_mut(*zone);
+                zone.eager.note(job, writes, chain);
+                if writes {
+                    zone.runs.clear();
+                }
+            }
+            // A write gives all that it covers one history.
+            if writes && zones.len() > 1 {
+                self.merge_equal(zones);
+            }
+        }
+    }
+
+    /// Calls `follow` with each job that a claimant's next run must wait for. Some may be done.
+    #[inline]
+    pub fn before_run(&self, id: ClaimantId, follow: &mut impl FnMut(&Arc<Job>)) {
+        let Some(claimant) = self.claimants.get(&id) else { return };
+        claimant.last_run.iter().chain(&claimant.inherited).for_each(&mut *follow);
+        for (zone, writes) in &claimant.zones {
+            self.zones[zone].conflicts(*writes, follow);
+        }
+    }
+
+    /// Notes a run. This allocates nothing.
+    #[inline]
+    pub fn note_run(&mut self, id: ClaimantId, job: &Arc<Job>) {
+        let Some(claimant) = self.claimants.get_mut(&id) else { return };
+        claimant.last_run = Some(job.clone());
+        claimant.inherited.clear();
+        for (zone, writes) in &claimant.zones {
+            if let Some(zone) = self.zones.get_mut(zone) {
+                zone.runs.note(job, *writes, id);
+                if *writes {
+                    zone.eager.prune();
+                }
+            }
+        }
+        claimant.list_if_fragmented(id, &mut self.fragmented);
+    }
+
+    fn claimant_mut(&mut self, id: ClaimantId) -> &mut Claimant {
+        self.fragmented.reserve(self.claimants.len() + 1);
+        self.claimants.entry(id).or_default()
+    }
+
+    /// Makes a claimant's next run wait for `job`.
+    pub fn inherit(&mut self, id: ClaimantId, job: &Arc<Job>) {
+        let inherited = &mut self.claimant_mut(id).inherited;
+        if !job.is_done() && !inherited.iter().any(|known| Arc::ptr_eq(known, job)) {
+            inherited.push(job.clone());
+        }
+    }
+
+    /// The eager jobs that may be pending on any of a claimant's bytes.
+    pub fn eager_work(&self, id: ClaimantId) -> Vec<Arc<Job>> {
+        let mut jobs = Vec::new();
+        for zone in self.claimants.get(&id).into_iter().flat_map(|it| it.zones.keys()) {
+            self.zones[zone].eager.conflicts(true, &mut |job| jobs.push(job.clone()));
+        }
+        jobs
+    }
+
+    /// Sets how a claimant's later runs use `extents`, which do not overlap: they write them, only
+    /// read them, or for `None` do not use them. Its pending runs stay ordered as they were.
+    pub fn claim(&mut self, id: ClaimantId, extents: &[Extent], writes: Option<bool>) {
+        self.sweep_if_due();
+        self.claimant_mut(id);
+        for zone in self.isolate(extents) {
+            self.set_claim(zone, id, writes);
+        }
+    }
+
+    /// Drops all of a claimant's claims. Its pending runs stay ordered.
+    pub fn unclaim_all(&mut self, id: ClaimantId) {
+        for zone in std::mem::take(&mut self.claimant_mut(id).zones).into_keys() {
+            self.set_claim(zone, id, None);
+        }
+    }
+
+    pub fn leave(&mut self, id: ClaimantId) {
+        self.unclaim_all(id);
+        self.claimants.remove(&id);
+    }
+
+    /// Merges those of a claimant's zones that no longer differ.
+    pub fn consolidate(&mut self, id: ClaimantId) {
+        let Some(claimant) = self.claimants.get_mut(&id) else { return };
+        let zones = claimant.zones.keys().copied().collect();
+        self.merge_equal(zones);
+        self.claimant_mut(id).zones.shrink_to_fit();
+    }
+
+    /// Consolidates one claimant that has many zones, and returns false if there was none.
+    pub fn consolidate_next(&mut self) -> bool {
+        let Some(id) = self.fragmented.pop() else { return false };
+        if let Some(claimant) = self.claimants.get_mut(&id) {
+            claimant.is_listed_as_fragmented = false;
+        }
+        self.consolidate(id);
+        true
+    }
+
+    pub fn fragmented_claimants(&self) -> usize {
+        self.fragmented.len()
+    }
+}

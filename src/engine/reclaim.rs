@@ -1,0 +1,77 @@
+//! What the engine does before it reports `OutOfMemory`.
+//!
+//! Dropped memory is freed late: when the jobs that use it have ended, and then by a worker. So the
+//! thread that ran out frees all garbage itself, and then tries again each time that pending work ends.
+//! The engine cannot tell which jobs hold dropped memory, so it waits for any that will end by itself.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use cmdgraph_adapter::{self as adapter, Fault};
+
+use super::{Cleanup, Engine, Job};
+use crate::error::Result;
+use crate::sync::{holds_lock, pause};
+
+/// How long to wait for work that has not reached the device, if nothing ends meanwhile. A host task
+/// in it may be waiting for the very thread that allocates.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// The bounds of the time between two looks at the pending work.
+const PAUSES: [Duration; 2] = [Duration::from_micros(100), Duration::from_millis(20)];
+
+fn is_out_of_memory<T>(result: &adapter::Result<T>) -> bool {
+    result.as_ref().is_err_and(|error| error.fault == Fault::OutOfMemory)
+}
+
+impl Engine {
+    /// Makes a driver call that allocates. While it runs out of memory and more can be freed, frees
+    /// that and makes it again.
+    pub fn reclaiming<T>(&self, mut call: impl FnMut() -> adapter::Result<T>) -> Result<T> {
+        let mut result = call();
+        if is_out_of_memory(&result) {
+            self.reclaim_until(|| {
+                result = call();
+                !is_out_of_memory(&result)
+            });
+        }
+        self.check(result)
+    }
+
+    /// Frees memory until there is `enough`, or until none of the work that is pending now can end.
+    #[cold]
+    pub(super) fn reclaim_until(&self, mut enough: impl FnMut() -> bool) {
+        let mut pending: Vec<_> = self.backlogs().iter().flat_map(|it| it.pending()).collect();
+        loop {
+            self.backlogs().iter().for_each(|backlog| _ = backlog.poll(Cleanup::Deferred));
+            // Dropping finished work is what makes its staging memory idle.
+            self.collect_all();
+            self.trim_staging();
+            self.collect_all();
+            if enough() || !wait_for_any(&mut pending) {
+                return;
+            }
+        }
+    }
+}
+
+/// Waits until some of `jobs` have ended, and removes those. Returns false if none will.
+fn wait_for_any(jobs: &mut Vec<Arc<Job>>) -> bool {
+    let (start, count) = (Instant::now(), jobs.len());
+    loop {
+        jobs.retain(|job| !job.poll_with(Cleanup::Deferred));
+        if jobs.len() < count {
+            return true;
+        }
+        // Work that has not been issued may need a lock that this thread holds.
+        let may_be_issued = || {
+            start.elapsed() < PATIENCE
+                && !holds_lock()
+                && jobs.iter().any(|job| !job.needs_gate() && job.refuse_deadlock().is_ok())
+        };
+        // In this order, so that a job which is issued between the two tests counts.
+        if !may_be_issued() && !jobs.iter().any(|job| job.is_issued()) {
+            return false;
+        }
+        pause((start.elapsed() / 16).clamp(PAUSES[0], PAUSES[1]));
+    }
+}

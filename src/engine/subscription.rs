@@ -1,0 +1,168 @@
+//! Waiting for a job without a thread: wakers that are called when it is issued or done.
+//!
+//! Nothing tells the engine by itself that the device has finished a job. So an issued job that anybody
+//! waits for in this way is *watched*: a coroutine on the workers awaits its signal, and retires it.
+
+use std::sync::Arc;
+use std::task::{Poll, Wake, Waker};
+
+use rustc_hash::FxHashMap;
+
+use super::coroutine::Coroutine;
+use super::job::{Jobs, Phase, State};
+use super::workers::Task;
+use super::{Cleanup, Engine, Job};
+use crate::error::Error;
+use crate::sync::{is_forked, unique_id};
+use crate::user_code::{UserOwned, contained};
+
+/// The wakers for one phase of a job. Any of them may be the user's code.
+#[derive(Default)]
+pub(super) struct Wakers(FxHashMap<u64, UserOwned<Waker>>);
+
+impl Wakers {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    #[inline]
+    pub fn wake_all(self) {
+        self.0.into_values().for_each(wake);
+    }
+}
+
+fn wake(waker: UserOwned<Waker>) {
+    contained("a waker", move || waker.wake_by_ref());
+}
+
+impl State {
+    fn wakers(&mut self, phase: Phase) -> &mut Wakers {
+        if phase == Phase::Done { &mut self.wake_when_done } else { &mut self.wake_when_issued }
+    }
+}
+
+/// One waker's place in a job. Dropping it takes the waker out, so a job that is pending for long does
+/// not keep the tasks that have stopped waiting for it.
+pub(crate) struct Subscription {
+    job: Arc<Job>,
+    phase: Phase,
+    id: u64,
+}
+
+impl Subscription {
+    /// Whether the job still holds a waker here that wakes the same task as `waker`.
+    pub(super) fn will_wake(&self, waker: &Waker) -> bool {
+        let mut state = self.job.state.lock();
+        state.wakers(self.phase).0.get(&self.id).is_some_and(|own| own.will_wake(waker))
+    }
+
+    pub(super) fn wake_now(self) {
+        self.take().into_iter().for_each(wake);
+    }
+
+    fn take(&self) -> Option<UserOwned<Waker>> {
+        self.job.state.lock().wakers(self.phase).0.remove(&self.id)
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        if self.job.phase() < self.phase && !is_forked() {
+            self.take();
+        }
+    }
+}
+
+impl Job {
+    /// Has `waker` woken when the job is `Issued`, or `Done`. None if it is already.
+    pub(crate) fn subscribe(self: &Arc<Self>, phase: Phase, waker: &Waker) -> Option<Subscription> {
+        self.add_waker(phase, waker.clone()).map(|id| Subscription { job: self.clone(), phase, id })
+    }
+
+    fn add_waker(self: &Arc<Self>, phase: Phase, waker: Waker) -> Option<u64> {
+        let (id, waker) = (unique_id(), UserOwned::new(waker));
+        let mut state = self.state.lock();
+        if self.phase() >= phase {
+            return None;
+        }
+        state.wakers(phase).0.insert(id, waker);
+        self.watch_if_awaited(&mut state);
+        Some(id)
+    }
+
+    /// Ends once the job is `Issued`, or `Done`.
+    pub(super) async fn reached(self: &Arc<Self>, phase: Phase) {
+        let mut subscription = None;
+        std::future::poll_fn(|context| {
+            subscription = self.subscribe(phase, context.waker());
+            if subscription.is_some() { Poll::Pending } else { Poll::Ready(()) }
+        })
+        .await;
+    }
+
+    /// Has the job watched if it is issued and its end is awaited.
+    #[inline]
+    pub(super) fn watch_if_awaited(self: &Arc<Self>, state: &mut State) {
+        if !state.wake_when_done.is_empty() || !state.held_until_done.is_empty() {
+            self.watch(state);
+        }
+    }
+
+    /// Has the job retired as soon as the device has finished it, if it is issued. This does not
+    /// allocate.
+    pub(super) fn watch(self: &Arc<Self>, state: &mut State) {
+        if self.phase() == Phase::Issued
+            && state.pending.signal.is_some()
+            && !std::mem::replace(&mut state.pending.is_watched, true)
+            && let Some(engine) = self.engine.upgrade()
+        {
+            engine.workers.push(Task::Watch(self.clone()));
+            // The job keeps the reference, which must not be dropped under its lock.
+            state.pending.engine.get_or_insert(engine);
+        }
+    }
+
+    /// A worker's part of [`watch`](Self::watch). Returns the jobs that are freed at once.
+    pub(super) fn start_watching(self: Arc<Self>) -> Jobs {
+        let state = self.state.lock();
+        let watched = state.pending.engine.clone().zip(state.pending.signal.clone());
+        drop(state);
+        let Some((engine, (lease, _))) = watched else { return Jobs::new() };
+        let own = engine.clone();
+        let watcher = async move {
+            let outcome = own.fired(&lease).await;
+            drop(lease);
+            self.retire(outcome, Cleanup::Deferred)
+        };
+        Coroutine::new(&engine, watcher).resume()
+    }
+
+    /// A job of `engine` that ends when this one does: itself, unless it is another device's.
+    pub fn seen_from(self: &Arc<Self>, engine: &Arc<Engine>) -> Arc<Self> {
+        if self.belongs_to(engine) {
+            return self.clone();
+        }
+        let proxy = Self::new(engine);
+        proxy.stands_for(self);
+        let relay = Arc::new(Relay { from: self.clone(), to: proxy.clone() });
+        let ended = engine.without_user_code(|| self.poll_with(Cleanup::Deferred));
+        if ended || self.add_waker(Phase::Done, relay.clone().into()).is_none() {
+            relay.wake();
+        }
+        proxy
+    }
+}
+
+/// Ends a proxy when the other device's job has ended.
+struct Relay {
+    from: Arc<Job>,
+    to: Arc<Job>,
+}
+
+impl Wake for Relay {
+    fn wake(self: Arc<Self>) {
+        let failure = self.from.state.lock().error.as_ref().map(Error::without_source);
+        failure.into_iter().for_each(|error| self.to.fail(error));
+        self.to.release();
+    }
+}
