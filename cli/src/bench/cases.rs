@@ -1,7 +1,10 @@
 //! The cases.
 
+use std::sync::LazyLock;
+
 use anyhow::{Result, ensure};
 
+use super::growth;
 use super::work::{Change, Work};
 
 /// What is timed.
@@ -15,6 +18,8 @@ pub enum Timing {
     Churn(usize),
     /// Making a graph on `host`, with no driver involved.
     Plan,
+    /// Each call on this subject of the growth sweep, by its place among them.
+    Growth(usize),
 }
 
 /// What becomes of a case on a device that is not a GPU.
@@ -72,7 +77,15 @@ const fn plan<const NODES: usize>(name: &'static str) -> Case {
         .timing(Timing::Plan)
 }
 
-pub const ALL: &[Case] = &[
+pub static ALL: LazyLock<Vec<Case>> = LazyLock::new(|| {
+    // A subject of the sweep makes its own work.
+    let sweep = growth::subjects().enumerate().map(|(index, subject)| {
+        case(subject.name, subject.about, chain::<0>).timing(Timing::Growth(index))
+    });
+    SPEED.iter().copied().chain(sweep).collect()
+});
+
+const SPEED: &[Case] = &[
     case("chain-10", "10 kernels, 256 words", chain::<10>).tunable(),
     case("chain-100", "100 kernels, 256 words", chain::<100>).tunable(),
     case("chain-1000", "1,000 kernels, 256 words", chain::<1000>).tunable(),

@@ -1,9 +1,11 @@
 //! `cmdgraph bench`.
 //!
 //! A [case](cases) names some [work] and what to time. Each [variant](variants) runs that work in
-//! its own way, and [measure] times and checks them all alike.
+//! its own way, and [measure] times and checks them all alike. The [growth] sweep has
+//! cases of another kind, which compare the library with itself at two sizes.
 
 pub mod cases;
+pub mod growth;
 mod kernels;
 mod measure;
 mod pace;

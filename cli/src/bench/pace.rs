@@ -46,6 +46,8 @@ impl Pace {
             // A graph is no slower than eager launches, and on a GPU several times faster.
             Timing::Churn(count) => count as f64 * run,
             Timing::Plan => launches as f64 * PLANNED_NODE,
+            // The sweep sizes its own cases to take about this long.
+            Timing::Growth(_) => 1.0,
         })
     }
 }

@@ -3,14 +3,14 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use cmdgraph::{Device, DeviceInfo};
 
 use super::cases::{Case, OnCpu, Timing};
 use super::measure::{self, Effort};
 use super::pace::Pace;
 use super::variants::Variants;
-use super::{Options, plan};
+use super::{Options, growth, plan};
 use crate::report::Record;
 
 /// A case is left out if it would take longer than the first, or end after the second.
@@ -70,16 +70,21 @@ impl<'a> Session<'a> {
                 let host = Device::open("host")?;
                 (host.info(), vec![plan::measure(&host, &work, effort)?])
             }
+            Timing::Growth(index) => {
+                let subject = growth::subjects().nth(index).context("no such subject")?;
+                let host = Device::open("host")?;
+                (host.info(), subject.measure(&host, effort)?)
+            }
             _ => {
                 let variants = self.variants.of(&work, case.tunable)?;
                 (self.info.clone(), measure::compare(&variants, &work, timing, effort)?)
             }
         };
-        let label = |record| Record {
+        let label = |record: Record| Record {
             case: case.name.to_owned(),
             device: info.name(),
             hardware: format!("{}, {}", info.product(), info.driver()),
-            note: note.clone(),
+            note: note.clone().or(record.note),
             ..record
         };
         Ok(Outcome::Measured(measured.into_iter().map(label).collect()))

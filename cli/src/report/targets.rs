@@ -2,9 +2,9 @@
 
 use self::Bound::{AtMost, Faster, Plus, Under};
 use self::Metric::{Bytes, Done, Host, Max, Tail};
-use self::Other::{Case, Fastest, Variant};
+use self::Other::{Case, Fastest, Tenth, Variant};
 use super::{CMDGRAPH, EAGER, NATIVE, PLAIN, Record, TUNED, find};
-use crate::bench::cases;
+use crate::bench::{cases, growth};
 
 #[derive(Clone, Copy)]
 enum Metric {
@@ -24,6 +24,8 @@ enum Other {
     Fastest,
     /// The same variant of another case.
     Case(&'static str),
+    /// The same call of a growth case, at a tenth of the size.
+    Tenth,
 }
 
 #[derive(Clone, Copy)]
@@ -35,7 +37,7 @@ enum Bound {
     Under(f64),
 }
 
-/// Devices, cases, a variant, and what is asked of it. Names may end with `*`.
+/// Devices, cases, variants, and what is asked of them. Names may end with `*`.
 type Target = (&'static str, &'static str, &'static str, Metric, Bound);
 
 #[rustfmt::skip]
@@ -50,6 +52,11 @@ const TARGETS: &[Target] = &[
     ("*", "plan-100000", CMDGRAPH, Host, AtMost(15.0, Case("plan-10000"))),
     ("*", "plan-1000000", CMDGRAPH, Host, AtMost(15.0, Case("plan-100000"))),
     ("*", "plan-*", CMDGRAPH, Bytes, Under(1024.0)),
+    // Ten times as many cost about ten times as much, and a call on one among many costs the same.
+    // The larger size falls out of the processor's caches; a quadratic call would be near 100.
+    ("*", "growth-*", "build* finalize* run* outputs* update* query* to_dot* explain* trace* drop*",
+        Host, AtMost(25.0, Tenth)),
+    ("*", "growth-*", "one-*", Host, AtMost(3.0, Tenth)),
     // On OpenCL it takes the faster way.
     ("opencl:*", "chain-100 chain-1000", CMDGRAPH, Done, AtMost(1.10, Fastest)),
     ("opencl:*", "swap-100", CMDGRAPH, Done, AtMost(1.25, Case("chain-1000"))),
@@ -103,6 +110,7 @@ impl Other {
         match self {
             Variant(variant) => find(records, &own.case, variant),
             Case(case) => find(records, case, &own.variant),
+            Tenth => find(records, &own.case, own.variant.strip_suffix(growth::TENFOLD)?),
             Fastest => [EAGER, NATIVE]
                 .into_iter()
                 .filter_map(|variant| find(records, &own.case, variant))
@@ -113,6 +121,7 @@ impl Other {
     fn name(self) -> &'static str {
         match self {
             Variant(name) | Case(name) => name,
+            Tenth => "a tenth of the size",
             Fastest => "the faster of eager and native",
         }
     }
@@ -120,10 +129,10 @@ impl Other {
 
 /// None if the target is not about this result, or the run lacks what it is compared with.
 fn verdict(records: &[Record], record: &Record, target: &Target) -> Option<Verdict> {
-    let &(devices, names, variant, metric, bound) = target;
+    let &(devices, names, variants, metric, bound) = target;
     let applies = cases::matches(devices, &record.device)
         && names.split(' ').any(|name| cases::matches(name, &record.case))
-        && variant == record.variant;
+        && variants.split(' ').any(|variant| cases::matches(variant, &record.variant));
     let own = metric.of(record).filter(|_| applies)?;
     let value = |other: Other| metric.of(other.find(records, record)?);
     let (met, wanted, measured) = match bound {
