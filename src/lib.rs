@@ -55,6 +55,7 @@ mod ir;
 mod plan;
 
 mod segment;
+mod shared_vec;
 
 mod buffer;
 mod command;

@@ -11,6 +11,7 @@ use crate::engine::{Engine, Issue, Lease, Work};
 use crate::error::Result;
 use crate::plan::{Layout, Schedule, Values};
 use crate::segment::{Binding, Piece};
+use crate::shared_vec::SharedVec;
 
 /// What commits that do not plan again share.
 pub(super) struct Plan {
@@ -33,7 +34,7 @@ pub(super) struct Version {
     pub plan: Arc<Plan>,
     pub values: Values,
     /// By segment; none for one that is replayed.
-    pub natives: Vec<Option<Binding>>,
+    pub natives: SharedVec<Option<Binding>>,
 }
 
 impl Plan {

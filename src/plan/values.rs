@@ -1,31 +1,26 @@
 //! The value of each slot.
 
 use std::ops::Index;
-use std::sync::Arc;
 
 use crate::ir::Value;
+use crate::shared_vec::SharedVec;
 
-const CHUNK: usize = 64;
-
-/// A vector whose clones share what they have not changed: pending runs keep their values, and a
-/// commit copies only the chunks that it sets.
+/// Clones share what they have not changed: pending runs keep their values, and a commit copies
+/// only the neighbours of the slots that it sets.
 #[derive(Clone, Default)]
-pub(crate) struct Values(Vec<Arc<Vec<Value>>>);
+pub(crate) struct Values(SharedVec<Value>);
 
 impl Values {
     pub fn push(&mut self, value: Value) {
-        match self.0.last_mut() {
-            Some(chunk) if chunk.len() < CHUNK => Arc::make_mut(chunk).push(value),
-            _ => self.0.push(Arc::new(vec![value])),
-        }
+        self.0.push(value);
     }
 
     pub fn set(&mut self, slot: u32, value: Value) {
-        Arc::make_mut(&mut self.0[slot as usize / CHUNK])[slot as usize % CHUNK] = value;
+        self.0[slot as usize] = value;
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (u32, &Value)> {
-        (0..).zip(self.0.iter().flat_map(|chunk| chunk.iter()))
+        (0..).zip(self.0.iter())
     }
 }
 
@@ -34,6 +29,6 @@ impl Index<u32> for Values {
 
     #[inline]
     fn index(&self, slot: u32) -> &Value {
-        &self.0[slot as usize / CHUNK][slot as usize % CHUNK]
+        &self.0[slot as usize]
     }
 }
