@@ -1,5 +1,7 @@
 //! Timing a run.
 
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, BinaryHeap};
 use std::fmt::Write;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -56,21 +58,44 @@ impl Profile {
         };
         add("run", 0, Duration::ZERO, self.duration);
         // Spans of one track must not cross, and host tasks may.
-        let mut tracks: Vec<(bool, Duration)> = Vec::new();
+        let mut tracks = Tracks::default();
         for node in &self.nodes {
-            let free = tracks
-                .iter()
-                .position(|&(on_host, end)| on_host == node.on_host && end <= node.start);
-            let track = free.unwrap_or(tracks.len());
-            tracks.resize(tracks.len().max(track + 1), Default::default());
-            tracks[track] = (node.on_host, node.start + node.duration);
-            add(&node.name, track + 1, node.start, node.duration);
+            add(&node.name, tracks.place(node) + 1, node.start, node.duration);
         }
-        let names = tracks.iter().map(|(on_host, _)| if *on_host { "host" } else { "device" });
+        let names = tracks.on_host.iter().map(|on_host| if *on_host { "host" } else { "device" });
         for (track, name) in std::iter::once("run").chain(names).enumerate() {
             events.push(format!(r#"{{"name":"thread_name","ph":"M","pid":1,"tid":{track},"args":{{"name":"{name}"}}}}"#));
         }
         format!("{{\"traceEvents\":[\n{}\n]}}\n", events.join(",\n"))
+    }
+}
+
+/// Gives each node, in the order of their starts, the first track of its kind that is free.
+#[derive(Default)]
+struct Tracks {
+    /// By track, whether it shows host tasks.
+    on_host: Vec<bool>,
+    /// The end of each busy track's last span, and the track.
+    busy: BinaryHeap<Reverse<(Duration, usize)>>,
+    /// Each free track, after its kind.
+    free: BTreeSet<(bool, usize)>,
+}
+
+impl Tracks {
+    fn place(&mut self, node: &NodeTime) -> usize {
+        while let Some(&Reverse((end, track))) = self.busy.peek()
+            && end <= node.start
+        {
+            self.busy.pop();
+            self.free.insert((self.on_host[track], track));
+        }
+        let free = self.free.range((node.on_host, 0)..(node.on_host, usize::MAX)).next();
+        let track = free.map_or(self.on_host.len(), |(_, track)| *track);
+        if !self.free.remove(&(node.on_host, track)) {
+            self.on_host.push(node.on_host);
+        }
+        self.busy.push(Reverse((node.start + node.duration, track)));
+        track
     }
 }
 
