@@ -1,7 +1,10 @@
 //! A flat list of commands, shaped like Unified Runtime's command-buffer.
 
 use std::borrow::Borrow;
+use std::collections::hash_map::Entry;
 use std::sync::{Arc, OnceLock};
+
+use rustc_hash::FxHashMap;
 
 use crate::error::{Result, during, ensure, error};
 use crate::graph::Recording;
@@ -101,11 +104,11 @@ impl KernelUpdate {
         self
     }
 
-    fn apply(self, launch: &mut LaunchSpec) -> Result<()> {
+    fn apply(&self, launch: &mut LaunchSpec) -> Result<()> {
         let mut args: Vec<Option<Operand>> =
             std::mem::take(&mut launch.args).into_iter().map(Some).collect();
         if let Some(UntypedKernel(kernel)) =
-            self.kernel.filter(|kernel| !Arc::ptr_eq(&kernel.0, &launch.kernel))
+            self.kernel.clone().filter(|kernel| !Arc::ptr_eq(&kernel.0, &launch.kernel))
         {
             let declared = self.command.kernels.iter().any(|known| Arc::ptr_eq(known, &kernel));
             ensure!(
@@ -118,13 +121,13 @@ impl KernelUpdate {
             launch.kernel = kernel;
         }
         let count = args.len();
-        for (index, arg) in self.args {
-            *args.get_mut(index).ok_or_else(|| {
+        for (index, arg) in &self.args {
+            *args.get_mut(*index).ok_or_else(|| {
                 error!(
                     InvalidArgument,
                     "argument {index} is out of range for a kernel with {count}"
                 )
-            })? = Some(arg.0);
+            })? = Some(arg.0.clone());
         }
         let given = |(index, arg): (usize, Option<Operand>)| {
             arg.ok_or_else(|| {
@@ -135,6 +138,37 @@ impl KernelUpdate {
         launch.range = self.range.map_or(launch.range.clone(), RangeOperand::Fixed);
         refuse_parameters(launch)
     }
+}
+
+/// Applies `updates` to the current launches and commits them. None if another commit changed one of
+/// those launches in between.
+fn try_updates(
+    executable: &ExecutableGraph,
+    updates: &[KernelUpdate],
+) -> Result<Option<UpdateReport>> {
+    let (mut launches, mut expected) = (FxHashMap::default(), Vec::new());
+    for update in updates {
+        let (key, index) = (&update.command.key, update.command.point.0.index());
+        let (_, launch) = match launches.entry(key.id) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let Ok(Value::Launch(current)) = executable.value(key) else {
+                    return Err(error!(
+                        InvalidArgument,
+                        "command {index} belongs to another command buffer"
+                    ));
+                };
+                expected.push((key.clone(), current.clone()));
+                entry.insert((key.clone(), current))
+            }
+        };
+        update
+            .apply(Arc::make_mut(launch))
+            .map_err(|error| error.at(format!("command {index}")))?;
+    }
+    let mut sets: Vec<_> =
+        launches.into_values().map(|(key, launch)| (key, Value::Launch(launch))).collect();
+    executable.commit_expecting(&mut sets, &expected)
 }
 
 fn refuse_parameters(launch: &LaunchSpec) -> Result<()> {
@@ -178,19 +212,20 @@ struct Shared {
     graph: Graph,
     options: CommandBufferOptions,
     executable: OnceLock<ExecutableGraph>,
-    /// Makes appending, finalizing and updating take turns.
-    turn: Mutex<()>,
+    /// How many `finalize` calls are under way. They run kernel checks, so they cannot keep appends
+    /// out by holding the lock; an append holds it, and is refused unless the count is zero.
+    finalizing: Mutex<usize>,
 }
 
 impl CommandBuffer {
     /// An empty buffer.
     pub fn new(device: &Device, options: impl Borrow<CommandBufferOptions>) -> Self {
-        let turn = Mutex::new(Rank::CommandBuffer, ());
+        let finalizing = Mutex::new(Rank::CommandBuffer, 0);
         Self(Arc::new(Shared {
             graph: Graph::new(device),
             options: options.borrow().clone(),
             executable: OnceLock::new(),
-            turn,
+            finalizing,
         }))
     }
 
@@ -225,11 +260,12 @@ impl CommandBuffer {
             let (graph, after) =
                 (&self.0.graph, after.iter().map(|point| point.0).collect::<Vec<_>>());
             let spec = graph.checked(command.into())?;
-            let _turn = self.0.turn.lock();
+            let finalizing = self.0.finalizing.lock();
             self.ensure_open()?;
-            graph
-                .record(Recording { queue: 0, in_order: self.is_in_order() }, spec, &after, false)
-                .map(SyncPoint)
+            ensure!(*finalizing == 0, InvalidState, "the command buffer is being finalized");
+            // The graph gets a clone, so that a refused command's closures outlive the lock.
+            let recording = Recording { queue: 0, in_order: self.is_in_order() };
+            graph.record(recording, spec.clone(), &after, false).map(SyncPoint)
         })
     }
 
@@ -266,14 +302,18 @@ impl CommandBuffer {
     }
 
     /// Seals the buffer, once. It blocks as [`Graph::finalize_with`] does; after an error the buffer is
-    /// still open.
+    /// still open. An append during the call is refused, as one after it is.
     pub fn finalize(&self) -> Result<()> {
         during("finalize", || {
-            let _turn = self.0.turn.lock();
             self.ensure_open()?;
-            let executable = self.0.graph.finalize_with(&self.0.options.finalize)?;
-            self.0.executable.get_or_init(|| executable);
-            Ok(())
+            *self.0.finalizing.lock() += 1;
+            let finalized = self.0.graph.finalize_with(&self.0.options.finalize);
+            // Of two calls at once, the one that ends second finds the buffer sealed.
+            let sealed = finalized.and_then(|executable| {
+                self.0.executable.set(executable).or_else(|_| self.ensure_open())
+            });
+            *self.0.finalizing.lock() -= 1;
+            sealed
         })
     }
 
@@ -298,25 +338,13 @@ impl CommandBuffer {
         during("update_kernels", || {
             ensure!(self.is_updatable(), InvalidState, "the command buffer is not updatable");
             let (executable, updates) = (self.executable()?, Vec::from_iter(updates));
-            let _turn = self.0.turn.lock();
-            let mut launches = rustc_hash::FxHashMap::default();
-            for update in updates {
-                let (key, index) = (update.command.key.clone(), update.command.point.0.index());
-                let current = launches
-                    .remove(&key.id)
-                    .map_or_else(|| executable.value(&key).ok(), |(_, value)| Some(value));
-                let Some(Value::Launch(mut launch)) = current else {
-                    return Err(error!(
-                        InvalidArgument,
-                        "command {index} belongs to another command buffer"
-                    ));
-                };
-                update
-                    .apply(Arc::make_mut(&mut launch))
-                    .map_err(|error| error.at(format!("command {index}")))?;
-                launches.insert(key.id, (key, Value::Launch(launch)));
+            // Kernel checks run under no lock, so another batch may change one of these commands
+            // first. The updates are then applied again, to what that batch left.
+            loop {
+                if let Some(report) = try_updates(executable, &updates)? {
+                    return Ok(report);
+                }
             }
-            executable.commit(launches.into_values().collect())
         })
     }
 

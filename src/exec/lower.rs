@@ -4,15 +4,16 @@ use std::sync::Arc;
 
 use cmdgraph_adapter::{Capabilities, MemoryKind, Patch};
 
+use super::pool::Pool;
 use super::version::{Plan, Version};
 use super::{FinalizeOptions, Lowering, Profiling, UpdateReport};
 use crate::engine::{Engine, Region, Reservation, count};
 use crate::error::{ErrorKind, Result, ensure, error};
 use crate::ir::{Kind, Resolver, Value};
 use crate::plan::{
-    Abilities, Layout, Optimizations, Order, Placement, Schedule, Uses, Values, Work,
+    Abilities, Item, Layout, Optimizations, Order, Placement, Schedule, Users, Uses, Values, Work,
 };
-use crate::segment::{Piece, Policy, Variant, VariantCache, Variants, carry_out};
+use crate::segment::{Piece, Policy, Variant, Variants, carry_out};
 
 /// The runs in flight that an executable is made ready for.
 pub(super) const RUNS_READY: usize = 16;
@@ -30,12 +31,20 @@ pub(super) struct Lowered {
     _signals: Reservation,
 }
 
+impl Lowered {
+    /// Makes the table of who uses each slot.
+    pub fn users(&self) -> Users {
+        let Plan { layout, schedule, .. } = &*self.version.plan;
+        Users::new(layout, schedule, |segment| self.variants[segment as usize].is_some())
+    }
+}
+
 pub(super) struct Lowerer<'a> {
     pub engine: &'a Arc<Engine>,
     pub options: &'a Arc<FinalizeOptions>,
     pub policy: Policy,
     /// Native graphs that may be patched to serve, where there is a cache to look in.
-    pub pool: Option<&'a [&'a Variant]>,
+    pub pool: Option<&'a Pool<'a>>,
     /// Storage for temporaries that may serve again.
     pub storage: Option<&'a Region>,
     /// Whether building a native graph counts as a rebuild.
@@ -67,7 +76,9 @@ impl Lowerer<'_> {
             Placement::new(layout, &order, &values, engine.info.limits.handle_alignment)?;
         let storage = self.storage(&placement)?;
         storage.iter().for_each(|storage| placement.apply(storage, &mut values));
-        for (index, _) in (0..).zip(&layout.items).filter(|(_, item)| item.mutable) {
+        // The caller may hold a lock, so it has validated the items with kernel checks already.
+        let unchecked = |item: &Item| item.mutable && !item.spec.has_checks();
+        for (index, _) in (0..).zip(&layout.items).filter(|(_, item)| unchecked(item)) {
             layout.validate_item(engine, index, &values)?;
         }
 
@@ -183,9 +194,9 @@ impl Lowerer<'_> {
         exclusions: &mut Exclusions,
         report: &mut UpdateReport,
     ) -> Result<Option<Natives>> {
-        let mut pool = self.pool.unwrap_or_default().to_vec();
+        let mut pool = self.pool.cloned().unwrap_or_default();
         let mut natives = Vec::new();
-        for segment in &schedule.segments {
+        for (index, segment) in (0..).zip(&schedule.segments) {
             if let Some(reason) = &exclusions.graphs {
                 report.replayed_nodes += segment.items.len();
                 natives.push(Err(reason.clone()));
@@ -198,7 +209,7 @@ impl Lowerer<'_> {
                 values,
                 patch_all_nodes: self.options.patch_all_nodes,
             };
-            let refusal = match self.native(&piece, &mut pool, report) {
+            let refusal = match self.native(index, &piece, &mut pool, report) {
                 Err(error) if error.kind() == ErrorKind::Unsupported && !self.options.strict => {
                     format!("the driver refused: {error}")
                 }
@@ -230,16 +241,17 @@ impl Lowerer<'_> {
 
     fn native(
         &self,
+        segment: u32,
         piece: &Piece<'_>,
-        pool: &mut Vec<&Variant>,
+        pool: &mut Pool<'_>,
         report: &mut UpdateReport,
     ) -> Result<(Variant, Vec<Patch>)> {
         let (ops, counters) = (piece.ops()?, &self.engine.counters);
-        let reason = match VariantCache::closest(pool, &piece.segment.shape, &ops, self.policy) {
-            Ok((index, patches)) => {
+        let reason = match pool.take(segment, &piece.segment.shape, &ops, self.policy) {
+            Ok((variant, patches)) => {
                 count(&counters.cache_hits, usize::from(!self.is_update));
                 report.patched_nodes += patches.len();
-                return Ok((pool.remove(index).with_ops(ops), patches));
+                return Ok((variant.with_ops(ops), patches));
             }
             Err(reason) => reason,
         };
@@ -350,7 +362,8 @@ fn outside_items(schedule: &Schedule) -> impl Iterator<Item = u32> + '_ {
     })
 }
 
-/// Flattens a graph, with its values as a run needs them.
+/// Flattens a graph, with its values as a run needs them. It runs the kernel checks of the items
+/// that have keys, so the caller must hold no lock.
 pub(super) fn flatten(
     engine: &Arc<Engine>,
     graph: &crate::ir::Snapshot,
@@ -360,6 +373,11 @@ pub(super) fn flatten(
         values[slot].check_device(engine)?;
         if matches!(values[slot], Value::Payload(_)) {
             values.set(slot, values[slot].staged(engine)?);
+        }
+    }
+    for (index, item) in (0..).zip(&layout.items) {
+        if item.mutable && item.spec.has_checks() {
+            layout.validate_item(engine, index, &values)?;
         }
     }
     Ok((Arc::new(layout), values))

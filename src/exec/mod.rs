@@ -1,9 +1,11 @@
 //! Finalized graphs.
 
+mod checks;
 mod explain;
 mod lend;
 mod lower;
 mod options;
+mod pool;
 mod profile;
 mod report;
 mod run;
@@ -20,13 +22,13 @@ pub(crate) use self::profile::Trace;
 pub use self::profile::{NodeTime, Profile};
 pub use self::report::{UpdateMethod, UpdateReport};
 pub(crate) use self::run::read;
-use self::state::{State, first_lowering};
+use self::state::{Attempt, State, first_lowering};
 pub use self::task_thread::TaskThread;
 use crate::engine::{
     Backlog, Bin, Dependencies, Engine, Job, JobRing, Ordered, Region, Submission, Ticket, deadline,
 };
-use crate::error::{Result, during, error};
-use crate::ir::{Key, Snapshot, Value};
+use crate::error::{Result, contained, during, error};
+use crate::ir::{Key, LaunchSpec, Snapshot, Value};
 use crate::segment::Variant;
 use crate::sync::{Mutex, Rank};
 use crate::{Device, DynamicGroup, Graph, Update};
@@ -115,16 +117,17 @@ impl ExecutableGraph {
 
     /// As [`with`](Self::with), for a change. What only the old version held, the user's closures
     /// included, is dropped outside the lock.
-    fn change(
-        &self,
-        body: impl FnOnce(&mut State) -> Result<UpdateReport>,
-    ) -> Result<UpdateReport> {
+    fn change<T>(&self, body: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
         self.0.engine.alive()?;
         let mut old = None;
-        self.with(|state| {
-            old = Some(state.lowered.version.clone());
-            body(state)
-        })
+        let result = self.with(|state| {
+            let version = state.lowered.version.clone();
+            let result = body(state);
+            old = Some((version, std::mem::take(&mut state.discarded)));
+            result
+        });
+        contained("a destructor", || drop(old));
+        result
     }
 
     /// The device that it runs on.
@@ -148,9 +151,11 @@ impl ExecutableGraph {
         during("update_from", || {
             let _span = tracing::debug_span!("update_from").entered();
             self.0.engine.owns(graph.engine(), "the graph")?;
-            let graph = graph.snapshot();
+            let mut graph = graph.snapshot();
             let (layout, values) = lower::flatten(&self.0.engine, &graph)?;
-            self.change(|state| state.replace(&graph, &layout, &values))
+            let report = self.change(|state| state.replace(&mut graph, &layout, &values));
+            contained("a destructor", || drop(graph));
+            report
         })
     }
 
@@ -175,23 +180,47 @@ impl ExecutableGraph {
     }
 
     pub(crate) fn snapshot(&self) -> Result<Snapshot> {
-        self.with(|state| Ok(state.graph.clone()))
+        self.with(|state| Ok(state.snapshot()))
     }
 
     pub(crate) fn value(&self, key: &Key) -> Result<Value> {
-        self.with(|state| Ok(state.lowered.version.values[state.slots(key)?[0]].clone()))
+        self.with(|state| state.value(key).cloned())
     }
 
     pub(crate) fn commit(&self, mut sets: Vec<(Arc<Key>, Value)>) -> Result<UpdateReport> {
+        // With nothing expected, the commit cannot be outdated.
+        Ok(self.commit_expecting(&mut sets, &[])?.unwrap_or_else(UpdateReport::unchanged))
+    }
+
+    /// Commits `sets` only if each key of `expected` still has that very launch, and otherwise gives
+    /// none. This lets a caller derive new launches from the current ones under no lock.
+    pub(crate) fn commit_expecting(
+        &self,
+        sets: &mut [(Arc<Key>, Value)],
+        expected: &[(Arc<Key>, Arc<LaunchSpec>)],
+    ) -> Result<Option<UpdateReport>> {
         let _span = tracing::debug_span!("commit", keys = sets.len()).entered();
-        for (_, value) in &mut sets {
+        for (_, value) in &mut *sets {
             value.check_device(&self.0.engine)?;
             if matches!(value, Value::Payload(_)) {
                 *value = value.staged(&self.0.engine)?;
             }
             value.regions().into_iter().try_for_each(Region::wait_until_filled)?;
         }
-        self.change(|state| state.commit(&sets))
+        let mut passed = None;
+        loop {
+            let attempt = self.change(|state| {
+                let is_current = expected.iter().all(|(key, launch)| {
+                    matches!(state.value(key), Ok(Value::Launch(now)) if Arc::ptr_eq(now, launch))
+                });
+                is_current.then(|| state.commit(sets, passed.as_ref())).transpose()
+            })?;
+            match attempt {
+                None => return Ok(None),
+                Some(Attempt::Committed(report)) => return Ok(Some(report)),
+                Some(Attempt::Needs(checks)) => passed = Some(checks.run(&self.0.engine)?),
+            }
+        }
     }
 
     /// Submits one run. The queue has admitted it.

@@ -3,9 +3,11 @@
 use std::hash::Hasher;
 use std::sync::Arc;
 
-use rustc_hash::FxHasher;
+use rustc_hash::{FxHashSet, FxHasher};
 
+use super::checks::{Checks, Passed, Revisions};
 use super::lower::{Lowered, Lowerer, flatten};
+use super::pool::Pool;
 use super::version::Version;
 use super::{FinalizeOptions, Lowering, UpdateReport};
 use crate::engine::{Claim, Engine, Job, JobRing, PartyId};
@@ -23,8 +25,9 @@ const POPULAR: usize = 8;
 pub(super) struct State {
     pub engine: Arc<Engine>,
     pub party: PartyId,
-    /// The graph, with the values that have been set since.
-    pub graph: Snapshot,
+    /// The graph, with the values that have been set since. Nothing else shares its table of
+    /// values, so a commit never has to copy that.
+    graph: Snapshot,
     pub lowered: Lowered,
     pub last_run: Option<Arc<Job>>,
     pub ring: JobRing,
@@ -33,6 +36,17 @@ pub(super) struct State {
     users: Option<Users>,
     /// Native graphs of earlier plans.
     spare: VariantCache,
+    revisions: Revisions,
+    /// Variants that a change has given up. Their commands may own the user's closures, so whoever
+    /// made the change takes them, and drops them once the lock is released.
+    pub discarded: Vec<Variant>,
+}
+
+/// How an attempt to commit ended.
+pub(super) enum Attempt {
+    Committed(UpdateReport),
+    /// Nothing has changed. The caller runs these under no lock, and tries again.
+    Needs(Checks),
 }
 
 pub(super) fn policy(options: &FinalizeOptions, quiet: bool) -> Policy {
@@ -65,13 +79,15 @@ impl State {
         let state = Self {
             engine: engine.clone(),
             party: crate::sync::unique_id(),
-            graph,
+            graph: unshared(graph),
             lowered,
             last_run: None,
             ring,
             rebinder: None,
             users: None,
             spare,
+            revisions: Revisions::default(),
+            discarded: Vec::new(),
         };
         state.claim_all();
         state
@@ -118,14 +134,32 @@ impl State {
         inherited.for_each(|job| ledger.post(self.party, job));
     }
 
+    /// The graph with its current values.
+    pub fn snapshot(&self) -> Snapshot {
+        unshared(self.graph.clone())
+    }
+
+    fn users(&mut self) -> &Users {
+        self.users.get_or_insert_with(|| self.lowered.users())
+    }
+
     /// The slots that a key sets.
     pub fn slots(&self, key: &Key) -> Result<&[u32]> {
         let slots = self.lowered.version.plan.layout.settable.get(&key.id);
         slots.map(|slots| &slots[..]).ok_or_else(|| error!(InvalidArgument, "no command of this executable uses the parameter or group, or it is bound to a value"))
     }
 
+    pub fn value(&self, key: &Key) -> Result<&Value> {
+        Ok(&self.lowered.version.values[self.slots(key)?[0]])
+    }
+
     /// Sets keys, all or none. The values are staged, and their buffers ready.
-    pub fn commit(&mut self, sets: &[(Arc<Key>, Value)]) -> Result<UpdateReport> {
+    /// `passed` are the checks that the last attempt with these `sets` asked for.
+    pub fn commit(
+        &mut self,
+        sets: &[(Arc<Key>, Value)],
+        passed: Option<&Passed>,
+    ) -> Result<Attempt> {
         let old = self.lowered.version.clone();
         let (mut values, mut changed) = (old.values.clone(), Vec::new());
         for (key, value) in sets {
@@ -143,12 +177,20 @@ impl State {
         let report = if changed.is_empty() {
             UpdateReport::unchanged()
         } else {
-            self.advance(&old, &values, &changed)?
+            let checked = self.users().checked(&changed);
+            if let Some(checks) =
+                self.revisions.missing(&old.plan.layout, &values, &checked, passed)
+            {
+                return Ok(Attempt::Needs(checks));
+            }
+            let report = self.advance(&old, &values, &changed)?;
+            self.revisions.note(&checked);
+            report
         };
         Arc::make_mut(&mut self.graph.values)
             .0
             .extend(sets.iter().map(|(key, value)| (key.id, value.clone())));
-        Ok(report)
+        Ok(Attempt::Committed(report))
     }
 
     fn advance(&mut self, old: &Version, values: &Values, changed: &[u32]) -> Result<UpdateReport> {
@@ -192,14 +234,14 @@ impl State {
         changed: &[u32],
         policy: Policy,
     ) -> Result<UpdateReport> {
+        let users = &*self.users.get_or_insert_with(|| self.lowered.users());
         let (plan, Lowered { variants, order, .. }) = (&*old.plan, &mut self.lowered);
-        let users = &*self.users.get_or_insert_with(|| {
-            Users::new(&plan.layout, &plan.schedule, |segment| variants[segment as usize].is_some())
-        });
         let mut report = UpdateReport::unchanged();
         for uses in users.of_all(changed, NONE).chunk_by(|a, b| a.0.node == b.0.node) {
             let item = uses[0].0.node;
-            plan.layout.validate_item(&self.engine, item, values)?;
+            if !uses[0].0.has_checks {
+                plan.layout.validate_item(&self.engine, item, values)?;
+            }
             report.replayed_nodes += usize::from(order.vertices[item as usize] != NONE);
         }
 
@@ -242,9 +284,7 @@ impl State {
     /// Plans and lowers again, patching the native graphs at hand where they fit.
     fn relower(&mut self, layout: &Arc<Layout>, values: &Values) -> Result<UpdateReport> {
         let options = self.lowered.version.plan.options.clone();
-        let active = self.lowered.variants.iter().flatten();
-        let pool: Vec<&Variant> =
-            active.flat_map(Variants::iter).chain(self.spare.iter()).collect();
+        let pool = Pool::new(&self.lowered.variants, self.spare.iter());
         let (lowered, mut report) = or_without_patches(self.policy(), |policy| {
             let (engine, storage, mut report) =
                 (&self.engine, self.lowered.storage.as_ref(), UpdateReport::unchanged());
@@ -260,9 +300,9 @@ impl State {
         })?;
 
         let old = std::mem::replace(&mut self.lowered, lowered);
-        let now_active = |variant: &Variant| {
-            self.lowered.variants.iter().flatten().any(|it| it.active.shares_graph(variant))
-        };
+        let active: FxHashSet<usize> =
+            self.lowered.variants.iter().flatten().map(|it| it.active.graph_id()).collect();
+        let now_active = |variant: &Variant| active.contains(&variant.graph_id());
         let cached = old.variants.iter().flatten().flat_map(|variants| variants.iter().skip(1));
         report.reused_graphs =
             cached.chain(self.spare.iter()).filter(|variant| now_active(variant)).count();
@@ -272,17 +312,21 @@ impl State {
             .take()
             .into_iter()
             .chain(old.variants.into_iter().flatten().flat_map(Variants::into_all));
-        idle.filter(|variant| !now_active(variant))
-            .for_each(|variant| drop(self.spare.insert(variant)));
+        for variant in idle {
+            let surplus =
+                if now_active(&variant) { Some(variant) } else { self.spare.insert(variant) };
+            self.discarded.extend(surplus);
+        }
         (self.rebinder, self.users) = (None, None);
         self.claim_all();
         Ok(report)
     }
 
-    /// Takes every command and value from a graph of the same shape.
+    /// Takes every command and value from a graph of the same shape. The old graph, which may own
+    /// the user's closures, is left in `graph`.
     pub fn replace(
         &mut self,
-        graph: &Snapshot,
+        graph: &mut Snapshot,
         layout: &Arc<Layout>,
         values: &Values,
     ) -> Result<UpdateReport> {
@@ -292,7 +336,8 @@ impl State {
             (layout, &Uses::new(layout, values)),
         )?;
         let report = self.relower(layout, values)?;
-        self.graph = graph.clone();
+        *graph = std::mem::replace(&mut self.graph, unshared(graph.clone()));
+        self.revisions = Revisions::default();
         Ok(report)
     }
 
@@ -314,6 +359,12 @@ impl Drop for State {
     fn drop(&mut self) {
         self.engine.ledger.lock().leave(self.party);
     }
+}
+
+/// The same graph, with a table of values of its own.
+fn unshared(mut graph: Snapshot) -> Snapshot {
+    Arc::make_mut(&mut graph.values);
+    graph
 }
 
 fn reach(value: &Value, mode: Mode) -> Vec<Use> {
@@ -343,6 +394,8 @@ pub(super) fn first_lowering(
     engine.alive()?;
     let options = Arc::new(options.in_environment()?);
     let (layout, values) = flatten(engine, graph)?;
+    let pool = pool.map(|idle| Pool::new(&[], idle.iter().copied()));
+    let pool = pool.as_ref();
     or_without_patches(policy(&options, true), |policy| {
         let lowerer =
             Lowerer { engine, options: &options, policy, pool, storage: None, is_update: false };

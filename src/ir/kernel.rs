@@ -189,6 +189,15 @@ impl Declared {
     }
 }
 
+impl super::Spec {
+    /// Whether validating this item may call a check of the user's, which needs all locks released.
+    pub fn has_checks(&self) -> bool {
+        let mut any = false;
+        self.kernels(&mut |kernel| any |= !kernel.checks.is_empty());
+        any
+    }
+}
+
 /// A fixed range stands inline, which saves a launch an allocation.
 #[derive(Clone)]
 pub(crate) enum RangeOperand {
@@ -429,7 +438,10 @@ impl<E: Env> Resolver<'_, E> {
         let shape =
             LaunchShape { geometry: launch.geometry, shared_bytes: launch.shared_bytes as usize };
         for check in &spec.kernel.checks {
-            let verdict = guarded("the kernel's check", || Ok(check(&shape, &sizes)))?;
+            // The reason's `Display` and its destructor are the user's code too.
+            let verdict = guarded("the kernel's check", || {
+                Ok(check(&shape, &sizes).map_err(|reason| reason.to_string()))
+            })?;
             verdict.map_err(|reason| {
                 error!(InvalidArgument, "the kernel's check refused the launch: {reason}")
             })?;

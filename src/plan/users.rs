@@ -11,6 +11,8 @@ pub(crate) struct User {
     /// The plain argument that the slot gives, if a new value changes nothing else of the command
     /// and needs no check.
     pub argument: Option<u8>,
+    /// Whether it has kernel checks. A commit validates such a node before it takes the lock.
+    pub has_checks: bool,
 }
 
 /// The users of one slot in one segment.
@@ -25,18 +27,30 @@ pub(crate) struct Users {
     /// By slot, and then by segment.
     shares: Adjacency<Share>,
     users: Vec<User>,
+    /// By slot, the items that have kernel checks.
+    checked: Adjacency<u32>,
 }
 
 impl Users {
     /// The users that no `native` segment holds count as those of segment `NONE`.
     pub fn new(layout: &Layout, schedule: &Schedule, native: impl Fn(u32) -> bool) -> Self {
         let (mut shares, mut users) = (Adjacency::default(), Vec::new());
+        let mut checked = Adjacency::default();
+        let has_checks: Vec<bool> =
+            layout.items.iter().map(|item| item.mutable && item.spec.has_checks()).collect();
         for (slot, it) in (0..).zip(&layout.slots) {
-            let place = |&item: &u32| match schedule.homes[item as usize] {
-                (segment, node) if segment != NONE && native(segment) => {
-                    (segment, User { node, argument: plain_argument(layout, item, slot) })
+            let with_checks = it.users.iter().filter(|item| has_checks[**item as usize]);
+            with_checks.for_each(|item| checked.push(*item));
+            checked.close();
+            let place = |&item: &u32| {
+                let has_checks = has_checks[item as usize];
+                match schedule.homes[item as usize] {
+                    (segment, node) if segment != NONE && native(segment) => {
+                        let argument = plain_argument(layout, item, slot);
+                        (segment, User { node, argument, has_checks })
+                    }
+                    _ => (NONE, User { node: item, argument: None, has_checks }),
                 }
-                _ => (NONE, User { node: item, argument: None }),
             };
             let mut placed: Vec<_> = it.users.iter().map(place).collect();
             placed.sort_by_key(|(segment, user)| (*segment, user.node));
@@ -47,7 +61,16 @@ impl Users {
             }
             shares.close();
         }
-        Self { shares, users }
+        Self { shares, users, checked }
+    }
+
+    /// The items with kernel checks that use any of `slots`, in ascending order.
+    pub fn checked(&self, slots: &[u32]) -> Vec<u32> {
+        let mut items: Vec<_> =
+            slots.iter().flat_map(|slot| self.checked.of(*slot)).copied().collect();
+        items.sort_unstable();
+        items.dedup();
+        items
     }
 
     /// The segments that use a slot.

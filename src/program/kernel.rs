@@ -51,7 +51,8 @@ impl<S: Signature> Kernel<S> {
     /// the length of each slice and of each local memory, and the value of each scalar. A kernel
     /// whose checks refuse all that is out of bounds is safe to hand to any caller.
     ///
-    /// A check must not call this library: a commit holds the executable while it runs.
+    /// A check runs under no lock, and may call this library. It may run more than once for one
+    /// commit, if another commit changes the same launch meanwhile.
     #[must_use]
     pub fn with_check(
         mut self,

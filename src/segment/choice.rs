@@ -57,16 +57,22 @@ impl Change<'_> {
         self.users.count(slots, self.segment)
     }
 
-    /// The slots whose new values may not be those that a cached variant's commands have.
-    fn distance(&self, variant: &Variant) -> Vec<u32> {
+    /// The slots whose new values may not be those that a cached variant's commands have. None as
+    /// soon as they have more than `reach` users, so that a distant variant costs little to reject.
+    fn distance(&self, variant: &Variant, reach: usize) -> Option<Vec<u32>> {
         let differs =
             variant.stale.iter().filter(|(slot, had)| !had.is(&self.piece.values[**slot]));
         let fresh = self.slots.iter().filter(|slot| !variant.stale.contains_key(slot));
-        differs.map(|(slot, _)| slot).chain(fresh).copied().collect()
+        let mut left = reach;
+        let within_reach = |&slot: &u32| {
+            left = left.checked_sub(self.cost(&[slot]))?;
+            Some(slot)
+        };
+        differs.map(|(slot, _)| slot).chain(fresh).map(within_reach).collect()
     }
 
     /// Checks the users of `slots`, and gives those whose commands `variant` lacks. Its other
-    /// commands were checked when it got them.
+    /// commands were checked when it got them, and those with kernel checks before the lock was taken.
     fn patches(&self, variant: &Variant, slots: &[u32]) -> Result<Vec<Patch>> {
         let Piece { engine, layout, segment, values, .. } = self.piece;
         let users = self.users.of_all(slots, self.segment);
@@ -80,7 +86,7 @@ impl Change<'_> {
                 None => {
                     patch.op = Op::Nothing;
                     let item = segment.items[node as usize];
-                    layout.write_op(engine, item, values, true, &mut patch.op)?;
+                    layout.write_op(engine, item, values, !uses[0].0.has_checks, &mut patch.op)?;
                     patch.op != *had
                 }
             };
@@ -162,7 +168,7 @@ impl Variants {
         // Going by slots alone, so that a return to a cached state looks at no node.
         if policy.cheap_swaps
             && cost >= LARGE_UPDATE
-            && let Some(choice) = self.reuse(change, [cost / 2; 2], policy)?
+            && let Some(choice) = self.reuse(change, cost / 2, cost / 2, policy)?
         {
             return Ok(choice);
         }
@@ -179,7 +185,7 @@ impl Variants {
             return Ok(Choice::Patch(patches));
         }
         let most = if refusal.is_some() { usize::MAX } else { patches.len() / 2 };
-        if let Some(choice) = self.reuse(change, [usize::MAX, most], policy)? {
+        if let Some(choice) = self.reuse(change, usize::MAX, most, policy)? {
             return Ok(choice);
         }
         // A full cache would evict what a cycle through many states is about to need.
@@ -200,12 +206,12 @@ impl Variants {
     fn reuse(
         &self,
         change: &Change<'_>,
-        [reach, mut most]: [usize; 2],
+        reach: usize,
+        mut most: usize,
         policy: Policy,
     ) -> Result<Option<Choice>> {
-        let distances = self.cache.iter().map(|variant| (variant, change.distance(variant)));
-        let mut near: Vec<_> =
-            distances.enumerate().filter(|(_, (_, slots))| change.cost(slots) <= reach).collect();
+        let near = |(index, variant)| Some((index, (variant, change.distance(variant, reach)?)));
+        let mut near: Vec<_> = self.cache.iter().enumerate().filter_map(near).collect();
         near.sort_by_cached_key(|(_, (_, slots))| change.cost(slots));
         let mut best = None;
         for (index, (variant, slots)) in near {

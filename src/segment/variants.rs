@@ -72,6 +72,15 @@ impl Variant {
         Arc::ptr_eq(&self.native, &other.native)
     }
 
+    /// Equal for variants that [share a graph](Self::shares_graph), for as long as one is alive.
+    pub fn graph_id(&self) -> usize {
+        Arc::as_ptr(&self.native).addr()
+    }
+
+    pub fn nodes(&self) -> usize {
+        self.ops.len()
+    }
+
     pub fn op(&self, node: u32) -> &Op {
         &self.ops[node as usize]
     }
@@ -190,18 +199,16 @@ impl VariantCache {
         self.entries.drain(..).rev().collect()
     }
 
-    /// Among `pool`, the variant of this shape that needs the fewest patches to have `ops`; or else
-    /// why none will do.
-    pub fn closest(
-        pool: &[&Variant],
+    /// The number of the first candidate of this shape that needs the fewest patches to have `ops`;
+    /// or else why none will do.
+    pub fn closest<'a>(
+        candidates: impl Iterator<Item = (usize, &'a Variant)>,
         shape: &Shape,
         ops: &[Op],
         policy: Policy,
     ) -> Result<(usize, Vec<Patch>), &'static str> {
         let mut best = Err("no native graph has this shape");
-        for (index, variant) in
-            pool.iter().enumerate().filter(|(_, variant)| *variant.shape == *shape)
-        {
+        for (index, variant) in candidates.filter(|(_, variant)| *variant.shape == *shape) {
             let most = match &best {
                 Ok((_, patches)) if Vec::is_empty(patches) => break,
                 Ok((_, patches)) => patches.len() - 1,

@@ -1,5 +1,7 @@
 //! A command buffer's batched kernel updates.
 
+use std::sync::{Arc, Mutex};
+
 use cmdgraph::ErrorKind::{InvalidArgument, InvalidState};
 use cmdgraph::{
     Arg, CommandBuffer, CommandBufferOptions, KernelCommand, KernelUpdate, NdRange, Param,
@@ -20,6 +22,7 @@ cases! {
     once enqueued_runs_keep_their_values ["CB-13"];
     once commands_that_share_a_kernel ["CB-14"];
     once new_buffers_are_ordered ["CB-15"];
+    once a_check_may_use_its_buffer ["CB-16", "CB-9"];
 }
 
 fn updatable(ctx: &Ctx) -> CommandBuffer {
@@ -180,5 +183,31 @@ fn new_buffers_are_ordered(ctx: &Ctx) -> Outcome {
     gate.open();
     assert_eq!(other.read(&z)?, after(&numbers(3), &[3, 1, 2]));
     assert_eq!((other.read(&x)?, other.read(&y)?), (numbers(1), numbers(2)));
+    Ok(())
+}
+
+fn a_check_may_use_its_buffer(ctx: &Ctx) -> Outcome {
+    type Errand = Box<dyn FnOnce() -> cmdgraph::Result<()> + Send>;
+    let (k, [x, y], buffer) = (ctx.kernels()?, ctx.seeded([1, 2])?, updatable(ctx));
+    let errand = Arc::new(Mutex::new(None::<Errand>));
+    let next = errand.clone();
+    let checked = k.advance.clone().with_check(move |_, _| {
+        let errand = next.lock().unwrap().take();
+        Ok(errand.map_or(Ok(()), |errand| errand())?)
+    });
+    let command = buffer.append_kernel(checked.launch(N, (&x, 1)), &[], &[])?;
+
+    let (same, late) = (buffer.clone(), k.advance.launch(N, (&x, 9)));
+    *errand.lock().unwrap() = Some(Box::new(move || same.append(late, &[]).map(drop)));
+    assert_error(buffer.finalize(), InvalidArgument, &["being finalized"]);
+    buffer.finalize()?;
+
+    // The outer batch sets the scalar, and must not undo the buffer that the inner one sets.
+    let (same, inner) = (buffer.clone(), KernelUpdate::new(&command).arg(0, Arg::new(&y)));
+    *errand.lock().unwrap() = Some(Box::new(move || same.update_kernels([inner]).map(drop)));
+    buffer.update_kernels([step(&command, 2)])?;
+    buffer.enqueue(&ctx.queue, &[])?;
+    assert_eq!(ctx.queue.read(&x)?, numbers(1));
+    assert_eq!(ctx.queue.read(&y)?, after(&numbers(2), &[2]));
     Ok(())
 }

@@ -1,7 +1,9 @@
 //! Parameters.
 
+use std::sync::{Arc, Mutex};
+
 use cmdgraph::ErrorKind::InvalidArgument;
-use cmdgraph::{Buffer, Command, DynamicGroup, NdRange, Param, UpdateMethod};
+use cmdgraph::{Buffer, Command, DynamicGroup, ExecutableGraph, NdRange, Param, UpdateMethod};
 
 use crate::grid::{Grid, Space};
 use crate::harness::{Ctx, Outcome, assert_error, cases};
@@ -22,6 +24,9 @@ cases! {
     both commits_add_up ["UPD-8"];
     both the_same_scalars_between_other_changes ["UPD-1", "UPD-3", "UPD-8"];
     both unused_keys ["UPD-9"];
+    once a_check_may_commit ["UPD-13"];
+    once a_launch_that_changed_is_checked_again ["UPD-13", "UPD-3"];
+    once many_parameters_keep_their_values ["UPD-2", "UPD-6"];
 }
 
 fn runs_keep_their_values(ctx: &Ctx) -> Outcome {
@@ -266,5 +271,69 @@ fn unused_keys(ctx: &Ctx) -> Outcome {
     assert_error(exec.selected(&group), InvalidArgument, &["no command"]);
     ctx.queue.submit(&exec)?;
     assert_eq!(ctx.queue.read(&x)?, after(&numbers(1), &[1]));
+    Ok(())
+}
+
+fn a_check_may_commit(ctx: &Ctx) -> Outcome {
+    let (k, [x], [a, b]) = (ctx.kernels()?, ctx.seeded([1])?, [1u32, 1].map(Param::new));
+    let target = Arc::new(Mutex::new(None::<ExecutableGraph>));
+    let (seen, other, calls) = (target.clone(), b.clone(), Mutex::new(100));
+    // Each call sets a new value in another node, which must not make the outer commit start over.
+    let checked = k.advance.clone().with_check(move |_, _| {
+        if let Some(exec) = &*seen.lock().unwrap() {
+            let mut calls = calls.lock().unwrap();
+            *calls += 1;
+            exec.update().set(&other, *calls).commit()?;
+        }
+        Ok(())
+    });
+    let exec = ctx.executable_of([checked.launch(N, (&x, &a)), k.advance.launch(N, (&x, &b))])?;
+    *target.lock().unwrap() = Some(exec.clone());
+    exec.update().set(&a, 2).commit()?;
+    target.lock().unwrap().take();
+    ctx.queue.submit(&exec)?;
+    assert_eq!(ctx.queue.read(&x)?, after(&numbers(1), &[2, 101]));
+    Ok(())
+}
+
+fn a_launch_that_changed_is_checked_again(ctx: &Ctx) -> Outcome {
+    let (k, [x]) = (ctx.kernels()?, ctx.seeded([1])?);
+    let (range, a) = (Param::new(NdRange::items(1)), Param::new(1u32));
+    let target = Arc::new(Mutex::new(None::<ExecutableGraph>));
+    let (seen, widened) = (target.clone(), range.clone());
+    // The new scalar and the new range each pass alone, and are refused together.
+    let checked = k.advance.clone().with_check(move |shape, (_, a)| {
+        let exec = seen.lock().unwrap().take();
+        if let Some(exec) = exec {
+            exec.update().set(&widened, NdRange::items(N)).commit()?;
+        }
+        if a == 2 && shape.end()[0] >= N { Err("not both".into()) } else { Ok(()) }
+    });
+    let exec = ctx.executable_of([checked.launch(&range, (&x, &a))])?;
+    *target.lock().unwrap() = Some(exec.clone());
+    assert_error(exec.update().set(&a, 2).commit(), InvalidArgument, &["not both"]);
+    ctx.queue.submit(&exec)?;
+    assert_eq!(ctx.queue.read(&x)?, after(&numbers(1), &[1]));
+    Ok(())
+}
+
+/// Versions share their values and native graphs in blocks, and this has several blocks of each.
+fn many_parameters_keep_their_values(ctx: &Ctx) -> Outcome {
+    let (k, [x], mut values) = (ctx.kernels()?, ctx.seeded([1])?, [1u32; 70]);
+    let (graph, params) = (cmdgraph::Graph::new(&ctx.device), values.map(Param::new));
+    for param in &params {
+        graph.add_after_leaves(k.advance.launch(N, (&x, param)))?;
+        graph.add_after_leaves(Command::host_task::<()>((), |()| Ok(())))?;
+    }
+    let exec = graph.finalize()?;
+    let (gate, mut steps) = (hold(&ctx.queue)?, Vec::new());
+    for (index, value) in [(69, 2), (0, 3), (32, 4), (69, 5)] {
+        values[index] = value;
+        exec.update().set(&params[index], value).commit()?;
+        ctx.queue.submit(&exec)?;
+        steps.extend(values);
+    }
+    gate.open();
+    assert_eq!(ctx.queue.read(&x)?, after(&numbers(1), &steps));
     Ok(())
 }

@@ -1,13 +1,17 @@
 //! Updating an executable from another graph of its shape.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
 use cmdgraph::{
-    Buffer, Capabilities, Command, DynamicGroup, ErrorKind, FinalizeOptions, Graph, Param, Queue,
-    Readback, UpdateMethod,
+    Buffer, Capabilities, Command, DynamicGroup, ErrorKind, ExecutableGraph, FinalizeOptions,
+    Graph, Param, Queue, Readback, UpdateMethod,
 };
 
 use super::trail::{LEN, START, Trail, after, append, is_native, mirrored};
 use crate::harness::{Ctx, Outcome, assert_error, cases};
 use crate::held::assert_pending;
+use crate::kernels::N;
 
 cases! {
     both two_sets_of_buffers_take_turns ["WHOLE-1", "WHOLE-5"];
@@ -20,6 +24,8 @@ cases! {
     both parameters_and_selections_come_along ["WHOLE-4"];
     both held_runs_keep_the_old_graph ["WHOLE-5"];
     both new_buffers_are_ordered_and_kept_alive ["WHOLE-5"];
+    once user_code_may_use_the_executable ["WHOLE-6"];
+    once many_partitions_keep_their_graphs ["WHOLE-2"];
     both other_nodes_are_a_mismatch ["WHOLE-3"];
     once other_wiring_with_equal_degrees_is_a_mismatch ["WHOLE-3"];
     both other_inferred_edges_are_a_mismatch ["WHOLE-3"];
@@ -265,4 +271,66 @@ fn the_way_of_building_is_no_part_of_the_shape(ctx: &Ctx) -> Outcome {
     let steps = |queue: &Queue| (4..7).try_for_each(|a| queue.submit(trail.step(a)).map(drop));
     exec.update_from(&ctx.queue.capture(steps)?)?;
     trail.expect_run(&exec, &[4, 5, 6])
+}
+
+/// Calls the library on the executable in `target`, when asked and when dropped.
+#[derive(Clone, Default)]
+struct Caller {
+    target: Arc<Mutex<Option<ExecutableGraph>>>,
+    calls: Arc<AtomicUsize>,
+}
+
+impl Caller {
+    fn call(&self) {
+        if let Some(exec) = &*self.target.lock().unwrap() {
+            exec.explain();
+            self.calls.fetch_add(1, Ordering::SeqCst);
+        }
+    }
+}
+
+impl Drop for Caller {
+    fn drop(&mut self) {
+        self.call();
+    }
+}
+
+fn user_code_may_use_the_executable(ctx: &Ctx) -> Outcome {
+    let (k, [x], caller) = (ctx.kernels()?, ctx.seeded([1])?, Caller::default());
+    let graph = || {
+        let owned = caller.clone();
+        let checked = k.advance.clone().with_check(move |_, _| {
+            owned.call();
+            Ok(())
+        });
+        ctx.graph_of([checked.launch(N, (&x, &Param::new(1u32)))])
+    };
+    let (exec, next) = (graph()?.finalize()?, graph()?);
+    *caller.target.lock().unwrap() = Some(exec.clone());
+    exec.update_from(&next)?;
+    caller.target.lock().unwrap().take();
+    assert_eq!(
+        caller.calls.load(Ordering::SeqCst),
+        2,
+        "the new check, and the old one's destructor"
+    );
+    Ok(())
+}
+
+fn many_partitions_keep_their_graphs(ctx: &Ctx) -> Outcome {
+    let (k, [x]) = (ctx.kernels()?, ctx.seeded([1])?);
+    let graph = |changed: u32| -> Outcome<Graph> {
+        let graph = Graph::new(&ctx.device);
+        for step in 0..60 {
+            let a = if step < changed { 1000 + step } else { step };
+            graph.add_after_leaves(k.advance.launch(N, (&x, a)))?;
+            graph.add_after_leaves(Command::host_task::<()>((), |()| Ok(())))?;
+        }
+        Ok(graph)
+    };
+    let exec = graph(0)?.finalize()?;
+    assert!(exec.update_from(&graph(0)?)?.method() <= UpdateMethod::Replayed);
+    let report = exec.update_from(&graph(40)?)?;
+    assert!([0, 40].contains(&report.patched_nodes()), "{report}");
+    Ok(())
 }
