@@ -54,9 +54,13 @@ const TARGETS: &[Target] = &[
     ("*", "plan-*", CMDGRAPH, Bytes, Under(1024.0)),
     // Ten times as many cost about ten times as much, and a call on one among many costs the same.
     // The larger size falls out of the processor's caches; a quadratic call would be near 100.
-    ("*", "growth-*", "build* finalize* run* outputs* update* query* to_dot* explain* trace* drop*",
+    ("*", "growth-*", "build* finalize* outputs* update* query* to_dot* explain* trace*",
         Host, AtMost(25.0, Tenth)),
-    ("*", "growth-*", "one-*", Host, AtMost(3.0, Tenth)),
+    ("*", "growth-*", "one-update* one-rebind* one-edit* one-finalize* one-replace*",
+        Host, AtMost(3.0, Tenth)),
+    // These calls wait for other threads, whose processor time is counted late.
+    ("*", "growth-*", "run* drop*", Done, AtMost(25.0, Tenth)),
+    ("*", "growth-*", "one-submit*", Done, AtMost(3.0, Tenth)),
     // On OpenCL it takes the faster way.
     ("opencl:*", "chain-100 chain-1000", CMDGRAPH, Done, AtMost(1.10, Fastest)),
     ("opencl:*", "swap-100", CMDGRAPH, Done, AtMost(1.25, Case("chain-1000"))),

@@ -79,11 +79,12 @@ impl Subject {
             let results = small.times.iter().zip(&large.times).flat_map(|(few, many)| {
                 [(few, "", small.verified), (many, TENFOLD, large.verified)]
             });
-            for (index, ((call, time), suffix, verified)) in results.enumerate() {
+            for (index, ((call, cost), suffix, verified)) in results.enumerate() {
                 if index == records.len() {
                     records.push(Record {
                         variant: format!("{call}{suffix}"),
                         host_us: f64::INFINITY,
+                        done_us: f64::INFINITY,
                         verified: true,
                         note: note.clone(),
                         ..Record::default()
@@ -91,8 +92,9 @@ impl Subject {
                 }
                 // Noise only adds time, and a ratio of two medians would carry the noise of both.
                 let record = &mut records[index];
-                record.host_us = record.host_us.min(time.as_nanos().max(1) as f64 / 1e3);
-                record.done_us = record.host_us;
+                let micros = |time: Duration| time.as_nanos().max(1) as f64 / 1e3;
+                record.host_us = record.host_us.min(micros(cost.processor));
+                record.done_us = record.done_us.min(micros(cost.elapsed));
                 record.verified &= verified;
                 record.samples += 1;
             }

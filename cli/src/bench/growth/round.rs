@@ -8,6 +8,28 @@ use cmdgraph::{Buffer, Command, Device, InOut, Kernel, Launch, MemoryKind, Queue
 /// How many calls on one thing among many are averaged.
 const SINGLE_CALLS: usize = 32;
 
+/// What a call cost.
+#[derive(Clone, Copy)]
+pub struct Cost {
+    /// The processor time of the whole process, which other programs on a busy machine do not add to.
+    pub processor: Duration,
+    pub elapsed: Duration,
+}
+
+impl Cost {
+    fn of<T>(body: impl FnOnce() -> T) -> (T, Self) {
+        unsafe extern "C" {
+            /// POSIX fixes its unit at one microsecond.
+            safe fn clock() -> std::ffi::c_long;
+        }
+        let (ticks, began) = (clock(), Instant::now());
+        let result = body();
+        let elapsed = began.elapsed();
+        let micros = clock().wrapping_sub(ticks).try_into().unwrap_or(0);
+        (result, Self { processor: Duration::from_micros(micros), elapsed })
+    }
+}
+
 /// The signature of [`Round::add`].
 pub type Add = (InOut<u32>, u32);
 
@@ -23,7 +45,7 @@ pub struct Round {
     /// What `words` must hold at the next [`verify`](Self::verify).
     pub expected: Vec<u32>,
     pub verified: bool,
-    pub times: Vec<(&'static str, Duration)>,
+    pub times: Vec<(&'static str, Cost)>,
 }
 
 impl Round {
@@ -67,10 +89,9 @@ impl Round {
         call: &'static str,
         body: impl FnOnce(&Self) -> Result<T, E>,
     ) -> Result<T> {
-        let began = Instant::now();
-        let result = body(self).map_err(Into::into)?;
-        self.times.push((call, began.elapsed()));
-        Ok(result)
+        let (result, cost) = Cost::of(|| body(self));
+        self.times.push((call, cost));
+        result.map_err(Into::into)
     }
 
     /// Times dropping `things`, with the release that the device would otherwise make later.
@@ -91,10 +112,12 @@ impl Round {
         let count = self.size.min(SINGLE_CALLS + 1);
         let indices: Vec<_> = (0..count).map(|turn| turn * self.size / count).collect();
         body(self, indices[0])?;
-        let began = Instant::now();
-        indices[1..].iter().try_for_each(|index| body(self, *index).map(drop))?;
-        self.times.push((call, began.elapsed() / (count as u32 - 1).max(1)));
-        Ok(indices)
+        let (result, all) =
+            Cost::of(|| indices[1..].iter().try_for_each(|index| body(self, *index).map(drop)));
+        let calls = (count as u32 - 1).max(1);
+        let mean = Cost { processor: all.processor / calls, elapsed: all.elapsed / calls };
+        self.times.push((call, mean));
+        Ok(result.map(|()| indices)?)
     }
 
     /// Compares the words with what is expected, and clears them for the next run.
