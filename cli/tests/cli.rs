@@ -148,12 +148,112 @@ fn a_wrong_result_fails_and_meets_no_target() {
     assert!(table.contains("WRONG") && table.contains("0 of 1 met"), "{table}");
 }
 
+/// A result of a case and a variant that no version measures.
+fn foreign(verified: bool) -> Value {
+    json!({
+        "case": "mine", "variant": "theirs", "device": "cuda:0", "hardware": "X", "samples": 3,
+        "host_us": 2.0, "done_us": 7.0, "verified": verified, "watts": 250,
+    })
+}
+
+fn append(name: &str, result: &Value) {
+    let saved = std::fs::read_to_string(scratch(name)).unwrap();
+    std::fs::write(scratch(name), format!("{saved}{result}\n")).unwrap();
+}
+
+#[test]
+fn unknown_cases_and_fields_are_shown() {
+    save("foreign.json", &[("native", 900.0, true)]);
+    append("foreign.json", &foreign(true));
+    assert_eq!(objects(&printed("bench --from foreign.json --json"))[1], foreign(true));
+    assert_eq!(objects(&printed("bench --from foreign.json --json -c mi*")), [foreign(true)]);
+
+    let output = run("bench --from foreign.json --chart foreign.svg");
+    let (table, remarks) = (text(&output.stdout), text(&output.stderr));
+    assert!(table.contains("cuda:0: X") && table.contains("verified, watts 250"), "{table}");
+    assert!(
+        remarks.contains("variants: theirs") && remarks.contains("no native: mine"),
+        "{remarks}"
+    );
+}
+
+#[test]
+fn a_wrong_result_of_an_unknown_case_is_never_passed_over() {
+    save("hidden.json", &[("native", 900.0, true)]);
+    append("hidden.json", &foreign(false));
+    assert!(refused("bench --from hidden.json").contains("theirs of mine gave a wrong result"));
+    let remarks = text(&run("bench --from hidden.json -c chain-1000").stderr);
+    assert!(remarks.contains("leaves out 1 of the saved results, 1 of them wrong"), "{remarks}");
+}
+
+#[test]
+fn files_as_editors_and_shells_save_them_give_the_same_table() {
+    save("clean.json", &[("native", 900.0, true), ("cmdgraph", 600.0, true)]);
+    let clean = std::fs::read_to_string(scratch("clean.json")).unwrap();
+    let windows = format!("\u{feff}\r\n{}", clean.replace('\n', "\r\n \r\n"));
+    let pretty: String = objects(&clean).iter().map(|it| format!("{it:#}\n")).collect();
+    let table = printed("bench --from clean.json");
+    for (form, bytes) in [
+        ("UTF-16LE", windows.encode_utf16().flat_map(u16::to_le_bytes).collect()),
+        ("UTF-16BE", windows.encode_utf16().flat_map(u16::to_be_bytes).collect()),
+        ("UTF-8 with a mark", windows.into_bytes()),
+        ("pretty-printed", pretty.into_bytes()),
+    ] {
+        std::fs::write(scratch("resaved.json"), bytes).unwrap();
+        assert_eq!(printed("bench --from resaved.json"), table, "{form}");
+    }
+}
+
+#[test]
+fn saved_text_stays_text() {
+    let mut result = foreign(false);
+    result["variant"] = json!("native");
+    for field in ["case", "device", "hardware", "note", "\u{1b}"] {
+        result[field] = json!("<b>\u{1b}[2J\n\u{ffff}");
+    }
+    std::fs::write(scratch("markup.json"), result.to_string()).unwrap();
+    let output = run("bench --from markup.json --chart markup.svg");
+    let svg = std::fs::read_to_string(scratch("markup.svg")).unwrap();
+    assert!(svg.contains("&lt;b&gt;") && !svg.contains("<b>"), "{svg}");
+    for shown in [text(&output.stdout), text(&output.stderr), svg] {
+        assert!(shown.contains(r"\u{1b}[2J\n\u{ffff}") && !shown.contains('\u{1b}'), "{shown}");
+    }
+}
+
+#[test]
+fn a_chart_never_overwrites_the_saved_results() {
+    save("kept.json", &[("native", 900.0, true)]);
+    let before = std::fs::read(scratch("kept.json")).unwrap();
+    let mut paths = vec!["kept.json", "./kept.json", "hard.svg"];
+    for link in ["hard.svg", "soft.svg"] {
+        let _ = std::fs::remove_file(scratch(link));
+    }
+    std::fs::hard_link(scratch("kept.json"), scratch("hard.svg")).unwrap();
+    #[cfg(unix)]
+    {
+        std::os::unix::fs::symlink("kept.json", scratch("soft.svg")).unwrap();
+        paths.push("soft.svg");
+    }
+    for path in paths {
+        let message = refused(&format!("bench --from kept.json --chart {path}"));
+        assert!(message.contains("would overwrite the results in kept.json"), "{message}");
+        assert_eq!(std::fs::read(scratch("kept.json")).unwrap(), before, "{path}");
+    }
+}
+
 #[test]
 fn bad_input_gets_a_clear_error() {
     save("twice.json", &[("native", 1.0, true), ("native", 2.0, true)]);
     save("once.json", &[("native", 1.0, true)]);
     std::fs::write(scratch("garbage.json"), "\nnot JSON\n").unwrap();
+    std::fs::write(scratch("latin.json"), b"{\"hardware\": \"Xeon\xae\"}").unwrap();
+    std::fs::write(scratch("blank.json"), "\r\n").unwrap();
+    std::fs::File::create(scratch("huge.json")).unwrap().set_len(2 << 20).unwrap();
     for (arguments, expected) in [
+        ("bench --from latin.json", "not valid UTF-8 text"),
+        ("bench --from blank.json", "it holds no result"),
+        ("bench --from huge.json", "it has more than 1048576 bytes"),
+        ("bench --from once.json -c chain", "no case `chain`"),
         ("bench -d tpu", "`tpu` names no device"),
         ("bench -d host:3", "there is no host:3"),
         ("bench -c chain", "no case `chain`; the cases are chain-10,"),

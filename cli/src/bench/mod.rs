@@ -13,16 +13,16 @@ mod variants;
 mod work;
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use cmdgraph::Device;
 
 use self::cases::Case;
 use self::session::{Outcome, Session};
 use crate::remark;
-use crate::report::{self, Printer, Record};
+use crate::report::{self, Printer};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -60,11 +60,13 @@ pub fn case_list() -> String {
 }
 
 pub fn run(out: &mut impl Write, options: &Options) -> Result<()> {
-    let cases = cases::select(&options.cases)?;
+    if let (Some(saved), Some(chart)) = (&options.from, &options.chart) {
+        report::protect_saved(saved, chart)?;
+    }
     let mut printer = Printer::new(out, options.json);
     let mut failures = match &options.from {
-        Some(path) => show_saved(&mut printer, path, &cases).map(|()| Vec::new()),
-        None => measure_all(&mut printer, options, &cases),
+        Some(path) => report::show_saved(&mut printer, path, &options.cases).map(|()| Vec::new()),
+        None => measure_all(&mut printer, options, &cases::select(&options.cases)?),
     }?;
     let records = printer.finish()?;
     let wrong = records.iter().filter(|record| !record.verified);
@@ -76,16 +78,8 @@ pub fn run(out: &mut impl Write, options: &Options) -> Result<()> {
             failures.push(format!("cannot write {}: {error}", path.display()));
         }
     }
-    ensure!(failures.is_empty(), "{}", failures.join("; "));
+    ensure!(failures.is_empty(), "{}", report::printable(&failures.join("; ")));
     Ok(())
-}
-
-fn show_saved(printer: &mut Printer<'_>, path: &Path, cases: &[&Case]) -> Result<()> {
-    let saved = report::load(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let of = |case: &&Case| saved.iter().filter(|it| it.case == case.name).cloned().collect();
-    let groups: Vec<Vec<Record>> = cases.iter().map(of).collect();
-    ensure!(groups.iter().any(|group| !group.is_empty()), "{} has no such result", path.display());
-    groups.into_iter().try_for_each(|group| printer.case(group))
 }
 
 /// Goes on after a case that fails, and returns a line for each such case.

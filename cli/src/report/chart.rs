@@ -1,10 +1,12 @@
 //! The bar chart.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use anyhow::{Context, Result};
 
-use super::{CMDGRAPH, EAGER, NATIVE, QUEUE, Record, TUNED, find, micros};
+use super::{CMDGRAPH, EAGER, NATIVE, QUEUE, Record, TUNED, find, micros, printable};
+use crate::remark;
 
 const WIDTH: f64 = 760.0;
 const MARGIN: f64 = 20.0;
@@ -22,7 +24,7 @@ const FAINT: &str = "#59636e";
 type Bars<'a> = Vec<(usize, &'a Record, f64)>;
 
 fn escaped(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+    printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
 fn time(us: f64) -> String {
@@ -40,12 +42,30 @@ fn rect(svg: &mut String, [x, y, width, height]: [f64; 4], fill: &str) -> std::f
     )
 }
 
+/// Says on standard error which variants and cases of `records` have no bar.
+fn name_what_is_left_out(records: &[Record], series: [&str; 3]) {
+    let mention = |what: &str, names: BTreeSet<String>| {
+        if !names.is_empty() {
+            remark(format_args!(
+                "the chart leaves out {what}: {}",
+                Vec::from_iter(names).join(", ")
+            ));
+        }
+    };
+    let unplotted = records.iter().filter(|it| !series.contains(&&*it.variant));
+    mention("these variants", unplotted.map(|it| printable(&it.variant)).collect());
+    let baseless = records.iter().filter(|it| find(records, &it.case, series[0]).is_none());
+    let what = format!("the cases with no {}", series[0]);
+    mention(&what, baseless.map(|it| printable(&it.case)).collect());
+}
+
 /// Each case's speed over `native`, or over the eager variant on a device without it.
 pub fn chart(records: &[Record]) -> Result<String> {
     let has = |variant: &&str| records.iter().any(|record| record.variant == *variant);
     let base =
         [NATIVE, EAGER, QUEUE].into_iter().find(has).context("there is nothing to compare")?;
     let series = [base, TUNED, CMDGRAPH];
+    name_what_is_left_out(records, series);
     let bars = |first: &Record| -> Bars<'_> {
         let found = |(at, variant)| Some((at, find(records, &first.case, variant)?));
         let found = series.into_iter().enumerate().filter_map(found);

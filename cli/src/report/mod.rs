@@ -1,16 +1,17 @@
 //! Results, and the forms that they are shown in. Nothing here needs a device.
 
 mod chart;
+mod saved;
 mod table;
 mod targets;
 
 use std::io::Write;
-use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 pub use self::chart::chart;
+pub use self::saved::{protect_saved, show_saved};
 use crate::remark;
 
 /// Raw driver calls, one launch a kernel.
@@ -54,6 +55,16 @@ pub struct Record {
     /// How the case was fitted to the device.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub note: Option<String>,
+    /// The fields of a saved result that this version does not know, kept so that they are shown.
+    #[serde(flatten)]
+    pub unknown: serde_json::Map<String, serde_json::Value>,
+}
+
+impl Record {
+    /// Whether both ran on one device of one machine.
+    fn ran_beside(&self, other: &Self) -> bool {
+        self.device == other.device && self.hardware == other.hardware
+    }
 }
 
 fn find<'a>(records: &'a [Record], case: &str, variant: &str) -> Option<&'a Record> {
@@ -66,34 +77,31 @@ fn micros(time: f64) -> String {
     format!("{time:.decimals$}")
 }
 
-/// Reads what one run with `--json` printed.
-pub fn load(path: &Path) -> Result<Vec<Record>> {
-    let text = std::fs::read_to_string(path)?;
-    let mut records = Vec::new();
-    for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
-        let record: Record = serde_json::from_str(line)
-            .with_context(|| format!("line {number} is not a result of `bench --json`"))?;
-        let Record { case, variant, host_us, done_us, .. } = &record;
-        ensure!(*host_us >= 0.0 && *done_us > 0.0, "line {number} has a time that is not positive");
-        ensure!(
-            find(&records, case, variant).is_none(),
-            "line {number} repeats {variant} of {case}; a file holds one run"
-        );
-        records.push(record);
-    }
-    Ok(records)
+/// Text from a file, with an escape for each character that would steer a terminal, start or reorder
+/// a line, or be refused by an XML parser.
+pub fn printable(text: &str) -> String {
+    let shown = |it: char| match it {
+        '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}' => {
+            it.escape_default().to_string()
+        }
+        _ if it.is_control() => it.escape_default().to_string(),
+        _ => it.to_string(),
+    };
+    text.chars().map(shown).collect()
 }
 
 /// Prints each case as it comes, as a table or as JSON.
 pub struct Printer<'a> {
     out: &'a mut dyn Write,
     json: bool,
+    /// The result whose device the latest heading names.
+    heading: Option<Record>,
     records: Vec<Record>,
 }
 
 impl<'a> Printer<'a> {
     pub fn new(out: &'a mut dyn Write, json: bool) -> Self {
-        Self { out, json, records: Vec::new() }
+        Self { out, json, heading: None, records: Vec::new() }
     }
 
     pub fn case(&mut self, records: Vec<Record>) -> Result<()> {
@@ -103,8 +111,9 @@ impl<'a> Printer<'a> {
                 writeln!(self.out, "{}", serde_json::to_string(record)?)?;
             }
         } else {
-            if self.records.last().is_none_or(|last| last.device != first.device) {
+            if self.heading.as_ref().is_none_or(|it| !it.ran_beside(first)) {
                 table::heading(self.out, first)?;
+                self.heading = Some(first.clone());
             }
             table::case(self.out, &records)?;
         }

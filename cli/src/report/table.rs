@@ -3,17 +3,17 @@
 use std::io::{Result, Write};
 
 use super::targets::Verdict;
-use super::{EAGER, NATIVE, QUEUE, Record, find, micros};
+use super::{EAGER, NATIVE, QUEUE, Record, find, micros, printable};
 
 fn row(out: &mut dyn Write, cells: [&str; 7]) -> Result<()> {
-    let [case, variant, host, done, eager, native, rest] = cells;
+    let [case, variant, host, done, eager, native, rest] = cells.map(printable);
     let line =
         format!("{case:<16} {variant:<14} {host:>9} {done:>9} {eager:>8} {native:>8}  {rest}");
     writeln!(out, "{}", line.trim_end())
 }
 
 pub fn heading(out: &mut dyn Write, first: &Record) -> Result<()> {
-    writeln!(out, "{}: {}", first.device, first.hardware)?;
+    writeln!(out, "{}: {}", printable(&first.device), printable(&first.hardware))?;
     writeln!(
         out,
         "Medians until the calls return (host) and the work ends (done); ratios of done.\n"
@@ -33,9 +33,12 @@ pub fn case(out: &mut dyn Write, records: &[Record]) -> Result<()> {
             record.p999_us.map(|time| format!("host p99.9 {}", micros(time))),
             record.max_us.map(|time| format!("max {}", micros(time))),
             record.bytes_per_node.map(|bytes| format!("{bytes} bytes a node")),
-            record.note.clone().filter(|_| index == 0),
+            record.note.clone().filter(|_| index == 0 || record.note != records[0].note),
+            (!record.ran_beside(&records[0]))
+                .then(|| format!("on {}: {}", record.device, record.hardware)),
         ];
-        let remarks = remarks.into_iter().flatten().collect::<Vec<_>>().join(", ");
+        let unknown = record.unknown.iter().map(|(field, value)| format!("{field} {value}"));
+        let remarks = remarks.into_iter().flatten().chain(unknown).collect::<Vec<_>>().join(", ");
         let case = if index == 0 { &*record.case } else { "" };
         let (host, done) = (micros(record.host_us), micros(record.done_us));
         let (eager, native) = (ratio(&[EAGER, QUEUE]), ratio(&[NATIVE]));
@@ -52,6 +55,7 @@ pub fn verdicts(out: &mut dyn Write, verdicts: &[Verdict]) -> Result<()> {
     writeln!(out, "Speed targets: {met} of {} met", verdicts.len())?;
     let width = verdicts.iter().map(|verdict| verdict.wanted.len()).max().unwrap_or(0);
     for Verdict { met, case, variant, wanted, measured } in verdicts {
+        let case = printable(case);
         let mark = if *met { "met" } else { "MISSED" };
         writeln!(out, "{mark:<6}  {case:<16} {variant:<14} {wanted:<width$}  {measured}")?;
     }
