@@ -3,26 +3,32 @@
 
 mod rig;
 
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::{Context, Wake, Waker};
+
 use cmdgraph::{
     Buffer, Command, Device, DynamicGroup, ErrorKind, ExecutableGraph, Graph, Param, Queue,
     QueueOptions, Readback, Stats,
 };
 use cmdgraph_simulator::{Census, Simulator};
-use rig::heap::{self, Counting, alone};
-use rig::{BASIC, Kernels, Outcome, advanced, eventually, scale, simulated};
+use rig::heap::{self, Counting, Snapshot, alone};
+use rig::{BASIC, Kernels, Outcome, advanced, eventually, own_host, scale, simulated};
 
 #[global_allocator]
 static HEAP: Counting = Counting;
 
 const CAP: usize = 32;
-const STRETCHES: usize = 6;
-/// Idle worker threads and the spare room of lists come and go. Even in the quick form this is less
-/// than 16 bytes a step.
-const HEAP_NOISE: usize = 15_000;
+const STRETCHES: usize = 7;
+/// The bytes a step by which the heap may grow in a stretch, as idle worker threads and the spare
+/// room of lists come and go. It is half a word, so a leak of one word a step exceeds it.
+const HEAP_NOISE_PER_STEP: usize = size_of::<usize>() / 2;
 /// What may be in flight or waiting to be freed, with no wait at all.
 const HEAP_IN_USE: usize = 16 << 20;
 /// Drivers allocate for themselves, and give back when they like.
 const RESIDENT_NOISE: usize = 64 << 20;
+const GREW: &str = "something grew in every stretch";
 
 struct Subject {
     device: Device,
@@ -34,15 +40,15 @@ struct Subject {
 
 #[derive(Debug)]
 struct Usage {
-    heap: usize,
+    heap: Snapshot,
     resident: usize,
     stats: Stats,
     census: Option<Census>,
 }
 
 impl Usage {
-    fn is_within(&self, earlier: &Self) -> bool {
-        self.heap <= earlier.heap + HEAP_NOISE
+    fn is_within(&self, earlier: &Self, steps: usize) -> bool {
+        self.heap.growth_since(&earlier.heap) <= steps * HEAP_NOISE_PER_STEP
             && self.resident <= earlier.resident + RESIDENT_NOISE
             && self.stats.allocated_bytes <= earlier.stats.allocated_bytes
             && self.stats.signals_created <= earlier.stats.signals_created
@@ -60,9 +66,13 @@ fn resident() -> usize {
 
 fn on_each(test: fn(&Subject) -> Outcome) {
     alone(move || {
-        let name = std::env::var("CMDGRAPH_DEVICE").unwrap_or("host".into());
+        // A new device has no list with room to spare from an earlier test, where a leak could hide.
+        let real = match std::env::var("CMDGRAPH_DEVICE") {
+            Ok(name) => Device::open(&name)?,
+            Err(_) => own_host()?,
+        };
         let (simulator, device) = simulated(1, BASIC)?;
-        for (simulator, device) in [(Some(simulator), device), (None, Device::open(&name)?)] {
+        for (simulator, device) in [(Some(simulator), device), (None, real)] {
             let queue = device.queue_with(QueueOptions::new().max_in_flight(CAP))?;
             let (kernels, x) = (Kernels::new(&device)?, device.zeros(1)?);
             let subject = Subject { device, simulator, kernels, queue, x };
@@ -83,27 +93,40 @@ impl Subject {
         });
         assert!(settled, "{:?}", self.device.stats());
         let census = self.simulator.as_ref().map(Simulator::census);
-        Ok(Usage { heap: heap::live(), resident: resident(), stats: self.device.stats(), census })
+        Ok(Usage {
+            heap: Snapshot::take(),
+            resident: resident(),
+            stats: self.device.stats(),
+            census,
+        })
     }
 
-    /// Warms up, and asserts that `steps` steps leave nothing behind. Pools and lists grow to the
-    /// most that was ever needed at once, which a busy machine may reach late, so a stretch that
-    /// grew is followed by another. A leak grows in all of them.
+    /// Asserts that some stretch of steps leaves nothing behind. It takes at least `steps` steps, of
+    /// which the first half warm up.
+    ///
+    /// Pools and lists grow to the most that was ever needed at once, which a busy machine may reach
+    /// late, so a stretch that grew is followed by another. Each stretch is as long as all the steps
+    /// before it. A list that gains an entry a step therefore doubles in every stretch, and cannot
+    /// hide in its spare room. The allowance doubles too, so it soon exceeds any bounded noise.
     fn assert_flat(&self, steps: usize, mut step: impl FnMut(u32) -> Outcome) -> Outcome {
         let mut numbers = 0..;
-        numbers.by_ref().take(steps / 10).try_for_each(&mut step)?;
-        for _ in 0..STRETCHES {
+        numbers.by_ref().take(steps / 2).try_for_each(&mut step)?;
+        for length in (0..STRETCHES).map(|stretch| (steps / 2) << stretch) {
             let before = self.at_rest()?;
             heap::take_peak();
-            numbers.by_ref().take(steps).try_for_each(&mut step)?;
+            numbers.by_ref().take(length).try_for_each(&mut step)?;
             let (peak, after) = (heap::take_peak(), self.at_rest()?);
-            println!("{steps} steps, with a peak of {peak} bytes\n {before:?}\n {after:?}");
-            assert!(peak <= before.heap + HEAP_IN_USE, "memory is not bounded between waits");
-            if after.is_within(&before) {
+            let growth = after.heap.growth_since(&before.heap);
+            println!("{length} steps: {growth} bytes more, peak {peak}\n {before:?}\n {after:?}");
+            assert!(
+                peak <= before.heap.bytes() + HEAP_IN_USE,
+                "memory is not bounded between waits"
+            );
+            if after.is_within(&before, length) {
                 return Ok(());
             }
         }
-        Err("something grew in every stretch".into())
+        Err(GREW.into())
     }
 
     fn finalize<const N: usize>(&self, commands: [Command; N]) -> Outcome<ExecutableGraph> {
@@ -187,15 +210,101 @@ fn scopes_tasks_and_queues() {
 
 // Rules: ROB-10
 #[test]
-fn a_planted_leak_is_noticed() {
+fn prologues_ended_through_their_handles() {
     on_each(|subject| {
-        let mut kept = Vec::new();
-        let leak = |step| {
-            kept.push(Box::new([step; 4]));
-            Ok(())
-        };
-        assert!(subject.assert_flat(1000, leak).is_err());
+        let Subject { kernels, queue, x, .. } = subject;
+        let mut cycles = 0;
+        subject.assert_flat(scale(1000, 100_000), |_| {
+            queue.push()?;
+            queue.submit(kernels.add.launch(1, (x, 1)))?;
+            let scope = queue.pop_prologue()?;
+            scope.launch()?;
+            cycles += 1;
+            Ok(scope.epilogue()?)
+        })?;
+        assert_eq!(queue.read(x)?, [cycles]);
         Ok(())
+    });
+}
+
+/// An async task that counts how often it is woken.
+#[derive(Default)]
+struct Task(AtomicUsize);
+
+impl Wake for Task {
+    fn wake(self: Arc<Self>) {
+        self.0.fetch_add(1, Relaxed);
+    }
+}
+
+/// Short tasks do this when they `select!` on a shutdown gate.
+// Rules: ROB-10
+#[test]
+fn futures_that_poll_a_gate_once_and_are_dropped() {
+    on_each(|subject| {
+        let (gate, staying) = (subject.device.gate(), Arc::new(Task::default()));
+        let poll = |future: std::pin::Pin<&mut cmdgraph::Event>, task: Arc<Task>| {
+            assert!(future.poll(&mut Context::from_waker(&Waker::from(task))).is_pending());
+        };
+        let mut kept = pin!(gate.event());
+        poll(kept.as_mut(), staying.clone());
+        subject.assert_flat(scale(250, 100_000), |_| {
+            poll(pin!(gate.event()), Arc::default());
+            Ok(())
+        })?;
+        gate.open();
+        assert!(
+            eventually(|| staying.0.load(Relaxed) > 0),
+            "the future that was kept is not woken"
+        );
+        Ok(())
+    });
+}
+
+fn assert_noticed(subject: &Subject, steps: usize, mut leak: impl FnMut(usize)) {
+    let outcome = subject.assert_flat(steps, |step| {
+        leak(step as usize);
+        Ok(())
+    });
+    assert_eq!(outcome.map_err(|error| error.to_string()), Err(GREW.into()), "{steps} steps");
+}
+
+// Rules: ROB-10
+#[test]
+fn a_planted_leak_of_a_word_a_step_is_noticed() {
+    on_each(|subject| {
+        assert_noticed(subject, 1000, |step| _ = std::hint::black_box(Box::leak(Box::new(step))));
+        // The list starts a stretch full, half empty, and in between.
+        for steps in [1024, 1026, 1500] {
+            let mut kept = Vec::new();
+            assert_noticed(subject, steps, |step| kept.push(step));
+        }
+        Ok(())
+    });
+}
+
+// Rules: ROB-10
+#[test]
+fn a_planted_leak_is_noticed_while_the_heap_shrinks() {
+    on_each(|subject| {
+        let (mut kept, mut ballast) = (Vec::new(), vec![Box::new([0u8; 64]); 500 << STRETCHES]);
+        assert_noticed(subject, 1000, |step| {
+            kept.push(step);
+            ballast.pop();
+        });
+        Ok(())
+    });
+}
+
+// Rules: ROB-10
+#[test]
+fn a_pool_that_fills_late_is_no_leak() {
+    on_each(|subject| {
+        let mut pool = Vec::new();
+        subject.assert_flat(1000, |step| {
+            pool.extend((step < 3000).then_some([step; 16]));
+            Ok(())
+        })
     });
 }
 

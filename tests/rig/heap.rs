@@ -12,6 +12,14 @@ pub struct Counting;
 
 static LIVE: AtomicUsize = AtomicUsize::new(0);
 static PEAK: AtomicUsize = AtomicUsize::new(0);
+/// The live bytes in each [class] of blocks.
+static LIVE_BY_CLASS: [AtomicUsize; CLASSES] = [const { AtomicUsize::new(0) }; CLASSES];
+const CLASSES: usize = usize::BITS as usize;
+
+/// Blocks are of one class if their sizes have the same highest bit.
+fn class(layout: Layout) -> usize {
+    layout.size().max(1).ilog2() as usize
+}
 
 static FOUND: Mutex<Option<Backtrace>> = Mutex::new(None);
 
@@ -24,6 +32,7 @@ unsafe impl GlobalAlloc for Counting {
             *FOUND.lock().unwrap_or_else(PoisonError::into_inner) =
                 Some(Backtrace::force_capture());
         }
+        LIVE_BY_CLASS[class(layout)].fetch_add(layout.size(), Relaxed);
         PEAK.fetch_max(LIVE.fetch_add(layout.size(), Relaxed) + layout.size(), Relaxed);
         // SAFETY: the caller's promise is the same.
         unsafe { System.alloc(layout) }
@@ -31,6 +40,7 @@ unsafe impl GlobalAlloc for Counting {
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
         LIVE.fetch_sub(layout.size(), Relaxed);
+        LIVE_BY_CLASS[class(layout)].fetch_sub(layout.size(), Relaxed);
         // SAFETY: the caller's promise is the same.
         unsafe { System.dealloc(pointer, layout) };
     }
@@ -48,6 +58,31 @@ pub fn without_allocating<T>(body: impl FnOnce() -> T) -> Outcome<T> {
 /// Bytes that the process holds.
 pub fn live() -> usize {
     LIVE.load(Relaxed)
+}
+
+/// The bytes that the process holds at one moment, by the size of their blocks.
+pub struct Snapshot([usize; CLASSES]);
+
+impl Snapshot {
+    pub fn take() -> Self {
+        Self(LIVE_BY_CLASS.each_ref().map(|bytes| bytes.load(Relaxed)))
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.0.iter().sum()
+    }
+
+    /// The bytes gained by the classes that have gained any. A difference of two totals would let
+    /// anything that is freed meanwhile hide a leak; here only blocks of about the same size can.
+    pub fn growth_since(&self, earlier: &Self) -> usize {
+        self.0.iter().zip(earlier.0).map(|(now, then)| now.saturating_sub(then)).sum()
+    }
+}
+
+impl std::fmt::Debug for Snapshot {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} bytes", self.bytes())
+    }
 }
 
 /// The most bytes that the process has held since the last call.
