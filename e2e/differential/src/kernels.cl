@@ -18,3 +18,16 @@ kernel void blend(global uint* dst, global const uint* src, uint cells, uint by)
         dst[to] = dst[to] * 7u + src[from] * 3u + by + 1u;
     }
 }
+
+// The same as `advance`, for a signature that takes a raw pointer.
+kernel void advance_at(global uint* x, uint by) {
+    size_t i = get_global_id(0);
+    x[i] = x[i] * 3u + by + 1u;
+}
+
+// Each work-group has one item. `src` may be null.
+kernel void stage(global uint* dst, global const uint* src, local uint* room) {
+    size_t i = get_global_id(0);
+    room[0] = src ? src[i] : 9u;
+    dst[i] = dst[i] * 5u + room[0];
+}

@@ -14,6 +14,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use cmdgraph::{Device, ErrorKind, FinalizeOptions, Lowering, Optimizations};
 use proptest::test_runner::{Config, RngAlgorithm, RngSeed, TestCaseError, TestError, TestRunner};
 
+pub use self::kernels::NativeAdvance;
 use self::program::Program;
 
 /// The most time that `proptest` spends on making a failed program smaller.
@@ -51,11 +52,22 @@ fn setting<T: std::str::FromStr>(name: &str, default: T) -> Result<T, String> {
 /// Runs each program with all optimisations and with none. The error holds the smallest program
 /// found that fails.
 pub fn check(device: &Device, lowering: Lowering, programs: u32) -> Result<Tally, String> {
+    check_with(device, lowering, programs, None)
+}
+
+/// As [`check`], with the body of the programs' native commands. Only the CPU adapter needs none.
+pub fn check_with(
+    device: &Device,
+    lowering: Lowering,
+    programs: u32,
+    native: Option<NativeAdvance>,
+) -> Result<Tally, String> {
     let (cases, seed) = (setting("CMDGRAPH_PROGRAMS", programs)?, setting("CMDGRAPH_SEED", 0)?);
     if cases == 0 {
         return Err("CMDGRAPH_PROGRAMS is 0, which would check nothing".into());
     }
-    let kernels = kernels::Kernels::new(device).map_err(|error| error.to_string())?;
+    let kernels = kernels::Kernels::new(device, native).map_err(|error| error.to_string())?;
+    let helpers = real::Helpers::new(device).map_err(|error| error.to_string())?;
     let mut runner = TestRunner::new(Config {
         cases,
         rng_algorithm: RngAlgorithm::XorShift,
@@ -78,7 +90,7 @@ pub fn check(device: &Device, lowering: Lowering, programs: u32) -> Result<Tally
         let mut runs = (0..rounds).flat_map(|_| [Optimizations::all(), Optimizations::empty()]);
         let outcome = runs.try_for_each(|optimizations| {
             let options = FinalizeOptions::new().lowering(lowering).optimizations(optimizations);
-            real::run(program, &kernels, &options, &mut tally)
+            real::run(program, &kernels, &helpers, &options, &mut tally)
         });
         outcome.inspect_err(|_| failed.set(true))
     };

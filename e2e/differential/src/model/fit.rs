@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use super::disjoint::Claims;
 use super::walk::Walk;
 use super::{Closed, KeyId, Model, Slots, Values};
 use crate::program::*;
@@ -23,6 +24,7 @@ fn weight(command: &Command, slots: &Slots) -> usize {
         Command::Group(group) => weight_of(&slots.groups[group].1),
         Command::Child(target, _) => slots.graph(target).map_or(0, |it| weight_of(&it.nodes)),
         Command::Repeat { .. } | Command::While { .. } => 3 * parts,
+        Command::Twice(_) => 2 * parts,
         _ => parts,
     }
 }
@@ -34,6 +36,9 @@ fn keys_of(nodes: &[Closed]) -> BTreeSet<KeyId> {
 
 fn keys(command: &Command, slots: &Slots) -> BTreeSet<KeyId> {
     let (mut own, mut inner) = (command.parameters(), BTreeSet::new());
+    if let Command::Linked(group, _) = *command {
+        own.push(Key::Group(group));
+    }
     match *command {
         Command::Group(group) => {
             own.push(Key::Group(group));
@@ -66,11 +71,20 @@ impl Model {
     pub fn fit(&mut self, step: &Step) -> Option<Step> {
         let mut step = step.clone();
         match &mut step {
-            Step::Submit { command, .. } => self.fit_command(command, 0),
-            Step::Scope { commands, .. }
-            | Step::Add { commands, .. }
-            | Step::NewGroup(_, commands) => {
-                commands.iter_mut().for_each(|command| self.fit_command(command, 0));
+            Step::Submit { command, .. } => self.fit_command(command, 0, &mut Claims::default()),
+            Step::Scope { commands, .. } | Step::CommandBuffer { commands, .. } => {
+                self.fit_commands(commands, 0, &mut Claims::default());
+            }
+            Step::Add { graph, commands, .. } => {
+                let mut claims = self.claims[*graph];
+                self.fit_commands(commands, 0, &mut claims);
+                self.claims[*graph] = claims;
+            }
+            Step::NewGroup(_, commands) => {
+                self.fit_commands(commands, 0, &mut { Claims::NONE_LEFT })
+            }
+            Step::UpdateKernel(executable, _) => {
+                self.slots.executables[*executable].as_ref().filter(|it| it.is_command_buffer)?;
             }
             Step::Run { executable, .. } | Step::UpdateFrom { executable, .. } => {
                 self.slots.executables[*executable].as_ref()?;
@@ -108,12 +122,34 @@ impl Model {
         }
     }
 
-    fn fit_command(&mut self, command: &mut Command, blocks: usize) {
+    fn fit_commands(&mut self, commands: &mut [Command], blocks: usize, claims: &mut Claims) {
+        commands.iter_mut().for_each(|command| self.fit_command(command, blocks, claims));
+    }
+
+    /// `claims` are those of the graph that the command is added to.
+    fn fit_command(&mut self, command: &mut Command, blocks: usize, claims: &mut Claims) {
         match command {
-            Command::Empty | Command::Marker | Command::FillWindow { .. } => {}
+            Command::Empty
+            | Command::Marker
+            | Command::Wait(_)
+            | Command::Indirect(..)
+            | Command::FillBytes(..)
+            | Command::FillWindow { .. } => {}
+            Command::Shard { cells, cell, disjoint, .. } => {
+                fit_place(cells, blocks);
+                *disjoint &= claims.claim(cells, cell, &self.slots);
+            }
+            Command::Staged { dst, src, .. } => {
+                std::iter::once(dst).chain(src).for_each(|place| fit_place(place, blocks));
+            }
             Command::Advance { cells: place, .. }
             | Command::Narrow { cells: place, .. }
+            | Command::Pair { cells: place, .. }
+            | Command::Native { cells: place, .. }
+            | Command::Hint(place, _)
             | Command::Fill { dst: place, .. }
+            | Command::FillPattern { dst: place, .. }
+            | Command::WriteTile { dst: place, .. }
             | Command::Write { dst: place, .. } => fit_place(place, blocks),
             Command::Mix { dst, src, .. } => {
                 [dst, src].into_iter().for_each(|place| fit_place(place, blocks));
@@ -125,7 +161,14 @@ impl Model {
                         Command::Mix { dst: *dst, src: *src, len: *len, by: Number::Fixed(0) };
                 }
             }
-            Command::Read { src, id, .. } => {
+            Command::CopyTile { dst, src, tile } => {
+                [&mut *dst, src].into_iter().for_each(|place| fit_place(place, blocks));
+                if dst.0 == src.0 && tile.overlaps(dst.1, src.1) {
+                    *command =
+                        Command::Mix { dst: *dst, src: *src, len: SPAN, by: Number::Fixed(0) };
+                }
+            }
+            Command::Read { src, id, .. } | Command::ReadTile { src, id, .. } => {
                 fit_place(src, blocks);
                 self.readbacks += 1;
                 *id = self.readbacks;
@@ -140,6 +183,14 @@ impl Model {
                     *command = Command::Empty;
                 }
             }
+            Command::Linked(group, alternatives) => match self.slots.groups[*group].1.len() {
+                0 => *command = Command::Empty,
+                count => {
+                    alternatives.resize(count, Command::Empty);
+                    self.fit_commands(alternatives, blocks, claims);
+                }
+            },
+            Command::Twice(body) => self.fit_command(body, blocks, &mut { Claims::NONE_LEFT }),
             Command::Child(target, binds) => {
                 self.fit_binds(*target, binds, blocks);
                 if self.slots.graph(*target).is_none_or(|it| weight_of(&it.nodes) > HEAVIEST) {
@@ -147,26 +198,32 @@ impl Model {
                 }
             }
             Command::Block(_, body) => {
-                body.iter_mut().for_each(|command| self.fit_command(command, blocks + 1));
+                self.fit_commands(body, blocks + 1, &mut Claims::default());
                 body.retain(|command| self.can_be_added(command, blocks + 1));
             }
-            Command::Repeat { body, .. } => self.fit_command(body, blocks),
+            Command::Repeat { body, .. } => self.fit_command(body, blocks, claims),
             Command::While { flag, body, .. } => {
                 fit_place(flag, blocks);
-                self.fit_command(body, blocks);
+                self.fit_command(body, blocks, claims);
             }
             Command::If { flag, then, otherwise } => {
                 fit_place(flag, blocks);
-                std::iter::once(then).chain(otherwise).for_each(|it| self.fit_command(it, blocks));
+                std::iter::once(then)
+                    .chain(otherwise)
+                    .for_each(|it| self.fit_command(it, blocks, claims));
             }
             Command::Switch { index, cases } => {
                 fit_place(index, blocks);
-                cases.iter_mut().for_each(|case| self.fit_command(case, blocks));
+                self.fit_commands(cases, blocks, claims);
             }
+        }
+        let is_graph = matches!(command, Command::Pair { .. } | Command::Twice(_));
+        if is_graph && !self.can_be_added(command, blocks) {
+            *command = Command::Empty;
         }
     }
 
-    /// A block's own graph has the first value of each key.
+    /// A graph that a command makes for itself, as a block does, has the first value of each key.
     fn can_be_added(&mut self, command: &Command, blocks: usize) -> bool {
         let nested = (0..blocks).fold(command.clone(), |inner, _| Command::Block(0, vec![inner]));
         let node = [self.close(&nested)];

@@ -1,12 +1,14 @@
 //! What a program means: each command runs to its end, in the order written, on plain vectors.
 //! Nothing here or in its submodules imports `cmdgraph`.
 
+mod disjoint;
 mod fit;
 mod walk;
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use self::disjoint::Claims;
 use self::walk::{Memory, Walk};
 use crate::program::*;
 
@@ -41,6 +43,8 @@ struct Closed(Rc<Command>, Rc<Slots>);
 struct Graph {
     nodes: Vec<Closed>,
     values: Values,
+    /// Whether it is a command buffer, whose first node is its kernel command.
+    is_command_buffer: bool,
 }
 
 #[derive(Clone)]
@@ -89,13 +93,15 @@ impl Slots {
 pub struct Expected {
     /// For each command or update of the step, whether it is taken or refused.
     pub taken: Vec<bool>,
-    pub outputs: Outputs,
+    /// For each run that the step submits, what it reads.
+    pub outputs: Vec<Outputs>,
 }
 
 pub struct Model {
     memory: Vec<Memory>,
     slots: Rc<Slots>,
     readbacks: usize,
+    claims: [Claims; GRAPHS],
 }
 
 impl Model {
@@ -108,7 +114,12 @@ impl Model {
             graphs: Default::default(),
             executables: Default::default(),
         };
-        Self { memory: (0..BUFFERS).map(Memory::new).collect(), slots: slots.into(), readbacks: 0 }
+        Self {
+            memory: (0..BUFFERS).map(Memory::new).collect(),
+            slots: slots.into(),
+            readbacks: 0,
+            claims: Default::default(),
+        }
     }
 
     pub fn buffer(&self, buffer: usize) -> &[u32] {
@@ -134,10 +145,27 @@ impl Model {
         commands.iter().map(add).collect()
     }
 
-    fn run_once(&mut self, commands: &[Command]) -> Expected {
+    fn run(&mut self, commands: &[Command], times: usize) -> Expected {
         let mut graph = Graph::default();
         let taken = self.extend(&mut graph, commands);
-        Expected { taken, outputs: Walk::run(&mut self.memory, &graph) }
+        Expected {
+            taken,
+            outputs: (0..times).map(|_| Walk::run(&mut self.memory, &graph)).collect(),
+        }
+    }
+
+    fn update_kernel(&mut self, executable: usize, change: KernelChange) {
+        let mut graph =
+            Graph::clone(self.slots.executables[executable].as_ref().expect("the step is fitted"));
+        let node = &mut graph.nodes[0];
+        match (change, Rc::make_mut(&mut node.0)) {
+            (KernelChange::Whole(launch), _) => *node = self.close(&launch.command()),
+            (KernelChange::By(to), Command::Advance { by, .. } | Command::Mix { by, .. }) => {
+                *by = Number::Fixed(to);
+            }
+            (_, other) => unreachable!("{other:?} is not a kernel command"),
+        }
+        self.slots_mut().executables[executable] = Some(graph.into());
     }
 
     fn update(&mut self, target: Target, sets: &[Set]) -> bool {
@@ -157,9 +185,23 @@ impl Model {
         let mut expected = Expected::default();
         match *step {
             Step::Submit { ref command, .. } => {
-                return self.run_once(std::slice::from_ref(command));
+                return self.run(std::slice::from_ref(command), 1);
             }
-            Step::Scope { ref commands, .. } => return self.run_once(commands),
+            Step::Scope { ref commands, ending, .. } => {
+                return self.run(commands, ending.launches());
+            }
+            Step::CommandBuffer { executable, launch, ref commands, .. } => {
+                let nodes = vec![self.close(&launch.command())];
+                let mut graph = Graph { nodes, is_command_buffer: true, ..Graph::default() };
+                expected.taken = self.extend(&mut graph, commands);
+                self.slots_mut().executables[executable] = Some(graph.into());
+            }
+            Step::UpdateKernel(executable, ref changes) => {
+                changes.iter().for_each(|change| self.update_kernel(executable, *change));
+            }
+            Step::Write { buffer, .. } => {
+                self.memory[self.slots.buffers[buffer]].cells = first_cells(buffer);
+            }
             Step::Add { graph, ref commands, .. } => {
                 let mut grown = Graph::clone(&self.slots.graphs[graph]);
                 expected.taken = self.extend(&mut grown, commands);
@@ -170,7 +212,9 @@ impl Model {
             }
             Step::Run { executable, .. } => {
                 let graph = self.slots.executables[executable].as_ref();
-                expected.outputs = Walk::run(&mut self.memory, graph.expect("the step is fitted"));
+                expected
+                    .outputs
+                    .push(Walk::run(&mut self.memory, graph.expect("the step is fitted")));
             }
             Step::Update(target, ref sets) => expected.taken.push(self.update(target, sets)),
             Step::Access { buffer } => {
@@ -189,9 +233,18 @@ impl Model {
                 self.slots_mut().buffers[buffer] = self.memory.len();
                 self.memory.push(Memory::new(buffer));
             }
-            Step::NewGraph(graph) => self.slots_mut().graphs[graph] = Rc::default(),
+            Step::NewGraph(graph) => {
+                self.slots_mut().graphs[graph] = Rc::default();
+                self.claims[graph] = Claims::default();
+            }
             Step::DropExecutable(executable) => self.slots_mut().executables[executable] = None,
-            Step::Hold { .. } | Step::Release | Step::Read { .. } | Step::NewQueue(_) => {}
+            Step::Hold { .. }
+            | Step::Release
+            | Step::Barrier { .. }
+            | Step::Wait(_)
+            | Step::Look { .. }
+            | Step::Read { .. }
+            | Step::NewQueue(_) => {}
         }
         expected
     }

@@ -22,6 +22,12 @@ pub fn advanced(cell: u32, by: u32) -> u32 {
     cell.wrapping_mul(3).wrapping_add(by).wrapping_add(1)
 }
 
+impl Cells {
+    fn part(self, range: std::ops::Range<usize>) -> Self {
+        Self { start: self.start + range.start, len: range.len(), ..self }
+    }
+}
+
 /// What a command's operands mean.
 #[derive(Clone, Copy)]
 struct Scope<'a> {
@@ -113,13 +119,68 @@ impl<'a> Walk<'a> {
         }
     }
 
+    fn advance(&mut self, cells: Cells, by: u32) {
+        self.assign(cells, |walk, i| advanced(walk.get(cells, i), by));
+    }
+
+    /// Sets each cell of a box to what `value` makes of the index of its source.
+    fn assign_tile(&mut self, array: Cells, tile: Tile, value: impl Fn(&Self, usize) -> u32) {
+        for (to, from) in tile.destinations().into_iter().zip(tile.sources()) {
+            self.assign(array.part(to..to + 1), |walk, _| value(walk, from));
+        }
+    }
+
     fn command(&mut self, command: &Command, scope: Scope<'_>) -> Option<()> {
         match *command {
-            Command::Empty | Command::Marker => {}
+            Command::Empty | Command::Marker | Command::Wait(_) => {}
+            Command::Hint(cells, _) => _ = scope.cells(cells, SPAN)?,
             Command::Advance { cells, range, by } => {
-                let cells =
-                    Cells { len: scope.number(range) as usize, ..scope.cells(cells, SPAN)? };
-                self.assign(cells, |walk, i| advanced(walk.get(cells, i), scope.number(by)));
+                self.advance(
+                    scope.cells(cells, SPAN)?.part(covered(scope.number(range))),
+                    scope.number(by),
+                );
+            }
+            Command::Shard { cells, cell, by, .. } => {
+                self.advance(scope.cells(cells, SPAN)?.part(cell..cell + 1), scope.number(by));
+            }
+            Command::Pair { cells, by, .. } => {
+                self.advance(scope.cells(cells, SPAN)?, scope.number(by));
+                self.advance(scope.cells(cells, SPAN)?, SECOND);
+            }
+            Command::Indirect(window, by) => {
+                self.advance(scope.slots.cells(window), scope.number(by))
+            }
+            Command::Native { cells, len, by } => {
+                self.advance(scope.cells(cells, len)?, scope.number(by))
+            }
+            Command::Staged { dst, src, .. } => {
+                let added = src.map_or(Some(9), |src| Some(self.get(scope.cells(src, 1)?, 0)))?;
+                let dst = scope.cells(dst, 1)?;
+                self.assign(dst, |walk, i| walk.get(dst, i).wrapping_mul(5).wrapping_add(added));
+            }
+            Command::CopyTile { dst, src, tile } => {
+                let (dst, src) = (scope.cells(dst, SPAN)?, scope.cells(src, SPAN)?);
+                if dst.allocation == src.allocation && tile.overlaps(dst.start, src.start) {
+                    return None;
+                }
+                self.assign_tile(dst, tile, |walk, from| walk.get(src, from));
+            }
+            Command::WriteTile { dst, first, tile } => {
+                let first = scope.number(first);
+                self.assign_tile(scope.cells(dst, SPAN)?, tile, |_, from| {
+                    first.wrapping_add(from as u32)
+                });
+            }
+            Command::ReadTile { src, tile, id } => {
+                let src = scope.cells(src, SPAN)?;
+                let read = tile.sources().into_iter().map(|i| self.get(src, i)).collect();
+                self.outputs.as_mut().map(|outputs| outputs.insert(id, read));
+            }
+            Command::FillPattern { dst, period } => {
+                self.assign(scope.cells(dst, SPAN / period * period)?, |_, i| (i % period) as u32);
+            }
+            Command::FillBytes(window, byte) => {
+                self.assign(scope.slots.cells(window), |_, _| u32::from_ne_bytes([byte; 4]));
             }
             Command::Narrow { cells, len } => {
                 let cells = scope.cells(cells, len)?;
@@ -163,6 +224,10 @@ impl<'a> Walk<'a> {
                 let selected = scope.of(Key::Group(group)) as usize;
                 self.nodes(&scope.slots.groups[group].1[selected..=selected], scope.values)?;
             }
+            Command::Linked(group, ref alternatives) => {
+                self.command(&alternatives[scope.of(Key::Group(group)) as usize], scope)?;
+            }
+            Command::Twice(ref body) => (0..2).try_for_each(|_| self.command(body, scope))?,
             Command::Child(target, ref binds) => {
                 let child = scope.slots.graph(target).expect("the command is fitted");
                 self.nodes(&child.nodes, &scope.values_in(child, binds))?;

@@ -3,16 +3,21 @@
 use std::collections::BTreeMap;
 
 use cmdgraph::{
-    Buffer, Child, DynamicGroup, ExecutableGraph, Graph, GraphSlice, InOut, Marker, MemoryKind,
-    NdRange, Param, Payload, Readback, Result, Update,
+    Access, Advice, Buffer, Child, DynamicGroup, Event, ExecutableGraph, Graph, GraphSlice, InOut,
+    Local, MemoryKind, NdRange, Param, Payload, RawPointer, Readback, Rect, Result, Update,
 };
 
+use super::Helpers;
+use super::pair::add_pair;
+use super::signals::Signals;
 use crate::kernels::{Kernels, advanced};
 use crate::program::*;
 
 /// The handles in a program's slots. Nothing else keeps them alive.
 pub struct Handles<'a> {
     pub kernels: &'a Kernels,
+    pub signals: Signals<'a>,
+    helpers: &'a Helpers,
     pub buffers: Vec<Buffer<u32>>,
     pub windows: Vec<Param<Buffer<u32>>>,
     pub groups: [Option<DynamicGroup>; GROUPS],
@@ -23,6 +28,8 @@ pub struct Handles<'a> {
     numbers: BTreeMap<Key, Param<u32>>,
     range: Param<NdRange>,
     payload: Param<Payload<u32>>,
+    room: Param<Local<u32>>,
+    signal: Param<Event>,
     /// Of the blocks that are being built, the innermost last.
     blocks: Vec<(Graph, GraphSlice<u32>)>,
 }
@@ -59,13 +66,40 @@ impl Kernels {
         self.spread((0..SPAN as u32).map(|cell| first.wrapping_add(cell)))
     }
 
-    fn range(&self, cells: u32) -> NdRange {
-        NdRange::items(cells as usize * self.lanes)
+    fn items(&self, cells: std::ops::Range<usize>) -> NdRange {
+        NdRange::items(cells.len() * self.lanes).offset(cells.start * self.lanes)
+    }
+
+    pub fn range(&self, range: u32) -> NdRange {
+        self.items(covered(range))
+    }
+
+    /// The result of a read is packed, so its box does not describe a destination.
+    fn rect(&self, Tile { size, from, to, is_deep }: Tile, is_packed: bool) -> Rect {
+        let lanes = self.lanes;
+        let flat = |[column, row]: [usize; 2]| [column * lanes, row];
+        if is_deep {
+            let rect =
+                Rect::new([lanes, size[0], size[1]]).src([lanes, 2, 2], [0, from[0], from[1]]);
+            if is_packed { rect } else { rect.dst([lanes, 2, 2], [0, to[0], to[1]]) }
+        } else {
+            let rect = Rect::new(flat(size)).src(flat([2, 2]), flat(from));
+            if is_packed { rect } else { rect.dst(flat([2, 2]), flat(to)) }
+        }
     }
 }
 
+fn room(spare: u32) -> Local<u32> {
+    Local::new(1 + spare as usize)
+}
+
 impl<'a> Handles<'a> {
-    pub fn new(kernels: &'a Kernels, windows: [Window; WINDOWS]) -> Result<Self> {
+    pub fn new(
+        kernels: &'a Kernels,
+        helpers: &'a Helpers,
+        windows: [Window; WINDOWS],
+    ) -> Result<Self> {
+        let signals = Signals::new(&kernels.device, &helpers.other_device);
         let numbers = (0..NUMBERS).map(Key::Number).chain([Key::Turns]);
         let mut handles = Self {
             kernels,
@@ -78,6 +112,10 @@ impl<'a> Handles<'a> {
             numbers: numbers.map(|key| (key, Param::new(key.first()))).collect(),
             range: Param::new(kernels.range(Key::Range.first())),
             payload: Param::new(kernels.payload(Key::Payload.first())),
+            room: Param::new(room(Key::Room.first())),
+            signal: Param::new(&signals.latest),
+            signals,
+            helpers,
             blocks: Vec::new(),
         };
         for window in windows {
@@ -127,12 +165,25 @@ impl<'a> Handles<'a> {
         }
     }
 
+    fn data(&self, first: Number) -> Either<Vec<u32>, &Param<Payload<u32>>> {
+        match first {
+            Number::Fixed(first) => Either::Value(self.kernels.payload(first)),
+            Number::Of(_) => Either::Key(&self.payload),
+        }
+    }
+
+    fn event(&self, index: u32) -> Result<Event> {
+        self.signals.event(Signal::ALL[index as usize])
+    }
+
     pub fn set<'u>(&self, update: Update<'u>, set: Set) -> Result<Update<'u>> {
         Ok(match set {
             Set::Window(index, to) => update.set(&self.windows[index], self.window(to)?),
             Set::Number(Key::Group(index), to) => update.select(self.group(index), to as usize),
             Set::Number(Key::Range, to) => update.set(&self.range, self.kernels.range(to)),
             Set::Number(Key::Payload, to) => update.set(&self.payload, self.kernels.payload(to)),
+            Set::Number(Key::Room, to) => update.set(&self.room, room(to)),
+            Set::Number(Key::Signal, to) => update.set(&self.signal, self.event(to)?),
             Set::Number(key, to) => update.set(&self.numbers[&key], to),
         })
     }
@@ -152,14 +203,35 @@ impl<'a> Handles<'a> {
                 Key::Group(index) => child.select(self.group(index), to as usize),
                 Key::Range => child.bind(&self.range, self.kernels.range(to)),
                 Key::Payload => child.bind(&self.payload, self.kernels.payload(to)),
+                Key::Room => child.bind(&self.room, room(to)),
+                Key::Signal => child.bind(&self.signal, self.event(to)?),
                 _ => child.bind(&self.numbers[&key], to),
             },
         })
     }
 
+    /// A new graph that may use the temporaries of the blocks around it.
+    fn inner_graph(&self) -> Graph {
+        self.blocks.last().map_or_else(|| Graph::new(&self.kernels.device), |it| it.0.subgraph())
+    }
+
+    /// A `disjoint` launch that advances `part` of the cells at a place.
+    fn disjoint(
+        &self,
+        cells: Place,
+        part: std::ops::Range<usize>,
+        by: Number,
+    ) -> Result<cmdgraph::Command> {
+        let range = self.kernels.items(part);
+        Ok(with!(cells = self.cells(cells, SPAN)?, by = self.number(by); {
+            let launch = self.kernels.advance.launch(range, (cells, by));
+            // SAFETY: fitting gives each shard of a graph its own cell, and a link orders each pair.
+            unsafe { launch.disjoint() }
+        }))
+    }
+
     fn block(&mut self, first: u32, body: &[Command]) -> Result<Graph> {
-        let outer = self.blocks.last();
-        let graph = outer.map_or_else(|| Graph::new(&self.kernels.device), |it| it.0.subgraph());
+        let graph = self.inner_graph();
         let temporary = graph.temporary::<u32>(CELLS * self.kernels.lanes)?;
         graph.add(cmdgraph::Command::fill(&temporary, first))?;
         self.blocks.push((graph.clone(), temporary));
@@ -174,10 +246,97 @@ impl<'a> Handles<'a> {
 
     pub fn command(&mut self, command: &Command) -> Result<cmdgraph::Command> {
         use cmdgraph::Command as Real;
-        let Kernels { advance, narrow, mix, lanes, .. } = self.kernels;
+        let Kernels { advance, advance_at, stage, native, narrow, mix, lanes, .. } = self.kernels;
         Ok(match *command {
             Command::Empty => Real::empty(),
-            Command::Marker => Marker::new().into(),
+            Command::Marker => (&self.signals.marker).into(),
+            Command::Wait(Number::Fixed(index)) => Real::wait_for(self.event(index)?),
+            Command::Wait(Number::Of(_)) => Real::wait_for(&self.signal),
+            Command::Hint(cells, hint) => {
+                let advice =
+                    [Advice::ReadMostly, Advice::PreferDevice, Advice::PreferHost, Advice::Reset];
+                with!(cells = self.cells(cells, SPAN)?; match hint {
+                    0 => Real::prefetch::<u32>(cells),
+                    1 => Real::prefetch_to_host::<u32>(cells),
+                    _ => Real::advise::<u32>(cells, advice[hint - 2]),
+                })
+            }
+            Command::Shard { cells, cell, by, disjoint: true } => {
+                self.disjoint(cells, cell..cell + 1, by)?
+            }
+            Command::Shard { cells, cell, by, disjoint: false } => {
+                with!(cells = self.cells(cells, SPAN)?, by = self.number(by);
+                    advance.launch(self.kernels.items(cell..cell + 1), (cells, by)))
+            }
+            Command::Pair { cells, by, link } => {
+                let launch = |by| self.disjoint(cells, 0..SPAN, by);
+                let (graph, pair) =
+                    (self.inner_graph(), [launch(by)?, launch(Number::Fixed(SECOND))?]);
+                add_pair(&graph, pair, link, &self.helpers.recorders)?;
+                graph.into()
+            }
+            Command::Indirect(window, by) => {
+                // The pointer is that of the whole buffer, because a simulated driver knows no other.
+                let (whole, cells) = (&self.buffers[window.buffer], self.window(window)?);
+                let range = self.kernels.items(window.start..window.start + window.len);
+                with!(by = self.number(by); match whole.device_slice().address() {
+                    // No pointer reaches memory that has no address.
+                    0 => advance.launch(cells.len(), (&cells, by)),
+                    address => {
+                        // SAFETY: `touches` keeps the cells alive, and orders other work on them.
+                        let pointer = unsafe { RawPointer::new(address) };
+                        let launch = advance_at.launch(range, (pointer, by));
+                        launch.touches::<u32>(&cells, Access::Write)
+                    }
+                })
+            }
+            Command::Staged { dst, src, room: spare } => {
+                let (range, dst) = (NdRange::groups(*lanes, 1), self.cells(dst, 1)?);
+                let room = match spare {
+                    Number::Fixed(spare) => Either::Value(room(spare)),
+                    Number::Of(_) => Either::Key(&self.room),
+                };
+                match src {
+                    Some(src) => with!(dst = dst, src = self.cells(src, 1)?, room = room;
+                        stage.launch(range, (dst, src, room))),
+                    None => with!(dst = dst, room = room;
+                        stage.launch(range, (dst, None::<&Buffer<u32>>, room))),
+                }
+            }
+            Command::Native { cells, len, by } => {
+                let (cells, by) = (self.cells(cells, len)?, self.number(by));
+                let Some(native) = native.clone() else {
+                    return Ok(
+                        with!(cells = cells, by = by; advance.launch(len * lanes, (cells, by))),
+                    );
+                };
+                let append =
+                    move |stream, (cells, by): (_, u32)| native(stream, cells, by.wrapping_add(1));
+                with!(cells = cells, by = by; {
+                    // SAFETY: a `NativeAdvance` only appends work on the slice that it is given.
+                    unsafe { Real::native::<(InOut<u32>, u32)>((cells, by), append) }
+                })
+            }
+            Command::CopyTile { dst, src, tile } => {
+                with!(dst = self.cells(dst, SPAN)?, src = self.cells(src, SPAN)?;
+                    Real::copy_rect::<u32>(dst, src, self.kernels.rect(tile, false)))
+            }
+            Command::WriteTile { dst, first, tile } => {
+                with!(data = self.data(first), dst = self.cells(dst, SPAN)?;
+                    Real::write_rect::<u32>(dst, data, self.kernels.rect(tile, false)))
+            }
+            Command::ReadTile { src, tile, id } => {
+                let rect = self.kernels.rect(tile, true);
+                with!(src = self.cells(src, SPAN)?;
+                    &*self.readbacks.entry(id).or_insert(Readback::rect(src, rect)))
+            }
+            Command::FillPattern { dst, period } => {
+                with!(dst = self.cells(dst, SPAN / period * period)?;
+                    Real::fill_pattern(dst, &self.kernels.spread(0..period as u32)))
+            }
+            Command::FillBytes(window, byte) => {
+                Real::fill(self.window(window)?.cast::<u8>()?, byte)
+            }
             Command::Advance { cells, range, by } => {
                 let range = match range {
                     Number::Fixed(cells) => Either::Value(self.kernels.range(cells)),
@@ -206,11 +365,8 @@ impl<'a> Handles<'a> {
                 with!(value = self.number(value); Real::fill::<u32>(&self.windows[window], value))
             }
             Command::Write { dst, first } => {
-                let data = match first {
-                    Number::Fixed(first) => Either::Value(self.kernels.payload(first)),
-                    Number::Of(_) => Either::Key(&self.payload),
-                };
-                with!(data = data, dst = self.cells(dst, SPAN)?; Real::write::<u32>(dst, data))
+                with!(data = self.data(first), dst = self.cells(dst, SPAN)?;
+                    Real::write::<u32>(dst, data))
             }
             Command::Read { src, len, id } => with!(src = self.cells(src, len)?;
                 &*self.readbacks.entry(id).or_insert(Readback::new(src))),
@@ -222,6 +378,16 @@ impl<'a> Handles<'a> {
                 }))
             }
             Command::Group(group) => self.group(group).into(),
+            Command::Linked(group, ref alternatives) => {
+                let alternatives = self.commands(alternatives)?;
+                self.group(group).linked(alternatives)?.into()
+            }
+            Command::Twice(ref body) => {
+                let (graph, body) = (self.inner_graph(), self.command(body)?);
+                graph.add(&body)?;
+                graph.add(&body)?;
+                graph.into()
+            }
             Command::Child(target, ref binds) => {
                 let child = match target {
                     Target::Graph(index) => Child::new(&self.graphs[index]),

@@ -1,18 +1,25 @@
 //! Running a program on a device, in step with the model. Only the program's own steps wait.
 
+mod command_buffer;
 mod commands;
+mod helpers;
+mod pair;
+mod signals;
 
 use std::collections::BTreeMap;
 
 use cmdgraph::{
-    Arena, BoxError, DynamicGroup, ErrorKind, Event, FinalizeOptions, Gate, Graph, Param,
-    Profiling, Queue, QueueOptions, UpdateMethod, UpdateReport,
+    Arena, BoxError, DynamicGroup, ErrorKind, Event, FinalizeOptions, Graph, Param, Profiling,
+    Queue, QueueOptions, UpdateMethod, UpdateReport,
 };
 
+use self::command_buffer::Assembled;
 use self::commands::Handles;
+pub use self::helpers::Helpers;
+use self::helpers::TaskServer;
 use crate::Tally;
 use crate::kernels::{Kernels, advanced};
-use crate::model::{Model, Outputs};
+use crate::model::{Expected, Model, Outputs};
 use crate::program::*;
 
 /// Room for some hundreds of temporaries, each with its padding.
@@ -25,7 +32,7 @@ struct Run<'a> {
     model: Model,
     options: FinalizeOptions,
     queues: Vec<Queue>,
-    gates: Vec<Gate>,
+    command_buffers: [Option<Assembled>; EXECUTABLES],
     /// Each submission with its step, and what it must have read.
     events: Vec<(usize, Event, Outputs)>,
     /// The steps so far, as fitted.
@@ -37,16 +44,21 @@ struct Run<'a> {
 pub fn run(
     program: &Program,
     kernels: &Kernels,
+    helpers: &Helpers,
     options: &FinalizeOptions,
     tally: &mut Tally,
 ) -> Result<(), String> {
     let (Program { options: own, windows, .. }, mut steps) = (program, Vec::new());
-    let outcome = Handles::new(kernels, *windows).map_err(BoxError::from).and_then(|handles| {
-        let (queues, gates, events) = Default::default();
-        let (model, options) = (Model::new(*windows), combined(options, *own, kernels)?);
-        let steps = &mut steps;
-        Run { handles, model, options, queues, gates, events, steps, tally }.all(&program.steps)
-    });
+    let outcome =
+        Handles::new(kernels, helpers, *windows).map_err(BoxError::from).and_then(|handles| {
+            let (queues, command_buffers, events) = Default::default();
+            let (model, mut options) = (Model::new(*windows), combined(options, *own, kernels)?);
+            let _server =
+                own.has_a_task_thread.then(|| TaskServer::start(&kernels.device, &mut options));
+            let steps = &mut steps;
+            Run { handles, model, options, queues, command_buffers, events, steps, tally }
+                .all(&program.steps)
+        });
     outcome.map_err(|error| {
         let listed = steps.iter().enumerate().map(|(index, step)| format!("\n{index:3}: {step:?}"));
         format!("{error}\n{options:?}\n{own:?}\n{windows:?}{}", listed.collect::<String>())
@@ -97,10 +109,6 @@ impl Run<'_> {
         self.handles.kernels.device.queue_with(options.in_order(index < QUEUES - 1))
     }
 
-    fn release(&mut self) {
-        self.gates.drain(..).rev().for_each(|gate| gate.open());
-    }
-
     /// Holds a result against whether the model takes the command or update.
     fn judge<T>(&mut self, result: cmdgraph::Result<T>, valid: bool) -> Outcome<Option<T>> {
         match result {
@@ -114,9 +122,75 @@ impl Run<'_> {
         }
     }
 
-    fn note(&mut self, event: Option<Event>, outputs: Outputs) {
-        self.tally.submissions += usize::from(event.is_some());
-        self.events.extend(event.map(|event| (self.steps.len() - 1, event, outputs)));
+    /// Keeps the events of a step's runs, each with what the model says that it reads.
+    fn note(&mut self, events: impl IntoIterator<Item = Event>, outputs: Vec<Outputs>) {
+        for (event, outputs) in events.into_iter().zip(outputs) {
+            self.tally.submissions += 1;
+            self.handles.signals.latest = event.clone();
+            self.events.push((self.steps.len() - 1, event, outputs));
+        }
+    }
+
+    /// The inner result is that of the submission itself, which the model may expect to be refused.
+    fn submit(
+        &self,
+        queue: &Queue,
+        command: cmdgraph::Command,
+        how: How,
+    ) -> Outcome<cmdgraph::Result<Event>> {
+        Ok(match how {
+            How::Plainly => queue.submit(command),
+            How::Trying => queue.try_submit(command),
+            How::After(signal) => {
+                queue.submit_after(command, &[&self.handles.signals.event(signal)?])
+            }
+            How::Paused(graph) => {
+                queue.begin_recording(&self.handles.graphs[graph])?;
+                queue.pause_recording()?;
+                let result = queue.submit(command);
+                queue.resume_recording()?;
+                queue.end_recording()?;
+                result
+            }
+        })
+    }
+
+    fn scope(
+        &mut self,
+        queue: &Queue,
+        commands: &[Command],
+        nested: bool,
+        ending: Ending,
+        expected: Expected,
+    ) -> Outcome {
+        let guard = match ending {
+            Ending::Guard(_) => Some(queue.scope()?),
+            _ => queue.push().map(|()| None)?,
+        };
+        for (command, valid) in self.handles.commands(commands)?.iter().zip(expected.taken) {
+            nested.then(|| queue.push()).transpose()?;
+            self.judge(queue.submit(command), valid)?;
+            nested.then(|| queue.pop()).transpose()?;
+        }
+        let launch = |scope: &cmdgraph::Scope| -> cmdgraph::Result<Vec<_>> {
+            (0..ending.launches()).map(|_| scope.launch()).collect()
+        };
+        let events = match (guard, ending) {
+            (Some(mut guard), _) => launch(guard.handle()?)?,
+            (None, Ending::Pop) => vec![queue.pop()?],
+            (None, Ending::Shared(_)) => launch(&queue.pop_shared()?)?,
+            (None, _) => {
+                let scope = queue.pop_prologue()?;
+                let events = launch(&scope)?;
+                match ending {
+                    Ending::PrologueAndHandle(_) => scope.epilogue()?,
+                    _ => queue.pop_epilogue()?,
+                }
+                events
+            }
+        };
+        self.note(events, expected.outputs);
+        Ok(())
     }
 
     fn count(&mut self, report: &UpdateReport) {
@@ -144,6 +218,11 @@ impl Run<'_> {
         }
     }
 
+    fn compare(&self, buffer: usize, read: Vec<u32>) -> Outcome {
+        let cells = self.model.buffer(buffer).iter().copied();
+        agree(&format!("the cells of buffer {buffer}"), read, self.handles.kernels.spread(cells))
+    }
+
     fn step(&mut self, step: &Step) -> Outcome {
         if let Step::UpdateFrom { executable, graph } = *step {
             // The model knows no edges, so it cannot tell whether the shapes match.
@@ -155,20 +234,22 @@ impl Run<'_> {
         let expected = self.model.step(step);
         let kernels = self.handles.kernels;
         match *step {
-            Step::Submit { queue, ref command, after_latest } => {
-                let latest = self.events.last().map(|it| &it.1).filter(|_| after_latest);
+            Step::Submit { queue, ref command, how } => {
                 let command = self.handles.command(command)?;
-                let result = self.queues[queue].submit_after(command, latest.as_slice());
+                let result = self.submit(&self.queues[queue], command, how)?;
                 let event = self.judge(result, expected.taken[0])?;
                 self.note(event, expected.outputs);
             }
-            Step::Scope { queue, ref commands } => {
-                self.queues[queue].push()?;
-                for (command, valid) in self.handles.commands(commands)?.iter().zip(expected.taken)
-                {
-                    self.judge(self.queues[queue].submit(command), valid)?;
-                }
-                self.note(Some(self.queues[queue].pop()?), expected.outputs);
+            Step::Scope { queue, ref commands, nested, ending } => {
+                self.scope(&self.queues[queue].clone(), commands, nested, ending, expected)?;
+            }
+            Step::CommandBuffer { executable, in_order, launch, ref commands } => {
+                let assembled = self.assemble(in_order, launch, commands, &expected.taken)?;
+                self.handles.executables[executable] = Some(assembled.buffer.executable()?.clone());
+                self.command_buffers[executable] = Some(assembled);
+            }
+            Step::UpdateKernel(executable, ref changes) => {
+                self.update_kernel(executable, changes)?
             }
             Step::Add { graph, way, ref commands } => {
                 for (command, valid) in self.handles.commands(commands)?.iter().zip(expected.taken)
@@ -177,12 +258,16 @@ impl Run<'_> {
                 }
             }
             Step::Finalize { executable, graph } => {
-                self.release();
+                self.handles.signals.release();
+                self.command_buffers[executable] = None;
                 self.handles.executables[executable] =
                     Some(self.handles.graphs[graph].finalize_with(&self.options)?);
             }
             Step::Run { queue, executable } => {
-                let event = self.queues[queue].submit(self.handles.executable(executable))?;
+                let event = match &self.command_buffers[executable] {
+                    Some(assembled) => assembled.buffer.enqueue(&self.queues[queue], &[])?,
+                    None => self.queues[queue].submit(self.handles.executable(executable))?,
+                };
                 self.note(Some(event), expected.outputs);
             }
             Step::Update(target, ref sets) => {
@@ -196,19 +281,31 @@ impl Run<'_> {
             }
             Step::UpdateFrom { .. } => {}
             Step::Hold { queue } => {
-                let gate = kernels.device.gate();
-                self.queues[queue].barrier(&[&gate.event()])?;
-                self.gates.push(gate);
+                self.queues[queue].barrier(&[&self.handles.signals.event(Signal::Gate)?])?;
             }
-            Step::Release => self.release(),
+            Step::Barrier { queue, after } => {
+                let event = after.map(|signal| self.handles.signals.event(signal)).transpose()?;
+                self.queues[queue].barrier(event.as_ref().as_slice())?;
+            }
+            Step::Wait(queue) => {
+                self.handles.signals.release();
+                queue.map_or_else(|| kernels.device.synchronize(), |it| self.queues[it].wait())?;
+            }
+            Step::Write { queue, buffer } => {
+                let data = kernels.spread(first_cells(buffer));
+                self.queues[queue].write(&self.handles.buffers[buffer], &data)?;
+            }
+            Step::Look { buffer } => {
+                self.handles.signals.release();
+                self.compare(buffer, self.handles.buffers[buffer].with_host(<[u32]>::to_vec)?)?;
+            }
+            Step::Release => self.handles.signals.release(),
             Step::Read { queue, buffer } => {
-                self.release();
-                let read = self.queues[queue].read(&self.handles.buffers[buffer])?;
-                let cells = self.model.buffer(buffer).iter().copied();
-                agree(&format!("the cells of buffer {buffer}"), read, kernels.spread(cells))?;
+                self.handles.signals.release();
+                self.compare(buffer, self.queues[queue].read(&self.handles.buffers[buffer])?)?;
             }
             Step::Access { buffer } => {
-                self.release();
+                self.handles.signals.release();
                 self.handles.buffers[buffer].with_host_mut(|elements| {
                     elements.iter_mut().for_each(|element| *element = advanced(*element, 1));
                 })?;
@@ -223,7 +320,10 @@ impl Run<'_> {
             Step::NewBuffer(buffer) => self.handles.buffers[buffer] = kernels.buffer(buffer)?,
             Step::NewQueue(queue) => self.queues[queue] = self.queue(queue)?,
             Step::NewGraph(graph) => self.handles.graphs[graph] = Graph::new(&kernels.device),
-            Step::DropExecutable(executable) => self.handles.executables[executable] = None,
+            Step::DropExecutable(executable) => {
+                self.command_buffers[executable] = None;
+                self.handles.executables[executable] = None;
+            }
         }
         Ok(())
     }

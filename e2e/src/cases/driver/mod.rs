@@ -11,7 +11,7 @@ mod native;
 mod opencl_c;
 mod programmatic;
 mod trap;
-mod user;
+pub(super) mod user;
 
 use cmdgraph::{Backend, ExecutableGraph, FinalizeOptions, Lowering, Program, Source};
 

@@ -1,5 +1,9 @@
 //! Programs as data. An index names a slot, and means whatever is in that slot when the step runs.
 
+mod command;
+
+pub use self::command::*;
+
 /// Buffer 0 is device memory, 1 host memory and 2 shared memory.
 pub const BUFFERS: usize = 3;
 /// Queue 2 is out of order.
@@ -31,6 +35,7 @@ pub struct Options {
     pub shares_an_arena: bool,
     pub times_runs: bool,
     pub times_nodes: bool,
+    pub has_a_task_thread: bool,
 }
 
 /// The value of a slice parameter.
@@ -58,10 +63,14 @@ pub struct Place(pub Base, pub usize);
 pub enum Key {
     Number(usize),
     Turns,
-    /// The cells that a launch covers.
+    /// The cells that a launch covers, as [`covered`] decodes them.
     Range,
     /// The first of [`SPAN`] consecutive numbers.
     Payload,
+    /// The spare elements in a launch's local memory.
+    Room,
+    /// The event of a wait: an index into [`Signal::ALL`].
+    Signal,
     Window(usize),
     Group(usize),
 }
@@ -71,7 +80,7 @@ impl Key {
         match self {
             Self::Number(index) => 5 + index as u32,
             Self::Turns | Self::Range | Self::Payload => 2,
-            Self::Window(_) | Self::Group(_) => 0,
+            Self::Room | Self::Signal | Self::Window(_) | Self::Group(_) => 0,
         }
     }
 }
@@ -123,78 +132,6 @@ pub enum Target {
     Executable(usize),
 }
 
-/// Kernels and tasks are defined in `kernels.cl` and by the model.
-#[derive(Clone, Debug)]
-pub enum Command {
-    Empty,
-    Marker,
-    Advance {
-        cells: Place,
-        range: Number,
-        by: Number,
-    },
-    Narrow {
-        cells: Place,
-        len: usize,
-    },
-    Mix {
-        dst: Place,
-        src: Place,
-        len: usize,
-        by: Number,
-    },
-    Copy {
-        dst: Place,
-        src: Place,
-        len: usize,
-    },
-    Fill {
-        dst: Place,
-        len: usize,
-        value: Number,
-    },
-    FillWindow {
-        window: usize,
-        value: Number,
-    },
-    Write {
-        dst: Place,
-        first: Number,
-    },
-    Read {
-        src: Place,
-        len: usize,
-        id: usize,
-    },
-    Task {
-        cells: Place,
-        len: usize,
-        by: Number,
-    },
-    Group(usize),
-    Child(Target, Vec<Bind>),
-    /// A graph with a temporary, which it first fills with the number.
-    Block(u32, Vec<Command>),
-    Repeat {
-        turns: Number,
-        body: Box<Command>,
-    },
-    While {
-        flag: Place,
-        cap: Number,
-        body: Box<Command>,
-    },
-    If {
-        flag: Place,
-        then: Box<Command>,
-        otherwise: Option<Box<Command>>,
-    },
-    Switch {
-        index: Place,
-        cases: Vec<Command>,
-    },
-}
-
 /// How commands get into a graph.
 #[derive(Clone, Copy, Debug)]
 pub enum Way {
@@ -208,18 +145,90 @@ pub enum Way {
     },
 }
 
+/// How an eager command is submitted.
+#[derive(Clone, Copy, Debug)]
+pub enum How {
+    Plainly,
+    Trying,
+    After(Signal),
+    /// While the queue's recording into this graph is paused.
+    Paused(usize),
+}
+
+/// How a scope is closed. Each way but `Pop` has a number of launches.
+#[derive(Clone, Copy, Debug)]
+pub enum Ending {
+    Pop,
+    Prologue(usize),
+    /// As `Prologue`, but the scope's handle runs the epilogue.
+    PrologueAndHandle(usize),
+    Shared(usize),
+    Guard(usize),
+}
+
+impl Ending {
+    pub fn launches(self) -> usize {
+        match self {
+            Self::Pop => 1,
+            Self::Prologue(n) | Self::PrologueAndHandle(n) | Self::Shared(n) | Self::Guard(n) => n,
+        }
+    }
+}
+
+/// The launch of a command buffer's kernel command. Such a command takes no parameter.
+#[derive(Clone, Copy, Debug)]
+pub struct FixedLaunch {
+    /// A buffer, and the first of [`SPAN`] cells in it.
+    pub dst: (usize, usize),
+    /// With a source it mixes, and with none it advances.
+    pub src: Option<(usize, usize)>,
+    pub len: usize,
+    pub by: u32,
+}
+
+impl FixedLaunch {
+    /// The command that does the same.
+    pub fn command(self) -> Command {
+        let place = |(buffer, start)| Place(Base::Buffer(buffer), start);
+        let (dst, len, by) = (place(self.dst), self.len, Number::Fixed(self.by));
+        match self.src {
+            Some(src) => Command::Mix { dst, src: place(src), len, by },
+            None => Command::Advance { cells: dst, range: Number::Fixed(len as u32), by },
+        }
+    }
+}
+
+/// An update of a command buffer's kernel command.
+#[derive(Clone, Copy, Debug)]
+pub enum KernelChange {
+    /// Names the kernel, the range and every argument.
+    Whole(FixedLaunch),
+    /// Names the last argument alone.
+    By(u32),
+}
+
 #[derive(Clone, Debug)]
 pub enum Step {
-    /// Eager work, which may also depend on the event of the latest submission.
     Submit {
         queue: usize,
         command: Command,
-        after_latest: bool,
+        how: How,
     },
     Scope {
         queue: usize,
         commands: Vec<Command>,
+        /// Whether each command stands in an inner scope of its own.
+        nested: bool,
+        ending: Ending,
     },
+    /// Puts a finalized command buffer in an executable's slot. The launch is its first command.
+    CommandBuffer {
+        executable: usize,
+        in_order: bool,
+        launch: FixedLaunch,
+        commands: Vec<Command>,
+    },
+    UpdateKernel(usize, Vec<KernelChange>),
     Add {
         graph: usize,
         way: Way,
@@ -243,6 +252,21 @@ pub enum Step {
         queue: usize,
     },
     Release,
+    Barrier {
+        queue: usize,
+        after: Option<Signal>,
+    },
+    /// Waits for a queue, or with none for the device.
+    Wait(Option<usize>),
+    /// Has a queue write the cells that a new buffer holds.
+    Write {
+        queue: usize,
+        buffer: usize,
+    },
+    /// Reads a host-visible buffer in place.
+    Look {
+        buffer: usize,
+    },
     Read {
         queue: usize,
         buffer: usize,
@@ -263,47 +287,6 @@ pub enum Step {
 /// What a new buffer holds. The numbers are small, so that conditions go both ways.
 pub fn first_cells(buffer: usize) -> Vec<u32> {
     (0..CELLS).map(|cell| ((cell * cell + cell / 3 + buffer) % 4) as u32).collect()
-}
-
-impl Command {
-    /// The commands that are written inside it.
-    pub fn parts(&self) -> Vec<&Self> {
-        match self {
-            Self::Block(_, parts) | Self::Switch { cases: parts, .. } => parts.iter().collect(),
-            Self::Repeat { body, .. } | Self::While { body, .. } => vec![body],
-            Self::If { then, otherwise, .. } => {
-                std::iter::once(&**then).chain(otherwise.as_deref()).collect()
-            }
-            _ => Vec::new(),
-        }
-    }
-
-    /// The parameters among its own operands.
-    pub fn parameters(&self) -> Vec<Key> {
-        let (places, numbers): (&[Place], &[Number]) = match *self {
-            Self::Advance { cells, range, by } => (&[cells], &[range, by]),
-            Self::Mix { dst, src, by, .. } => (&[dst, src], &[by]),
-            Self::Copy { dst, src, .. } => (&[dst, src], &[]),
-            Self::FillWindow { window, value } => (&[Place(Base::Window(window), 0)], &[value]),
-            Self::Fill { dst: place, value: number, .. }
-            | Self::Write { dst: place, first: number }
-            | Self::Task { cells: place, by: number, .. }
-            | Self::While { flag: place, cap: number, .. } => (&[place], &[number]),
-            Self::Narrow { cells: place, .. }
-            | Self::Read { src: place, .. }
-            | Self::If { flag: place, .. }
-            | Self::Switch { index: place, .. } => (&[place], &[]),
-            Self::Repeat { turns, .. } => (&[], &[turns]),
-            Self::Empty | Self::Marker | Self::Group(_) | Self::Child(..) | Self::Block(..) => {
-                (&[], &[])
-            }
-        };
-        let numbers = numbers.iter().filter_map(|number| match number {
-            Number::Fixed(_) => None,
-            Number::Of(key) => Some(*key),
-        });
-        places.iter().filter_map(|place| place.parameter()).chain(numbers).collect()
-    }
 }
 
 impl Place {
