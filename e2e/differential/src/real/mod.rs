@@ -2,6 +2,7 @@
 
 mod command_buffer;
 mod commands;
+mod handles;
 mod helpers;
 mod pair;
 mod signals;
@@ -14,7 +15,7 @@ use cmdgraph::{
 };
 
 use self::command_buffer::Assembled;
-use self::commands::Handles;
+use self::handles::Handles;
 pub use self::helpers::Helpers;
 use self::helpers::TaskServer;
 use crate::Tally;
