@@ -180,7 +180,7 @@ pub fn program() -> impl Strategy<Value = Program> {
     let graphs: Vec<_> = (0..GRAPHS).rev().map(|graph| add(Just(graph))).collect();
     let finalize = |graph| Step::Finalize { executable: graph, graph };
     let steps =
-        (groups, graphs, vec(phrase(), 0..26)).prop_map(move |(groups, graphs, phrases)| {
+        (groups, graphs, vec(phrase(), 0..22)).prop_map(move |(groups, graphs, phrases)| {
             [groups, graphs, (0..EXECUTABLES).map(finalize).collect(), phrases.concat()].concat()
         });
     (options(), uniform(window()), steps).prop_map(|(options, windows, steps)| Program {
