@@ -172,6 +172,21 @@ fn a_file_has_the_form_of_its_extension_in_any_case() -> Outcome {
     Ok(())
 }
 
+// Rules: ROB-32
+#[cfg(unix)]
+#[test]
+fn a_file_that_is_too_long_or_endless_is_not_read_whole() -> Outcome {
+    let folder = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("long input");
+    _ = std::fs::remove_dir_all(&folder);
+    std::fs::create_dir_all(&folder)?;
+    std::fs::File::create(folder.join("sparse.cl"))?.set_len(1 << 36)?;
+    std::os::unix::fs::symlink("/dev/zero", folder.join("endless.cl"))?;
+    let results = ["sparse.cl", "endless.cl"].map(|name| (name, Source::file(folder.join(name))));
+    std::fs::remove_dir_all(&folder)?;
+    results.into_iter().for_each(|(name, result)| assert_refused(result, ErrorKind::Limit, name));
+    Ok(())
+}
+
 // Rules: ROB-16
 #[test]
 fn device_names_are_taken_as_typed() -> Outcome {

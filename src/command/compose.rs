@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Command, Form, Input, Param, invalid, operand};
 use crate::error::{Result, during, ensure};
-use crate::ir::{Key, KeyKind, Kind, Operand, Snapshot, Spec, Test, Value};
+use crate::ir::{Key, KeyKind, Kind, MAX_NODES, MAX_PARTS, Operand, Snapshot, Spec, Test, Value};
 use crate::{Buffer, Graph};
 
 /// A node that can be switched between runs, by [`Update::select`](crate::Update::select).
@@ -76,8 +76,10 @@ impl DynamicGroup {
         key: Option<&Arc<Key>>,
         alternatives: impl IntoIterator<Item = impl Into<Command>>,
     ) -> Result<Self> {
+        // More than this many are over the limit anyway, and an iterator may have no end.
+        let alternatives = alternatives.into_iter().take(MAX_PARTS as usize);
         let alternatives =
-            alternatives.into_iter().map(|it| it.into().into_spec()).collect::<Result<Vec<_>>>()?;
+            alternatives.map(|it| it.into().into_spec()).collect::<Result<Vec<_>>>()?;
         let count = alternatives.len();
         ensure!(count > 0, InvalidArgument, "a group needs at least one alternative");
         let key = key.cloned().unwrap_or_else(|| Key::new(Value::Index(0), KeyKind::Group(count)));
@@ -232,7 +234,9 @@ impl Command {
         index: impl Input<Buffer<u32>>,
         cases: impl IntoIterator<Item = impl Into<Self>>,
     ) -> Self {
-        let mut cases: Vec<Self> = cases.into_iter().map(Into::into).collect();
+        // More than this many are over the limit anyway, and an iterator may have no end.
+        let cases = cases.into_iter().take(MAX_NODES as usize);
+        let mut cases: Vec<Self> = cases.map(Into::into).collect();
         if cases.is_empty() {
             cases.push(Self::empty());
         }

@@ -8,7 +8,7 @@ use cmdgraph_adapter::Hint;
 
 use super::{Command, Input, Payload, operand};
 use crate::Buffer;
-use crate::ir::{Key, KeyKind, Kind, Operand, Rect, Spec, Value};
+use crate::ir::{Key, KeyKind, Kind, Operand, Rect, Spec, Value, copied};
 use crate::sync::unique_id;
 
 /// Advice on [shared](crate::MemoryKind::Shared) memory. A driver may ignore it, and all do for
@@ -61,7 +61,9 @@ impl Command {
         let pattern: &[u8] = bytemuck::try_cast_slice(pattern).unwrap_or_default();
         Self::of(Kind::Fill {
             dst: operand(dst),
-            pattern: Operand::Fixed(Value::Bytes(pattern.into())),
+            pattern: Operand::Fixed(
+                copied(pattern).map_or_else(Value::Invalid, |copy| Value::Bytes(copy.into())),
+            ),
         })
     }
 

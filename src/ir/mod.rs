@@ -24,7 +24,7 @@ pub use self::range::{Dims, LaunchShape, NdRange};
 pub use self::rect::Rect;
 pub(crate) use self::resolve::Resolver;
 pub(crate) use self::value::{
-    Env, Imprint, Key, KeyKind, Located, Overrides, Part, Payload, Temporary,
+    Env, Imprint, Key, KeyKind, Located, Overrides, Part, Payload, Temporary, copied,
 };
 pub use self::value::{Operand, Value};
 use crate::error::{Result, ensure};
@@ -32,6 +32,10 @@ use crate::extent::{Mode, Use};
 
 /// The most nodes in a graph after flattening.
 pub(crate) const MAX_NODES: u64 = 4_000_000;
+/// The most that a graph may expand to, in the units of [`Size::parts`].
+pub(crate) const MAX_PARTS: u64 = 32_000_000;
+/// The most explicit edges and bindings of a graph's children, counted once for each use.
+const MAX_LINKS: u64 = 64_000_000;
 /// The most levels of children, groups, loops and branches.
 pub(crate) const MAX_DEPTH: u32 = 64;
 
@@ -112,22 +116,43 @@ pub(crate) enum Test {
 pub(crate) struct Size {
     /// Commands, of which an empty child counts as one.
     pub nodes: u64,
+    /// All that a walk of the command visits: commands, alternatives, and what holds them. A shared
+    /// part counts each time it is reached, so this bounds the time and memory of every walk.
+    pub parts: u64,
+    /// The explicit edges and the bindings of each use of a child.
+    links: u64,
     pub depth: u32,
 }
 
 impl Size {
-    const LEAF: Self = Self { nodes: 1, depth: 0 };
+    const LEAF: Self = Self { nodes: 1, parts: 1, links: 0, depth: 0 };
+    /// The parts of a child or a many-node group itself: an `Open` item, a `Close` item, and a scope
+    /// or guard.
+    const ENCLOSURE: u64 = 3;
 
+    #[inline]
     pub fn beside(self, other: Self) -> Self {
-        Self { nodes: self.nodes.saturating_add(other.nodes), depth: self.depth.max(other.depth) }
+        Self {
+            nodes: self.nodes.saturating_add(other.nodes),
+            parts: self.parts.saturating_add(other.parts),
+            links: self.links.saturating_add(other.links),
+            depth: self.depth.max(other.depth),
+        }
     }
 
-    fn nested(self) -> Self {
-        Self { nodes: self.nodes.max(1), depth: self.depth.saturating_add(1) }
+    /// The size one level further in, where the holder itself takes `parts`.
+    fn nested(self, parts: u64) -> Self {
+        Self {
+            nodes: self.nodes.max(1),
+            parts: self.parts.saturating_add(parts),
+            links: self.links,
+            depth: self.depth.saturating_add(1),
+        }
     }
 
+    #[inline]
     pub fn check(self) -> Result<()> {
-        let Self { nodes, depth } = self;
+        let Self { nodes, parts, links, depth } = self;
         ensure!(
             nodes <= MAX_NODES,
             Limit,
@@ -137,6 +162,16 @@ impl Size {
             depth <= MAX_DEPTH,
             Limit,
             "the graph would nest {depth} levels deep; the limit is {MAX_DEPTH}"
+        );
+        ensure!(
+            parts <= MAX_PARTS,
+            Limit,
+            "the graph's children and groups would expand to {parts} parts; the limit is {MAX_PARTS}"
+        );
+        ensure!(
+            links <= MAX_LINKS,
+            Limit,
+            "the graph's children would expand to {links} edges and bindings; the limit is {MAX_LINKS}"
         );
         Ok(())
     }
@@ -193,11 +228,15 @@ impl Spec {
         };
         let size = match &kind {
             Kind::Group { alternatives, single: true, .. } => {
-                Size { nodes: 1, ..all(alternatives).nested() }
+                Size { nodes: 1, ..all(alternatives).nested(1) }
             }
-            Kind::Group { alternatives, .. } => all(alternatives).nested(),
-            Kind::Control { bodies, .. } => all(bodies).beside(Size::LEAF).nested(),
-            Kind::Child { graph, .. } => graph.structure.size.nested(),
+            Kind::Group { alternatives, .. } => all(alternatives).nested(Size::ENCLOSURE),
+            Kind::Control { bodies, .. } => all(bodies).beside(Size::LEAF).nested(0),
+            Kind::Child { graph, bindings } => {
+                let links = (graph.structure.edges.len() + bindings.len()) as u64;
+                let own = Size { links, ..Size::default() };
+                graph.structure.size.beside(own).nested(Size::ENCLOSURE)
+            }
             _ => Size::LEAF,
         };
         // Too deep to be run, and a chain that grew further would overflow the stack when dropped.

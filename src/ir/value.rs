@@ -50,11 +50,21 @@ pub(crate) enum Payload {
     Staged(Arc<Staging>),
 }
 
+/// A copy of the user's data. Unlike `to_vec`, this does not abort the process if memory is short.
+pub(crate) fn copied(data: &[u8]) -> Result<Vec<u8>> {
+    let mut copy = Vec::new();
+    let no_room = |_| error!(OutOfMemory, "the host has no room to copy {} bytes", data.len());
+    copy.try_reserve_exact(data.len()).map_err(no_room)?;
+    copy.extend_from_slice(data);
+    Ok(copy)
+}
+
 impl Payload {
     /// Stages `data` at once if the device is known.
     pub fn value(data: &[u8], engine: Option<&Arc<Engine>>) -> Value {
         match engine.map(|engine| engine.stage(data)) {
-            None => Value::Payload(Self::Plain(Arc::new(data.to_vec()))),
+            None => copied(data)
+                .map_or_else(Value::Invalid, |copy| Value::Payload(Self::Plain(Arc::new(copy)))),
             Some(Ok(staging)) => Value::Payload(Self::Staged(Arc::new(staging))),
             Some(Err(error)) => Value::Invalid(error),
         }
@@ -251,6 +261,13 @@ impl Part {
         Ok((offset, bytes))
     }
 
+    /// The offset and length of as much of it as lies in a slice of `total` bytes.
+    #[inline]
+    fn clamped(self, total: usize) -> (usize, usize) {
+        let offset = self.offset.min(total);
+        (offset, self.bytes.unwrap_or(usize::MAX).min(total - offset))
+    }
+
     fn unchecked(self, total: usize) -> (usize, usize) {
         (self.offset, self.bytes.unwrap_or(total.saturating_sub(self.offset)))
     }
@@ -322,12 +339,12 @@ impl Operand {
     }
 
     /// The bytes of a slice operand. A part that is out of bounds, as an inactive alternative's may
-    /// be, counts as it stands.
+    /// be, counts only as far as it lies inside its slice.
     #[inline]
     pub(crate) fn used(&self, env: &impl Env, mode: Mode) -> Option<Use> {
         let (extent, allocation) = match self.with_part(env).ok()? {
             (Value::Slice(Some(region)), part) => {
-                let (offset, bytes) = part.unchecked(region.bytes);
+                let (offset, bytes) = part.clamped(region.bytes);
                 let allocation = &region.allocation;
                 (
                     Extent::new(allocation.base, region.offset.saturating_add(offset), bytes),
@@ -335,7 +352,7 @@ impl Operand {
                 )
             }
             (Value::Temporary(temporary), part) => {
-                let (offset, bytes) = part.unchecked(temporary.bytes);
+                let (offset, bytes) = part.clamped(temporary.bytes);
                 (Extent::temporary(temporary.id, offset, bytes), 0)
             }
             _ => return None,

@@ -1,18 +1,46 @@
 //! Kernel code as people save it, made fit for a driver.
 
+use std::fs::File;
+use std::io::{ErrorKind, Read};
+use std::path::Path;
+
 use crate::error::{Result, ensure, error};
 
 /// The most bytes in one form of a source.
-const MAX_BYTES: usize = 64 << 20;
+const MAX_BYTES: u64 = 64 << 20;
 
-pub(super) fn check_size(bytes: &[u8]) -> Result<()> {
-    ensure!(!bytes.is_empty(), InvalidArgument, "it is empty");
+fn check_limit(bytes: u64) -> Result<()> {
+    ensure!(bytes <= MAX_BYTES, Limit, "it has {bytes} bytes; the limit is {MAX_BYTES}");
+    Ok(())
+}
+
+/// A copy of code that is within the limit.
+pub(super) fn copy(bytes: &[u8]) -> Result<Vec<u8>> {
+    check_limit(bytes.len() as u64).and_then(|()| crate::ir::copied(bytes))
+}
+
+/// The contents of a file that is within the limit.
+pub(super) fn read(path: &Path) -> Result<Vec<u8>> {
+    let name = path.display();
+    let failed = |cause: std::io::Error| match cause.kind() {
+        ErrorKind::OutOfMemory => error!(OutOfMemory, "the host has no room to read {name}"),
+        _ => error!(InvalidArgument, "cannot read {name}: {cause}"),
+    };
+    let file = File::open(path).map_err(failed)?;
+    check_limit(file.metadata().map_err(failed)?.len()).map_err(|error| error.about(&name))?;
+    // A pipe or a device reports no length, and a file may grow, so the read is bounded too.
+    let mut bytes = Vec::new();
+    file.take(MAX_BYTES + 1).read_to_end(&mut bytes).map_err(failed)?;
     ensure!(
-        bytes.len() <= MAX_BYTES,
+        bytes.len() as u64 <= MAX_BYTES,
         Limit,
-        "it has {} bytes; the limit is {MAX_BYTES}",
-        bytes.len()
+        "{name} has more than {MAX_BYTES} bytes; the limit is {MAX_BYTES}"
     );
+    Ok(bytes)
+}
+
+pub(super) fn check_not_empty(bytes: &[u8]) -> Result<()> {
+    ensure!(!bytes.is_empty(), InvalidArgument, "it is empty");
     Ok(())
 }
 
@@ -25,7 +53,7 @@ fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> String {
 /// Source text with no byte-order mark, only `\n` line ends, and a final one. Bytes that are not
 /// UTF-8, as in a Latin-1 comment, are replaced; so is all that is not ASCII if `ascii` is set.
 pub(super) fn text(bytes: &[u8], ascii: bool) -> Result<String> {
-    check_size(bytes)?;
+    check_not_empty(bytes)?;
     let decoded = match bytes {
         [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes).into(),
         [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes).into(),
@@ -67,7 +95,7 @@ pub(super) fn check_spirv(bytes: &[u8]) -> Result<()> {
     const FUNCTION_END: u32 = 56;
     const FUNCTION_CALL: u32 = 57;
 
-    check_size(bytes)?;
+    check_not_empty(bytes)?;
     let (words, rest) = bytes.as_chunks();
     let word = |index: usize| words.get(index).map(|word| u32::from_ne_bytes(*word));
     ensure!(

@@ -112,9 +112,10 @@ impl Program {
         let Some((_, bytes)) = source.code.iter().find(|(known, _)| *known == form) else {
             return load(Code::Rust(&source.rust));
         };
+        let bytes = &**bytes.as_ref().map_err(Clone::clone)?;
         match form {
-            Forms::CUBIN => input::check_size(bytes).and_then(|()| load(Code::Cubin(bytes))),
-            Forms::BINARY => input::check_size(bytes).and_then(|()| load(Code::Binary(bytes))),
+            Forms::CUBIN => input::check_not_empty(bytes).and_then(|()| load(Code::Cubin(bytes))),
+            Forms::BINARY => input::check_not_empty(bytes).and_then(|()| load(Code::Binary(bytes))),
             Forms::SPIRV => input::check_spirv(bytes).and_then(|()| load(Code::SpirV(bytes))),
             Forms::PTX => load(Code::Ptx(&input::text(bytes, true)?)),
             Forms::CUDA => load(Code::Cuda(&input::text(bytes, false)?)),

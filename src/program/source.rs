@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use cmdgraph_adapter::{Forms, HostKernel};
 
+use super::input;
 use super::signature::Signature;
 use super::view::{RustKernel, WorkGroup, WorkItem};
 use crate::error::{Result, during, error};
@@ -26,7 +27,8 @@ use crate::error::{Result, during, error};
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Source {
-    pub(super) code: Vec<(Forms, Arc<[u8]>)>,
+    /// Code that could not be copied is kept as the error to give when a device takes that form.
+    pub(super) code: Vec<(Forms, Result<Arc<Vec<u8>>>)>,
     pub(super) rust: Vec<HostKernel>,
     pub(super) defines: Vec<(String, String)>,
     pub(super) flags: Vec<(Forms, String)>,
@@ -41,7 +43,7 @@ macro_rules! forms {
 
         #[doc = concat!("Adds or replaces the [`", stringify!($new), "`](Self::", stringify!($new), ") form.")]
         pub fn $with(self, code: impl AsRef<[u8]>) -> Self {
-            self.with(Forms::$form, code.as_ref())
+            self.with(Forms::$form, input::copy(code.as_ref()))
         }
     )+};
 }
@@ -83,12 +85,12 @@ impl Source {
     /// them, or cut short. A driver trusts their tables, and on a CPU loads their code into this
     /// process.
     pub unsafe fn with_binary(self, code: impl AsRef<[u8]>) -> Self {
-        self.with(Forms::BINARY, code.as_ref())
+        self.with(Forms::BINARY, input::copy(code.as_ref()))
     }
 
-    fn with(mut self, form: Forms, code: &[u8]) -> Self {
+    fn with(mut self, form: Forms, code: Result<Vec<u8>>) -> Self {
         self.code.retain(|(known, _)| *known != form);
-        self.code.push((form, code.into()));
+        self.code.push((form, code.map(Arc::new)));
         self
     }
 
@@ -98,6 +100,7 @@ impl Source {
     }
 
     /// Adds a file, in the form that its extension names: `cl`, `cu`, `ptx`, `cubin`, `fatbin` or `spv`.
+    /// One of over 64 MiB is a [`Limit`](crate::ErrorKind::Limit) error.
     pub fn with_file(self, path: impl AsRef<Path>) -> Result<Self> {
         during("Source::file", || {
             let path = path.as_ref();
@@ -121,10 +124,7 @@ impl Source {
                     ));
                 }
             };
-            let code = std::fs::read(path).map_err(|cause| {
-                error!(InvalidArgument, "cannot read {}: {cause}", path.display())
-            })?;
-            Ok(self.with(form, &code))
+            Ok(self.with(form, Ok(input::read(path)?)))
         })
     }
 
