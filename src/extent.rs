@@ -70,7 +70,7 @@ impl fmt::Display for Extent {
 pub(crate) enum Mode {
     Read,
     Write,
-    /// Writes elements that no other `Disjoint` use touches.
+    /// Writes elements that no other `Disjoint` use in the same use of the same graph touches.
     Disjoint,
 }
 

@@ -79,7 +79,9 @@ impl Launch {
     }
 
     /// Lets this launch overlap other `disjoint` launches of the same graph that write the same
-    /// slices. It is still ordered against every other use of them.
+    /// slices. It is still ordered against every other use of them. Each use of a child graph, each
+    /// inner scope, and each body of a loop or branch is a graph of its own: outside it, this launch
+    /// is a plain write.
     ///
     /// # Safety
     ///

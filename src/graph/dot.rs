@@ -1,11 +1,18 @@
 //! A graph as Graphviz text.
 
+use std::cell::RefCell;
 use std::fmt::Write;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
 
 use super::edges::{Edges, uses_of};
 use crate::extent::Mode;
 use crate::ir::{Env, Kind, Operand, RangeOperand, Reason, Spec, Structure, Value, node_name};
-use crate::plan::{Setting, hazard_between};
+use crate::plan::{Footprint, JOIN, Setting};
+
+/// Once a label has this many lines, the alternatives and bodies in it are named without details.
+const DETAILED_LINES: usize = 1000;
 
 pub(super) fn render(structure: &Structure, setting: &Setting<'_>, edges: &Edges) -> String {
     let mut text = "digraph cmdgraph {\n  node [shape=box];\n".to_owned();
@@ -15,41 +22,78 @@ pub(super) fn render(structure: &Structure, setting: &Setting<'_>, edges: &Edges
         let label: String = lines.iter().map(|line| escape(line) + "\\l").collect();
         let _ = writeln!(text, "  n{index} [label=\"{label}\"];");
     }
-    for to in 0..structure.nodes.len() as u32 {
-        for reasons in edges.predecessors(to).chunk_by(|a, b| a.0 == b.0) {
+    let (explainer, draws_joins) = (Explainer::new(structure, setting), is_dense(edges));
+    let name = |vertex: u32| match vertex & JOIN {
+        0 => format!("n{vertex}"),
+        _ => format!("j{}", vertex ^ JOIN),
+    };
+    for to in edges.vertices().filter(|vertex| draws_joins || vertex & JOIN == 0) {
+        if to & JOIN != 0 {
+            let _ = writeln!(text, "  {} [shape=point];", name(to));
+        }
+        let mut preds = if draws_joins {
+            edges.direct_predecessors(to).to_vec()
+        } else {
+            edges.predecessors(to)
+        };
+        preds.sort_unstable();
+        preds.dedup();
+        for reasons in preds.chunk_by(|a, b| a.0 == b.0) {
             let from = reasons[0].0;
-            let reasons: Vec<_> = reasons
-                .iter()
-                .map(|(_, reason)| explain(structure, setting, from, to, *reason))
-                .collect();
-            let _ = writeln!(text, "  n{from} -> n{to} [label=\"{}\"];", reasons.join("\\n"));
+            let reasons: Vec<_> =
+                reasons.iter().map(|(_, reason)| explainer.explain(from, to, *reason)).collect();
+            let label = reasons.join("\\n");
+            let _ = writeln!(text, "  {} -> {} [label=\"{label}\"];", name(from), name(to));
         }
     }
     text + "}\n"
 }
 
-/// Why one node follows another, in words.
-pub(super) fn explain(
-    structure: &Structure,
-    setting: &Setting<'_>,
-    from: u32,
-    to: u32,
-    reason: Reason,
-) -> String {
-    let word = match reason {
-        Reason::Explicit => "explicit",
-        Reason::Event => "event",
-        Reason::Barrier => "barrier",
-        Reason::Queue => "queue order",
-        Reason::Data => match hazard_between(
-            &uses_of(structure, setting, from),
-            &uses_of(structure, setting, to),
-        ) {
-            Some((name, bytes)) => return format!("{name} of {bytes}"),
-            None => "shared buffer",
-        },
-    };
-    word.to_owned()
+/// Whether drawing an edge for each pair of nodes that a join connects would swamp the picture.
+fn is_dense(edges: &Edges) -> bool {
+    const ALWAYS_DRAWN: usize = 100_000;
+    let stored: usize = edges.vertices().map(|it| edges.direct_predecessors(it).len()).sum();
+    let mut drawn = 0;
+    edges.vertices().filter(|vertex| vertex & JOIN == 0).any(|node| {
+        drawn += edges.predecessors(node).len();
+        drawn > ALWAYS_DRAWN.max(2 * stored)
+    })
+}
+
+/// Puts the reasons for edges into words. It works out the uses of each node only once.
+pub(super) struct Explainer<'a> {
+    structure: &'a Structure,
+    setting: &'a Setting<'a>,
+    footprints: RefCell<FxHashMap<u32, Rc<Footprint>>>,
+}
+
+impl<'a> Explainer<'a> {
+    pub fn new(structure: &'a Structure, setting: &'a Setting<'a>) -> Self {
+        Self { structure, setting, footprints: RefCell::default() }
+    }
+
+    /// None for a join.
+    fn footprint(&self, vertex: u32) -> Option<Rc<Footprint>> {
+        let new = || Rc::new(Footprint::new(uses_of(self.structure, self.setting, vertex)));
+        (vertex & JOIN == 0)
+            .then(|| self.footprints.borrow_mut().entry(vertex).or_insert_with(new).clone())
+    }
+
+    /// Why one node or join follows another.
+    pub fn explain(&self, from: u32, to: u32, reason: Reason) -> String {
+        let hazard = || self.footprint(from)?.hazard(&*self.footprint(to)?);
+        let word = match reason {
+            Reason::Explicit => "explicit",
+            Reason::Event => "event",
+            Reason::Barrier => "barrier",
+            Reason::Queue => "queue order",
+            Reason::Data => match hazard() {
+                Some((name, bytes)) => return format!("{name} of {bytes}"),
+                None => "shared buffer",
+            },
+        };
+        word.to_owned()
+    }
 }
 
 fn escape(text: &str) -> String {
@@ -72,7 +116,9 @@ fn details(spec: &Spec, env: &impl Env, indent: &str, lines: &mut Vec<String>) {
                 if index == selected { " (selected)" } else { "" },
                 part.describe()
             ));
-            details(part, env, &format!("{indent}  "), lines);
+            if lines.len() < DETAILED_LINES {
+                details(part, env, &format!("{indent}  "), lines);
+            }
         }
     };
     match &spec.kind {

@@ -8,12 +8,15 @@ use crate::extent::Use;
 use crate::ir::{Reason, Structure};
 use crate::plan::{JOIN, Setting, Wiring};
 
+/// The distance between the first ranks of two nodes, which leaves room to move others between them.
+const SPACING: i64 = 1 << 20;
+
 #[derive(Clone, Default)]
 struct Vertex {
     preds: SmallVec<[(u32, Reason); 2]>,
     succs: SmallVec<[u32; 2]>,
-    /// Whether it leads to a node, and not only to a join that leads nowhere.
-    leads_on: bool,
+    /// No edge leads to a lower rank, which confines the search for a cycle.
+    rank: i64,
 }
 
 #[derive(Default)]
@@ -25,6 +28,10 @@ pub(super) struct Edges {
     explicit: usize,
     /// Every leaf, and some nodes that no longer are.
     leaves: Vec<u32>,
+    /// Every root, and some nodes that no longer are.
+    roots: Vec<u32>,
+    /// No vertex has a higher rank.
+    top: i64,
 }
 
 pub(super) fn uses_of(structure: &Structure, setting: &Setting<'_>, node: u32) -> Vec<Use> {
@@ -45,24 +52,25 @@ impl Edges {
                 &uses_of(structure, setting, node),
                 |from, to, reason| new.push((from, to, reason)),
             );
-            self.nodes.push(Vertex::default());
+            self.top += SPACING;
+            let vertex = Vertex { rank: self.top, ..Vertex::default() };
+            self.joins.resize(self.wiring.joins(), vertex.clone());
+            self.nodes.push(vertex);
             self.leaves.push(node);
+            self.roots.push(node);
+            new.drain(..).for_each(|edge| self.link(edge));
         }
-        self.joins.resize(self.wiring.joins(), Vertex::default());
-        new.extend(&structure.edges[self.explicit..]);
+        for &(from, to, reason) in &structure.edges[self.explicit..] {
+            // The edge was checked when it was made, so only the ranks are wanted here.
+            drop(self.rank_before(from, to));
+            self.link((from, to, reason));
+        }
         self.explicit = structure.edges.len();
-        for (from, to, reason) in new {
-            self.vertex_mut(from).succs.push(to);
-            self.vertex_mut(to).preds.push((from, reason));
-            let mut leading = Vec::from_iter((to & JOIN == 0).then_some(from));
-            while let Some(vertex) = leading.pop() {
-                if !std::mem::replace(&mut self.vertex_mut(vertex).leads_on, true)
-                    && vertex & JOIN != 0
-                {
-                    leading.extend(self.vertex(vertex).preds.iter().map(|(member, _)| *member));
-                }
-            }
-        }
+    }
+
+    fn link(&mut self, (from, to, reason): (u32, u32, Reason)) {
+        self.vertex_mut(from).succs.push(to);
+        self.vertex_mut(to).preds.push((from, reason));
     }
 
     fn vertex(&self, vertex: u32) -> &Vertex {
@@ -114,30 +122,51 @@ impl Edges {
         .map(|(to, _)| to)
     }
 
-    pub fn roots(&self) -> impl Iterator<Item = u32> {
-        (0..).zip(&self.nodes).filter(|(_, vertex)| vertex.preds.is_empty()).map(|(node, _)| node)
+    /// Every node and join.
+    pub fn vertices(&self) -> impl Iterator<Item = u32> + Clone {
+        (0..self.nodes.len() as u32).chain((0..self.joins.len() as u32).map(|join| JOIN | join))
+    }
+
+    /// The edges into a node or a join as they are stored, with joins among their sources.
+    pub fn direct_predecessors(&self, vertex: u32) -> &[(u32, Reason)] {
+        &self.vertex(vertex).preds
+    }
+
+    pub fn roots(&mut self) -> &[u32] {
+        self.roots.retain(|node| self.nodes[*node as usize].preds.is_empty());
+        &self.roots
     }
 
     pub fn leaves(&mut self) -> &[u32] {
-        self.leaves.retain(|node| !self.nodes[*node as usize].leads_on);
+        self.leaves.retain(|node| self.nodes[*node as usize].succs.is_empty());
         &self.leaves
     }
 
-    /// The nodes of a path, if there is one. No path needs a node outside `window`.
+    /// Changes the ranks so that an edge from `from` to `to` may be added. If that edge would close
+    /// a cycle, gives the nodes of a path from `to` to `from` instead.
     ///
-    /// It searches from both ends, an edge at a time, and stops when either has run out. So it costs
-    /// the smaller side, which keeps a chain cheap in whatever order its edges are made.
-    pub fn path(
-        &self,
-        from: u32,
-        to: u32,
-        window: std::ops::RangeInclusive<u32>,
-    ) -> Option<Vec<u32>> {
-        let mut sides = [(true, from, to), (false, to, from)]
-            .map(|(forward, start, goal)| (forward, goal, vec![(start, 0)], FxHashSet::default()));
+    /// It searches forwards from `to` and backwards from `from`, an edge at a time and only among
+    /// the ranks between theirs. The side that runs out first is moved past the other end. So an
+    /// edge costs the smaller side, and later edges that agree with it cost no search.
+    pub fn rank_before(&mut self, from: u32, to: u32) -> Result<(), Vec<u32>> {
+        let (low, high) = (self.vertex(to).rank, self.vertex(from).rank);
+        if high < low {
+            return Ok(());
+        }
+        if from == to {
+            return Err(vec![from]);
+        }
+        let mut sides = [(true, to, from), (false, from, to)].map(|(forward, start, goal)| {
+            (forward, goal, vec![(start, 0)], FxHashSet::from_iter([start]))
+        });
         loop {
             for (forward, goal, stack, seen) in &mut sides {
-                let (vertex, next) = stack.last_mut()?;
+                let Some((vertex, next)) = stack.last_mut() else {
+                    let rank = if *forward { high + 1 } else { low - 1 };
+                    seen.iter().for_each(|vertex| self.vertex_mut(*vertex).rank = rank);
+                    self.top = self.top.max(rank);
+                    return Ok(());
+                };
                 let vertex = self.vertex(*vertex);
                 let step = if *forward {
                     vertex.succs.get(*next).copied()
@@ -148,21 +177,18 @@ impl Edges {
                 match step {
                     None => drop(stack.pop()),
                     Some(step) if step == *goal => {
-                        let mut path: Vec<u32> = stack
-                            .iter()
-                            .map(|(vertex, _)| *vertex)
-                            .chain([step])
-                            .filter(|vertex| vertex & JOIN == 0)
-                            .collect();
+                        let path = stack.iter().map(|(vertex, _)| *vertex).chain([step]);
+                        let mut path: Vec<u32> = path.filter(|vertex| vertex & JOIN == 0).collect();
                         if !*forward {
                             path.reverse();
                         }
-                        return Some(path);
+                        return Err(path);
                     }
-                    Some(step) => stack.extend(
-                        ((step & JOIN != 0 || window.contains(&step)) && seen.insert(step))
-                            .then_some((step, 0)),
-                    ),
+                    Some(step) => {
+                        if (low..=high).contains(&self.vertex(step).rank) && seen.insert(step) {
+                            stack.push((step, 0));
+                        }
+                    }
                 }
             }
         }

@@ -5,25 +5,26 @@ mod edges;
 mod node;
 mod query;
 mod record;
+mod update;
 
 use std::borrow::Borrow;
 use std::sync::{Arc, Weak};
 
 use bytemuck::Pod;
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use self::edges::Edges;
 pub use self::node::{Node, NodeKind};
-use self::record::Recorder;
-pub(crate) use self::record::{Recording, Status};
+use self::record::Recorders;
+pub(crate) use self::record::{Offer, Recording};
+use self::update::Readers;
 use crate::buffer::bytes_of;
 use crate::engine::Engine;
 use crate::error::{Result, during, ensure};
 use crate::ir::{
     Key, KeyKind, NodeSpec, Part, Reason, Snapshot, Spec, Structure, Temporary, Value, node_name,
 };
-use crate::plan::{Setting, check_graph, cycle_error};
+use crate::plan::{Setting, cycle_error};
 use crate::sync::{Mutex, Rank, unique_id};
 use crate::{Command, Device, ExecutableGraph, FinalizeOptions, GraphSlice, Update};
 
@@ -67,10 +68,10 @@ struct Shared {
 struct State {
     snapshot: Snapshot,
     edges: Edges,
-    /// The lowest and the highest node of all edges that run from a newer node to an older.
-    backward: Option<(u32, u32)>,
-    recorders: FxHashMap<u64, Recorder>,
-    sequences: u32,
+    /// Whether any edge runs from a newer node to an older.
+    has_backward_edge: bool,
+    recorders: Recorders,
+    readers: Readers,
 }
 
 type NewEdges = SmallVec<[(u32, Reason); 4]>;
@@ -105,9 +106,9 @@ impl Graph {
         let state = State {
             snapshot,
             edges: Edges::default(),
-            backward: None,
-            recorders: FxHashMap::default(),
-            sequences: 0,
+            has_backward_edge: false,
+            recorders: Recorders::default(),
+            readers: Readers::default(),
         };
         Self(Arc::new(Shared {
             engine: engine.clone(),
@@ -166,21 +167,12 @@ impl Graph {
             let (from, to) = (self.index(from)?, self.index(to)?);
             let mut state = self.0.state.lock();
             // A path from `to` back to `from` has to take an edge that runs backwards, unless this does.
-            let (low, high) = state.backward.unwrap_or((u32::MAX, 0));
-            let window = low.min(to)..=high.max(from);
-            if from >= to || (low <= from && to <= high) {
-                let path = if from == to {
-                    Some(vec![from])
-                } else {
-                    self.edges(&mut state).path(to, from, window.clone())
-                };
-                if let Some(cycle) = path {
-                    return Err(self.describe_cycle(&mut state, &cycle));
-                }
+            if (from >= to || state.has_backward_edge)
+                && let Err(cycle) = self.edges(&mut state).rank_before(from, to)
+            {
+                return Err(self.describe_cycle(&mut state, &cycle));
             }
-            if from > to {
-                state.backward = Some(window.into_inner());
-            }
+            state.has_backward_edge |= from > to;
             Arc::make_mut(&mut state.snapshot.structure).edges.push((from, to, Reason::Explicit));
             Ok(())
         })
@@ -193,10 +185,11 @@ impl Graph {
             let node = &structure.nodes[index as usize];
             node_name(index, node.label.as_deref(), &node.spec)
         };
+        let explainer = dot::Explainer::new(structure, &setting);
         let why = |from, to| {
             let reason = state.edges.predecessors(to).into_iter().find(|(known, _)| *known == from);
             Some(reason.map_or("the new edge".to_owned(), |(_, reason)| {
-                dot::explain(structure, &setting, from, to, reason)
+                explainer.explain(from, to, reason)
             }))
         };
         cycle_error(cycle, name, why)
@@ -306,26 +299,6 @@ impl Graph {
         let setting = self.setting(state);
         state.edges.catch_up(&state.snapshot.structure, &setting);
         &mut state.edges
-    }
-
-    pub(crate) fn commit(&self, sets: Vec<(Arc<Key>, Value)>) -> Result<()> {
-        sets.iter().try_for_each(|(_, value)| value.check_device(&self.0.engine))?;
-        loop {
-            let old = self.snapshot();
-            let mut new = old.clone();
-            Arc::make_mut(&mut new.values)
-                .0
-                .extend(sets.iter().map(|(key, value)| (key.id, value.clone())));
-            check_graph(&self.0.engine, &new, &self.0.ids)?;
-            // The check ran unlocked, and stands only if nobody has changed the graph meanwhile.
-            let mut state = self.0.state.lock();
-            if Arc::ptr_eq(&state.snapshot.structure, &old.structure)
-                && Arc::ptr_eq(&state.snapshot.values, &old.values)
-            {
-                (state.snapshot, state.edges) = (new, Edges::default());
-                return Ok(());
-            }
-        }
     }
 }
 

@@ -31,7 +31,7 @@ impl Graph {
 
     /// The nodes that follow no other.
     pub fn roots(&self) -> Vec<Node> {
-        self.named(self.edges(&mut self.0.state.lock()).roots())
+        self.named(self.edges(&mut self.0.state.lock()).roots().iter().copied())
     }
 
     /// The nodes that no other follows.

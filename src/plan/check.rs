@@ -64,7 +64,17 @@ impl Setting<'_> {
             return spec.uses(&*self.values, visit);
         }
         if let Ok((layout, values)) = Layout::new(&self.around(spec), self.graphs) {
-            Uses::new(&layout, &values).0.all().iter().copied().for_each(visit);
+            Uses::new(&layout, &values).within(&layout, 0).iter().copied().for_each(visit);
+        }
+    }
+
+    /// Visits the id of each key through which a graph's values reach a checked command.
+    pub fn keys(&self, spec: &Arc<Spec>, visit: &mut impl FnMut(u64)) {
+        if !spec.is_composite() {
+            return spec.keys(&mut |key| visit(key.id));
+        }
+        if let Ok((layout, _)) = Layout::new(&self.around(spec), self.graphs) {
+            layout.settable.keys().copied().for_each(visit);
         }
     }
 }

@@ -1,129 +1,310 @@
 //! Which earlier nodes a use of some bytes must follow.
+//!
+//! Memory is cut into cells, each a range whose bytes have one history. A use follows only nodes
+//! that it conflicts with on some byte, however many there are. Two devices keep that near-linear:
+//!
+//! - A *join* stands for many nodes, so that N users after M cost N + M edges.
+//! - A *bundle* stands for two adjacent cells or bundles. A read of many cells bundles them into a
+//!   balanced tree, so that the next such read visits only the root. A use that ends inside a bundle
+//!   opens the bundles on the path to that point, and they pass down what they had held back.
 
 use std::collections::BTreeMap;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
-use super::JOIN;
+use super::{JOIN, NONE};
 use crate::extent::{Extent, Mode};
 
 type Nodes = SmallVec<[u32; 4]>;
 
-/// Bytes with one history: the latest users, which do not conflict with each other, and the users
-/// that those follow.
+/// The most nodes that a bundle lists without a join. A use may meet a bundle at each level of the
+/// tree, so this is far below the crowd of a plain cell.
+const BUNDLED_CROWD: usize = 4;
+
+/// A class of uses that do not conflict with each other, except that all writes do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Phase(u32);
+
+impl Phase {
+    const WRITE: Self = Self(0);
+
+    /// `Disjoint` uses conflict unless they have the same `family`.
+    #[inline]
+    pub fn new(mode: Mode, family: u32) -> Self {
+        match mode {
+            Mode::Write => Self::WRITE,
+            Mode::Read => Self(1),
+            Mode::Disjoint => Self(2 + family),
+        }
+    }
+}
+
 #[derive(Clone)]
 struct Cell {
     end: u64,
-    mode: Mode,
+    phase: Phase,
+    /// The index of the bundle that the cell stands for, or `NONE` for a plain cell.
+    bundle: u32,
+    /// The users of the current phase that use every byte of the cell.
     latest: Nodes,
+    /// What a user of the whole cell follows if it joins the current phase.
     before: Nodes,
+}
+
+/// The two halves of a cell, as they were when they were bundled. They had the same phase then.
+struct Bundle {
+    middle: u64,
+    /// How many plain cells it holds.
+    weight: usize,
+    halves: [Cell; 2],
+    /// The latest users of any byte of the halves.
+    latest: Nodes,
+    /// Set once the cell has changed phase: the users that it had gained by then.
+    earlier: Option<Nodes>,
+}
+
+/// What the cells of a tracker refer to by index. It is apart from the cells so that both can be
+/// borrowed at once, and flat so that a deep tree costs no stack.
+struct Store {
+    crowd: usize,
+    /// The node whose uses are being noted. No join may hold it, since it may follow that join.
+    node: u32,
+    joins: Vec<Nodes>,
+    bundles: Vec<Option<Bundle>>,
+    vacant: Vec<u32>,
 }
 
 pub(super) struct Tracker {
     /// By space and start; cells do not overlap.
     cells: BTreeMap<(u64, u64), Cell>,
-    /// More nodes than this are replaced by one join, so that N users after M cost N + M edges.
-    crowd: usize,
-    /// The members of each join. Join `k` is named `JOIN | k`.
-    pub joins: Vec<Vec<u32>>,
+    store: Store,
 }
 
 impl Tracker {
+    /// More than `crowd` nodes are replaced by a join, and more than `crowd` cells by a bundle.
     pub fn new(crowd: usize) -> Self {
-        Self { cells: BTreeMap::new(), crowd, joins: Vec::new() }
+        let store =
+            Store { crowd, node: NONE, joins: Vec::new(), bundles: Vec::new(), vacant: Vec::new() };
+        Self { cells: BTreeMap::new(), store }
+    }
+
+    /// The nodes and joins that a join stands for.
+    pub fn members(&self, join: u32) -> &[u32] {
+        &self.store.joins[(join ^ JOIN) as usize]
     }
 
     /// Notes a use, and appends to `follows` the nodes and joins that it conflicts with, or enough
-    /// of them to imply the rest. The node itself may be among them.
+    /// of them to imply the rest. The node itself may be among them. All uses of one node must be
+    /// noted together.
     #[inline]
-    pub fn note(&mut self, node: u32, extent: Extent, mode: Mode, follows: &mut Vec<u32>) {
+    pub fn note(&mut self, node: u32, extent: Extent, phase: Phase, follows: &mut Vec<u32>) {
+        self.store.node = node;
         match self.cells.get_mut(&(extent.space, extent.start)) {
-            Some(cell) if cell.end == extent.end => {
-                cell.note(node, mode, follows, self.crowd, &mut self.joins)
-            }
-            _ => self.note_across(node, extent, mode, follows),
+            Some(cell) if cell.end == extent.end => self.store.note(cell, phase, follows),
+            _ => self.note_across(extent, phase, follows),
         }
     }
 
-    fn note_across(&mut self, node: u32, extent: Extent, mode: Mode, follows: &mut Vec<u32>) {
+    fn note_across(&mut self, extent: Extent, phase: Phase, follows: &mut Vec<u32>) {
         let Extent { space, start, end } = extent;
-        self.split(node, space, start);
-        self.split(node, space, end);
-        let inside: SmallVec<[(u64, u64); 4]> = self
-            .cells
-            .range((space, start)..(space, end))
-            .map(|(key, cell)| (key.1, cell.end))
-            .collect();
-        let fresh = |end, latest| Cell { end, mode: Mode::Write, latest, before: Nodes::new() };
+        self.split(space, start);
+        self.split(space, end);
+        let Self { cells, store } = self;
+        let range = (space, start)..(space, end);
 
-        if mode == Mode::Write || inside.len() > self.crowd {
-            // The range becomes one cell. For a read that orders more than it must, but it keeps
-            // many wide uses of a finely cut buffer linear.
-            let mut latest = Nodes::new();
-            for cell in inside.iter().filter_map(|(start, _)| self.cells.remove(&(space, *start))) {
-                latest.extend(cell.latest);
+        if phase == Phase::WRITE {
+            // A write gives all its bytes one history, so the range becomes one cell.
+            let mut whole = Cell::unused(end);
+            for (_, cell) in cells.extract_if(range, |_, _| true) {
+                whole.latest.extend_from_slice(&cell.latest);
+                whole.latest.extend_from_slice(store.inner_latest(&cell));
+                store.discard(cell.bundle);
             }
-            let cell = self.cells.entry((space, start)).or_insert(fresh(end, latest));
-            return cell.note(node, mode, follows, self.crowd, &mut self.joins);
+            store.note(&mut whole, phase, follows);
+            cells.insert((space, start), whole);
+            return;
         }
-        let mut covered = start;
-        for (next, next_end) in inside.into_iter().chain([(end, end)]) {
-            if covered < next {
-                self.cells.insert((space, covered), fresh(next, Nodes::new()));
-            }
-            covered = next_end;
+
+        let (mut gaps, mut covered) = (SmallVec::<[(u64, u64); 2]>::new(), start);
+        let (mut count, mut has_bundle) = (0, false);
+        for (&(_, at), cell) in cells.range_mut(range.clone()) {
+            gaps.extend((covered < at).then_some((covered, at)));
+            (covered, count) = (cell.end, count + 1);
+            store.note(cell, phase, follows);
+            has_bundle |= cell.bundle != NONE;
         }
-        for (_, cell) in self.cells.range_mut((space, start)..(space, end)) {
-            cell.note(node, mode, follows, self.crowd, &mut self.joins);
+        gaps.extend((covered < end).then_some((covered, end)));
+        for (at, end) in gaps {
+            store.note(cells.entry((space, at)).or_insert(Cell::unused(end)), phase, follows);
+        }
+        if has_bundle || count > store.crowd {
+            let row = cells.extract_if(range, |_, _| true).map(|(_, cell)| cell).collect();
+            cells.extend(store.bundle_all(row).map(|whole| ((space, start), whole)));
         }
     }
 
     /// Makes `at` the boundary of any cell that spans it.
-    fn split(&mut self, node: u32, space: u64, at: u64) {
-        if let Some((_, cell)) = self.cells.range_mut((space, 0)..(space, at)).next_back()
+    fn split(&mut self, space: u64, at: u64) {
+        let Self { cells, store } = self;
+        while let Some((_, cell)) = cells.range_mut((space, 0)..(space, at)).next_back()
             && cell.end > at
         {
-            for nodes in [&mut cell.latest, &mut cell.before] {
+            let Some((middle, [low, high])) = store.open(cell) else {
                 // Cutting a crowded cell many times must not copy the crowd each time.
-                gather(nodes, node, self.crowd, &mut self.joins);
-            }
-            let upper = cell.clone();
-            cell.end = at;
-            self.cells.insert((space, at), upper);
+                store.gather(&mut cell.latest, store.crowd);
+                store.gather(&mut cell.before, store.crowd);
+                let high = cell.clone();
+                cell.end = at;
+                cells.insert((space, at), high);
+                return;
+            };
+            *cell = low;
+            cells.insert((space, middle), high);
         }
-    }
-}
-
-/// Replaces a crowd by a join. `node` stays outside it, since it may be about to follow the join.
-fn gather(nodes: &mut Nodes, node: u32, crowd: usize, joins: &mut Vec<Vec<u32>>) {
-    if nodes.len() > crowd {
-        let mut members = std::mem::replace(nodes, smallvec![JOIN | joins.len() as u32]).into_vec();
-        if members.contains(&node) {
-            members.retain(|member| *member != node);
-            nodes.push(node);
-        }
-        joins.push(members);
     }
 }
 
 impl Cell {
+    fn unused(end: u64) -> Self {
+        Self { end, phase: Phase::WRITE, bundle: NONE, latest: Nodes::new(), before: Nodes::new() }
+    }
+}
+
+impl Store {
+    /// Notes a use of a whole cell.
     #[inline]
-    fn note(
-        &mut self,
-        node: u32,
-        mode: Mode,
-        follows: &mut Vec<u32>,
-        crowd: usize,
-        joins: &mut Vec<Vec<u32>>,
-    ) {
-        if mode.conflicts(self.mode) {
-            gather(&mut self.latest, node, crowd, joins);
-            self.before = std::mem::take(&mut self.latest);
-            self.mode = mode;
+    fn note(&mut self, cell: &mut Cell, phase: Phase, follows: &mut Vec<u32>) {
+        if phase == Phase::WRITE || phase != cell.phase {
+            self.begin_phase(cell, phase);
         }
-        follows.extend_from_slice(&self.before);
-        if self.latest.last() != Some(&node) {
-            self.latest.push(node);
+        follows.extend_from_slice(&cell.before);
+        if cell.latest.last() != Some(&self.node) {
+            cell.latest.push(self.node);
         }
+    }
+
+    /// Makes a cell's latest users those that its next users follow.
+    #[inline]
+    fn begin_phase(&mut self, cell: &mut Cell, phase: Phase) {
+        self.gather(&mut cell.latest, self.crowd);
+        cell.before = std::mem::take(&mut cell.latest);
+        cell.phase = phase;
+        if let Some(Some(bundle)) = self.bundles.get_mut(cell.bundle as usize) {
+            let is_first = bundle.earlier.is_none();
+            if is_first {
+                bundle.earlier = Some(cell.before.clone());
+                cell.before.extend_from_slice(&bundle.latest);
+            }
+            // After a write, or a second change of phase, the halves have the same history.
+            if !is_first || phase == Phase::WRITE {
+                self.discard(std::mem::replace(&mut cell.bundle, NONE));
+            }
+        }
+    }
+
+    /// The users of a cell's current phase that use only some of its bytes.
+    fn inner_latest(&self, cell: &Cell) -> &[u32] {
+        match self.bundles.get(cell.bundle as usize) {
+            Some(Some(Bundle { latest, earlier: None, .. })) => latest,
+            _ => &[],
+        }
+    }
+
+    /// How many plain cells a cell stands for.
+    fn weight(&self, cell: &Cell) -> usize {
+        self.bundles.get(cell.bundle as usize).and_then(Option::as_ref).map_or(1, |it| it.weight)
+    }
+
+    /// One cell for a row of cells that have the same phase. Each cut halves the weight as nearly as
+    /// it can, which keeps large bundles near the root, and this recursion logarithmic in depth.
+    fn bundle_all(&mut self, mut row: Vec<Cell>) -> Option<Cell> {
+        if row.len() < 2 {
+            return row.pop();
+        }
+        let (total, mut below) = (row.iter().map(|cell| self.weight(cell)).sum::<usize>(), 0);
+        let imbalances = row[..row.len() - 1].iter().map(|cell| {
+            below += self.weight(cell);
+            total.abs_diff(2 * below)
+        });
+        let (_, cut) = imbalances.zip(1..).min()?;
+        let high = row.split_off(cut);
+        let halves = [self.bundle_all(row)?, self.bundle_all(high)?];
+        Some(self.bundle(halves))
+    }
+
+    /// One cell for two that are adjacent and have the same phase.
+    fn bundle(&mut self, mut halves: [Cell; 2]) -> Cell {
+        let crowd = self.crowd.min(BUNDLED_CROWD);
+        let (mut latest, mut before) = (Nodes::new(), Nodes::new());
+        for half in &mut halves {
+            self.gather(&mut half.latest, crowd);
+            self.gather(&mut half.before, crowd);
+            latest.extend_from_slice(&half.latest);
+            latest.extend_from_slice(self.inner_latest(half));
+            before.extend_from_slice(&half.before);
+        }
+        for nodes in [&mut latest, &mut before] {
+            nodes.sort_unstable();
+            nodes.dedup();
+            self.gather(nodes, crowd);
+        }
+        let index = self.vacant.pop().unwrap_or_else(|| {
+            self.bundles.push(None);
+            self.bundles.len() as u32 - 1
+        });
+        let (middle, end, phase) = (halves[0].end, halves[1].end, halves[0].phase);
+        let weight = halves.iter().map(|half| self.weight(half)).sum();
+        self.bundles[index as usize] =
+            Some(Bundle { middle, weight, halves, latest, earlier: None });
+        Cell { end, phase, bundle: index, latest: Nodes::new(), before }
+    }
+
+    /// The boundary and the up-to-date halves of a bundled cell, which the caller must put in its
+    /// place. A plain cell gives None.
+    fn open(&mut self, cell: &mut Cell) -> Option<(u64, [Cell; 2])> {
+        let Bundle { middle, mut halves, mut earlier, .. } = self.take(cell.bundle)?;
+        let crowd = self.crowd.min(BUNDLED_CROWD);
+        earlier.iter_mut().chain([&mut cell.latest]).for_each(|nodes| self.gather(nodes, crowd));
+        for half in &mut halves {
+            if let Some(earlier) = &earlier {
+                half.latest.extend_from_slice(earlier);
+                self.begin_phase(half, cell.phase);
+            }
+            half.latest.extend_from_slice(&cell.latest);
+        }
+        Some((middle, halves))
+    }
+
+    fn take(&mut self, bundle: u32) -> Option<Bundle> {
+        self.bundles.get_mut(bundle as usize)?.take().inspect(|_| self.vacant.push(bundle))
+    }
+
+    /// Frees a bundle and all those inside it.
+    fn discard(&mut self, bundle: u32) {
+        let mut stack = Nodes::from_slice(&[bundle]);
+        while let Some(bundle) = stack.pop() {
+            stack.extend(self.take(bundle).iter().flat_map(|it| &it.halves).map(|it| it.bundle));
+        }
+    }
+
+    /// Replaces more than `crowd` nodes by a join.
+    #[inline]
+    fn gather(&mut self, nodes: &mut Nodes, crowd: usize) {
+        if nodes.len() > crowd {
+            self.join(nodes);
+        }
+    }
+
+    #[cold]
+    fn join(&mut self, nodes: &mut Nodes) {
+        let mut members = std::mem::take(nodes);
+        let count = members.len();
+        members.retain(|member| *member != self.node);
+        let had_node = members.len() < count;
+        if !members.is_empty() {
+            nodes.push(JOIN | self.joins.len() as u32);
+            self.joins.push(members);
+        }
+        nodes.extend(had_node.then_some(self.node));
     }
 }

@@ -8,7 +8,7 @@
 use std::sync::Arc;
 
 use cmdgraph_adapter::{Condition, Op};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::{NONE, Values};
@@ -40,6 +40,14 @@ pub(crate) struct Item {
     /// One past its contents.
     pub end: u32,
     guard: u32,
+}
+
+impl Item {
+    /// Names the commands among which `disjoint` holds: those of one use of one graph, where the
+    /// body of a loop or branch counts as a graph of its own.
+    pub fn family(&self) -> (u32, u32) {
+        (self.scope, self.block)
+    }
 }
 
 /// One use of a graph.
@@ -238,7 +246,8 @@ struct Frame<'a> {
     block: u32,
     values: &'a Overrides,
     bindings: Option<&'a FxHashMap<u64, Operand>>,
-    bound: Vec<u64>,
+    /// The keys of `bindings` that a command has read.
+    bound: FxHashSet<u64>,
 }
 
 /// Where a slot's first value comes from. Uses of a key with one origin share a slot.
@@ -276,14 +285,13 @@ impl<'a> Flattener<'a> {
             block: place.block,
             values: &graph.values,
             bindings,
-            bound: Vec::new(),
+            bound: FxHashSet::default(),
         });
         for (node, it) in (0..).zip(&graph.structure.nodes) {
             self.command(&it.spec, Place { scope, node, ..place })?;
         }
         let bound = self.frames.pop().map(|frame| frame.bound).unwrap_or_default();
-        let all_used =
-            bindings.is_none_or(|bindings| bindings.keys().all(|key| bound.contains(key)));
+        let all_used = bindings.is_none_or(|bindings| bindings.len() == bound.len());
         ensure!(
             all_used,
             InvalidArgument,
@@ -409,7 +417,7 @@ impl<'a> Flattener<'a> {
             let Some(binding) = frame.bindings.and_then(|bindings| bindings.get(&key.id)) else {
                 continue;
             };
-            frame.bound.push(key.id);
+            frame.bound.insert(key.id);
             match binding {
                 Operand::Fixed(Value::Invalid(error)) => return Err(error.clone()),
                 Operand::Fixed(fixed) => (origin, value) = (Origin::Binding(frame.scope), fixed),

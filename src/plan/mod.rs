@@ -5,9 +5,12 @@
 
 mod check;
 mod dag;
+#[cfg(test)]
+mod exactness;
 mod hazard;
 mod layout;
 mod order;
+mod overlap;
 mod partition;
 mod passes;
 mod rebind;
@@ -22,13 +25,14 @@ pub(crate) use self::check::{Setting, check_graph};
 pub(crate) use self::dag::Adjacency;
 pub(crate) use self::layout::{Item, Layout, Role, ScopeEnv};
 pub(crate) use self::order::{Effects, Order, Uses};
+pub(crate) use self::overlap::Footprint;
 pub(crate) use self::partition::{Abilities, Class, Schedule, Segment, Shape, Steps, Work};
 pub use self::passes::Optimizations;
 pub(crate) use self::rebind::Rebinder;
 pub(crate) use self::temporaries::Placement;
 pub(crate) use self::users::{User, Users};
 pub(crate) use self::values::Values;
-pub(crate) use self::wiring::{JOIN, Wiring, cycle_error, hazard_between};
+pub(crate) use self::wiring::{JOIN, Wiring, cycle_error};
 
 /// No index.
 pub(crate) const NONE: u32 = u32::MAX;

@@ -1,10 +1,12 @@
 //! The edges among a layout's items, under given values.
 
+use std::borrow::Cow;
+
 use super::dag::{Adjacency, Dag};
 use super::passes::{self, Edge};
-use super::{JOIN, Layout, NONE, Optimizations, Role, Values, Wiring, cycle_error, hazard_between};
+use super::{Footprint, JOIN, Layout, NONE, Optimizations, Role, Values, Wiring, cycle_error};
 use crate::error::{Error, Result, ensure};
-use crate::extent::Use;
+use crate::extent::{Mode, Use};
 use crate::ir::{Kind, Reason, Structure};
 
 /// The bytes that each item uses.
@@ -22,9 +24,23 @@ impl Uses {
         Self(uses)
     }
 
-    /// Those of an item and all that it contains.
-    fn within(&self, layout: &Layout, index: u32) -> &[Use] {
-        self.0.across(index, layout.items[index as usize].end)
+    /// The uses of an item and all that it contains, as the other nodes of its graph see them. To
+    /// those, a `disjoint` launch of another [family](super::Item::family) is a plain write.
+    #[inline]
+    pub fn within(&self, layout: &Layout, index: u32) -> Cow<'_, [Use]> {
+        let outer = &layout.items[index as usize];
+        let all = self.0.across(index, outer.end);
+        if outer.role == Role::Leaf || all.iter().all(|it| it.mode != Mode::Disjoint) {
+            return Cow::Borrowed(all);
+        }
+        let seen = |inner: u32| {
+            let is_foreign = layout.items[inner as usize].family() != outer.family();
+            self.0.of(inner).iter().map(move |it| match it.mode {
+                Mode::Disjoint if is_foreign => Use { mode: Mode::Write, ..*it },
+                _ => *it,
+            })
+        };
+        (index..outer.end).flat_map(seen).collect()
     }
 }
 
@@ -188,7 +204,7 @@ impl<'a> Wirer<'a> {
             wiring.push(
                 node,
                 sequences[node as usize],
-                self.uses.within(layout, *part),
+                &self.uses.within(layout, *part),
                 |from, to, reason| {
                     let implied = || {
                         reason == Reason::Data
@@ -234,10 +250,7 @@ impl<'a> Wirer<'a> {
         let (mut is_root, mut is_leaf) = (vec![true; parts.len()], vec![true; parts.len()]);
         for &(from, to, _) in edges {
             is_root.get_mut(to as usize).into_iter().for_each(|flag| *flag = false);
-            // A join may lead nowhere.
-            if to & JOIN == 0 {
-                is_leaf.get_mut(from as usize).into_iter().for_each(|flag| *flag = false);
-            }
+            is_leaf.get_mut(from as usize).into_iter().for_each(|flag| *flag = false);
         }
         for (node, &part) in parts.iter().enumerate() {
             self.edges.extend(is_root[node].then_some((open, part)));
@@ -263,10 +276,8 @@ impl<'a> Wirer<'a> {
         outer.dedup_by(|inner, kept| *inner < items[*kept as usize].end);
         cycle.retain(|name| outer.binary_search(name).is_ok());
         let why = |from: u32, to: u32| {
-            let hazard = hazard_between(
-                self.uses.within(self.layout, from),
-                self.uses.within(self.layout, to),
-            );
+            let footprint = |item| Footprint::new(self.uses.within(self.layout, item).into_owned());
+            let hazard = footprint(from).hazard(&footprint(to));
             hazard.filter(|_| from < to).map(|(name, bytes)| format!("{name} of {bytes}"))
         };
         cycle_error(&cycle, |name| self.layout.name(name), why)

@@ -1,22 +1,43 @@
 //! Whether a plan still orders every conflict after some slices were rebound.
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::dag::Reach;
-use super::hazard::Tracker;
-use super::{Layout, NONE, Order, Values};
-use crate::extent::{ExtentSet, Mode, Use};
+use super::hazard::{Phase, Tracker};
+use super::overlap::UseIndex;
+use super::{Adjacency, Layout, NONE, Order, Values};
+use crate::extent::{Extent, ExtentSet, Mode, Use};
 use crate::ir::{Operand, Value};
 
-/// What a rebinding is judged by; made at the first one.
+/// What a rebinding is judged by; made at the first one. A check looks only at the rebound slots
+/// and at what conflicts with their new bytes.
 pub(crate) struct Rebinder {
     reach: Reach,
-    /// The bytes of fixed operands, and their items, by allocation.
-    fixed: Vec<(ExtentSet, Vec<u32>)>,
-    all_fixed: ExtentSet,
-    /// The slots that can hold memory, with a length for which the plan is known to order their
-    /// users among themselves.
-    lengths: FxHashMap<u32, Option<usize>>,
+    /// The bytes of slots and of fixed operands. An owner is a slot, or else the number of slots
+    /// plus an index into `fixed`.
+    index: UseIndex,
+    /// The items that make each distinct use of a fixed operand.
+    fixed: Adjacency,
+    /// The slots that can hold memory.
+    holders: FxHashMap<u32, Holder>,
+    /// The slots of the last check. They stay out of `index` until the next check, which shows
+    /// whether their commit went through, and which often rebinds the same slots.
+    loose: Vec<u32>,
+}
+
+struct Holder {
+    /// `Write` if any user writes through the slot, and otherwise `Read`.
+    mode: Mode,
+    /// A length for which the plan is known to order the slot's users among themselves.
+    length: Option<usize>,
+    /// What the index has for the slot.
+    indexed: SmallVec<[(Extent, Mode); 1]>,
+}
+
+/// The index does not know which `disjoint` uses may overlap, so it takes them for writes.
+fn plain(mode: Mode) -> Mode {
+    if mode.writes() { Mode::Write } else { Mode::Read }
 }
 
 fn length(value: &Value) -> Option<usize> {
@@ -71,25 +92,57 @@ impl Rebinder {
     /// `values` are those that `order` holds for.
     pub fn new(layout: &Layout, order: &Order, values: &Values) -> Self {
         let mut uses = Vec::new();
-        layout.fixed_uses(|item, it| uses.push((it.allocation, item, it.extent)));
+        layout.fixed_uses(|item, it| uses.push((it.extent, it.mode.writes(), item)));
         uses.sort_unstable();
-        let by_allocation = uses.chunk_by(|a, b| a.0 == b.0);
-        let holds_memory =
-            |(_, value): &(u32, &Value)| matches!(value, Value::Slice(_) | Value::Launch(_));
-        Self {
-            reach: Reach::new(&order.dag),
-            fixed: by_allocation
-                .map(|uses| {
-                    (uses.iter().map(|it| it.2).collect(), uses.iter().map(|it| it.1).collect())
-                })
-                .collect(),
-            all_fixed: uses.iter().map(|it| it.2).collect(),
-            lengths: values
-                .iter()
-                .filter(holds_memory)
-                .map(|(slot, value)| (slot, length(value)))
-                .collect(),
+        let (mut index, mut fixed) = (UseIndex::default(), Adjacency::default());
+        for same in uses.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
+            let mode = if same[0].1 { Mode::Write } else { Mode::Read };
+            index.insert(same[0].0, mode, (layout.slots.len() + fixed.len()) as u32);
+            same.iter().for_each(|it| fixed.push(it.2));
+            fixed.close();
         }
+
+        let mut holders = FxHashMap::default();
+        for (slot, value) in values.iter() {
+            if matches!(value, Value::Slice(_) | Value::Launch(_)) {
+                let (length, indexed) = (length(value), SmallVec::new());
+                holders.insert(slot, Holder { mode: Mode::Read, length, indexed });
+            }
+        }
+        for item in layout.items.iter().filter(|item| item.mutable) {
+            item.spec.operands(&mut |operand, mode| {
+                if mode.is_some_and(Mode::writes)
+                    && let Some(slot) = layout.slot_of(item, operand)
+                    && let Some(holder) = holders.get_mut(&slot)
+                {
+                    holder.mode = Mode::Write;
+                }
+            });
+        }
+        let loose = holders.keys().copied().collect();
+        Self { reach: Reach::new(&order.dag), index, fixed, holders, loose }
+    }
+
+    /// Makes the index hold the bytes of every slot but those of `rebound`, which ascend.
+    fn index_all_but(&mut self, values: &Values, rebound: &[u32]) {
+        if self.loose == rebound {
+            return;
+        }
+        for slot in self.loose.drain(..).filter(|slot| rebound.binary_search(slot).is_err()) {
+            let Some(holder) = self.holders.get_mut(&slot) else { continue };
+            values[slot].reach(holder.mode, &mut |it| {
+                self.index.insert(it.extent, plain(it.mode), slot);
+                holder.indexed.push((it.extent, plain(it.mode)));
+            });
+        }
+        for &slot in rebound {
+            let Some(holder) = self.holders.get_mut(&slot) else { continue };
+            holder
+                .indexed
+                .drain(..)
+                .for_each(|(extent, mode)| self.index.remove(extent, mode, slot));
+        }
+        self.loose.extend(rebound);
     }
 
     /// Whether `order` holds for `values`, given that it did before the slots `rebound` changed.
@@ -100,31 +153,33 @@ impl Rebinder {
         values: &Values,
         rebound: &[u32],
     ) -> bool {
-        let mut extents = Vec::new();
-        rebound
-            .iter()
-            .for_each(|slot| values[*slot].reach(Mode::Write, &mut |it| extents.push(it.extent)));
-        let total: u64 = extents.iter().map(|extent| extent.end - extent.start).sum();
-        let moved: ExtentSet = extents.into_iter().collect();
-        let shared = total != moved.iter().map(|extent| extent.end - extent.start).sum::<u64>();
-        // Uses of one slice conflict as they did, wherever it lies, if its length is the same.
-        let resized = rebound.iter().any(|slot| {
-            length(&values[*slot]).is_none_or(|now| self.lengths.get(slot) != Some(&Some(now)))
-        });
-
-        let mut items: Vec<u32> = Vec::new();
-        for &slot in self.lengths.keys().filter(|slot| rebound.binary_search(slot).is_err()) {
-            let mut meets = false;
-            values[slot].reach(Mode::Write, &mut |it| meets |= moved.overlaps(it.extent));
-            items.extend(if meets { &layout.slots[slot as usize].users[..] } else { &[] });
+        self.index_all_but(values, rebound);
+        let (mut read, mut written, mut resized) = (Vec::new(), Vec::new(), false);
+        for slot in rebound {
+            let (holder, value) = (self.holders.get(slot), &values[*slot]);
+            value.reach(holder.map_or(Mode::Write, |holder| holder.mode), &mut |it| {
+                if it.mode.writes() { &mut written } else { &mut read }.push(it.extent);
+            });
+            // Uses of one slice conflict as they did, wherever it lies, if its length is the same.
+            resized |= length(value).is_none() || length(value) != holder.and_then(|it| it.length);
         }
-        if self.all_fixed.meets(&moved) {
-            items.extend(
-                self.fixed
-                    .iter()
-                    .filter(|(bytes, _)| bytes.meets(&moved))
-                    .flat_map(|(_, users)| users),
-            );
+        let bytes = |extent: Extent| u128::from(extent.end - extent.start);
+        let total: u128 = written.iter().copied().map(bytes).sum();
+        let [read, written] = [read, written].map(ExtentSet::from_iter);
+        let shared = total != written.iter().map(bytes).sum() || read.meets(&written);
+
+        let mut owners = Vec::new();
+        for (set, mode) in [(&read, Mode::Read), (&written, Mode::Write)] {
+            set.iter().for_each(|extent| owners.extend(self.index.conflicting(extent, mode)));
+        }
+        owners.sort_unstable();
+        owners.dedup();
+        let mut items: Vec<u32> = Vec::new();
+        for owner in owners {
+            items.extend(match layout.slots.get(owner as usize) {
+                Some(slot) => &slot.users[..],
+                None => self.fixed.of(owner - layout.slots.len() as u32),
+            });
         }
         if items.is_empty() && !shared && !resized {
             return true;
@@ -132,7 +187,7 @@ impl Rebinder {
         items.extend(rebound.iter().flat_map(|slot| &layout.slots[*slot as usize].users));
         items.sort_unstable();
         items.dedup();
-        self.orders_all(layout, order, values, &items, &moved)
+        self.orders_all(layout, order, values, &items, &read.iter().chain(written.iter()).collect())
     }
 
     fn orders_all(
@@ -144,12 +199,18 @@ impl Rebinder {
         moved: &ExtentSet,
     ) -> bool {
         let (mut tracker, mut follows) = (Tracker::new(usize::MAX), Vec::new());
+        let mut families = FxHashMap::default();
         items.iter().all(|&index| {
             let item = &layout.items[index as usize];
             follows.clear();
             item.spec.uses(&layout.env(item, values), &mut |it| {
                 if moved.overlaps(it.extent) {
-                    tracker.note(index, it.extent, it.mode, &mut follows);
+                    let next = families.len() as u32;
+                    let family = match it.mode {
+                        Mode::Disjoint => *families.entry(item.family()).or_insert(next),
+                        _ => 0,
+                    };
+                    tracker.note(index, it.extent, Phase::new(it.mode, family), &mut follows);
                 }
             });
             follows

@@ -1,8 +1,10 @@
 //! The edges among the nodes of one graph that nobody had to ask for.
 
-use super::hazard::Tracker;
+use rustc_hash::FxHashMap;
+
+use super::hazard::{Phase, Tracker};
 use crate::error::{Error, error};
-use crate::extent::{Extent, Mode, Use};
+use crate::extent::Use;
 use crate::ir::Reason;
 
 /// Marks a vertex as a join: an empty node that stands for many.
@@ -16,18 +18,24 @@ pub(crate) struct Wiring {
     tracker: Tracker,
     /// The last node of each sequence.
     tails: Vec<Option<u32>>,
-    /// The joins whose edges have been given out.
-    joins: usize,
+    /// The name that each of the tracker's joins has in the edges. A join gets a name and edges only
+    /// once a node follows it, so every join of a graph leads to a node.
+    joins: FxHashMap<u32, u32>,
     follows: Vec<u32>,
 }
 
 impl Default for Wiring {
     fn default() -> Self {
-        Self { tracker: Tracker::new(CROWD), tails: Vec::new(), joins: 0, follows: Vec::new() }
+        Self::new(CROWD)
     }
 }
 
 impl Wiring {
+    pub fn new(crowd: usize) -> Self {
+        let tracker = Tracker::new(crowd);
+        Self { tracker, tails: Vec::new(), joins: FxHashMap::default(), follows: Vec::new() }
+    }
+
     /// Takes the next node, and calls `edge` for each edge into it or into a new join.
     #[inline]
     pub fn push(
@@ -39,15 +47,15 @@ impl Wiring {
     ) {
         self.follows.clear();
         for it in uses {
-            self.tracker.note(node, it.extent, it.mode, &mut self.follows);
-        }
-        for members in &self.tracker.joins[self.joins..] {
-            members.iter().for_each(|member| edge(*member, JOIN | self.joins as u32, Reason::Data));
-            self.joins += 1;
+            self.tracker.note(node, it.extent, Phase::new(it.mode, 0), &mut self.follows);
         }
         if self.follows.len() > 1 {
             self.follows.sort_unstable();
             self.follows.dedup();
+        }
+        // Joins sort after nodes.
+        if self.follows.last().is_some_and(|last| last & JOIN != 0) {
+            self.name_joins(&mut edge);
         }
         self.follows
             .iter()
@@ -61,22 +69,31 @@ impl Wiring {
         }
     }
 
-    pub fn joins(&self) -> usize {
-        self.joins
-    }
-}
-
-/// The first conflict between two nodes' uses: its name and its bytes.
-pub(crate) fn hazard_between(earlier: &[Use], later: &[Use]) -> Option<(&'static str, Extent)> {
-    let pairs = earlier.iter().flat_map(|first| later.iter().map(move |second| (first, second)));
-    pairs.filter(|(first, second)| first.mode.conflicts(second.mode)).find_map(|(first, second)| {
-        let name = match (first.mode, second.mode) {
-            (Mode::Read, _) => "write after read",
-            (_, Mode::Read) => "read after write",
-            _ => "write after write",
+    /// Puts the names of the joins in `follows`, and gives out the edges into those that are new.
+    #[cold]
+    fn name_joins(&mut self, edge: &mut impl FnMut(u32, u32, Reason)) {
+        let mut name = |vertex: u32, new: &mut Vec<(u32, u32)>| {
+            if vertex & JOIN == 0 {
+                return vertex;
+            }
+            let next = JOIN | self.joins.len() as u32;
+            *self.joins.entry(vertex).or_insert_with(|| {
+                new.push((vertex, next));
+                next
+            })
         };
-        Some((name, first.extent.intersection(second.extent)?))
-    })
+        let mut new = Vec::new();
+        self.follows.iter_mut().for_each(|from| *from = name(*from, &mut new));
+        while let Some((join, to)) = new.pop() {
+            for member in self.tracker.members(join) {
+                edge(name(*member, &mut new), to, Reason::Data);
+            }
+        }
+    }
+
+    pub fn joins(&self) -> usize {
+        self.joins.len()
+    }
 }
 
 /// Describes a cycle of nodes, each with an edge to the next and the last to the first. `why`

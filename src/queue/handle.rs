@@ -32,6 +32,40 @@ pub struct Scope(Arc<Shared>);
 
 pub(super) struct WeakScope(Weak<Shared>);
 
+/// The prologues that no `pop_epilogue` has matched yet, the latest last.
+///
+/// A scope whose handles are gone has run its epilogue, but may still be matched. Neighbouring scopes
+/// of that kind share an entry, so a program that never calls `pop_epilogue` keeps nothing for them.
+#[derive(Default)]
+pub(super) struct Prologues {
+    /// Each scope, with the number of prologues that its entry stands for.
+    entries: Vec<(Weak<Shared>, u64)>,
+    /// The length at which the entries are merged next. It doubles, to keep a push constant on average.
+    merge_at: usize,
+}
+
+impl Prologues {
+    pub fn push(&mut self, scope: &Scope) {
+        if self.entries.len() >= self.merge_at {
+            self.entries.dedup_by(|next, kept| {
+                let both_gone = next.0.strong_count() == 0 && kept.0.strong_count() == 0;
+                kept.1 += if both_gone { next.1 } else { 0 };
+                both_gone
+            });
+            self.merge_at = 2 * self.entries.len();
+        }
+        self.entries.push((Arc::downgrade(&scope.0), 1));
+    }
+
+    pub fn pop(&mut self) -> Option<WeakScope> {
+        let (scope, count) = self.entries.pop()?;
+        if count > 1 {
+            self.entries.push((Weak::new(), count - 1));
+        }
+        Some(WeakScope(scope))
+    }
+}
+
 struct Shared {
     queue: Queue,
     /// Taken by the epilogue, so that a handle that is kept holds no buffer.
@@ -76,10 +110,6 @@ impl Scope {
             executable,
             ended: AtomicBool::new(false),
         })))
-    }
-
-    pub(super) fn downgrade(&self) -> WeakScope {
-        WeakScope(Arc::downgrade(&self.0))
     }
 
     fn live(&self) -> Result<&Shared> {
@@ -208,5 +238,27 @@ impl Drop for ScopeGuard {
         if let Some(Err(error)) = self.scope.as_ref().map(|scope| scope.0.end()) {
             tracing::warn!(%error, "the epilogue of a dropped guard failed");
         }
+    }
+}
+
+#[cfg(all(test, feature = "host", not(feature = "test-shuttle")))]
+mod tests {
+    use crate::{Device, ErrorKind, Result};
+
+    // Rules: SCOPE-15
+    #[test]
+    fn dropped_scopes_take_no_room_and_are_still_matched() -> Result<()> {
+        let queue = Device::open("host")?.queue()?;
+        let prologue = || queue.push().and_then(|()| queue.pop_prologue());
+        let kept = prologue()?;
+        (0..500).try_for_each(|_| prologue().map(drop))?;
+        assert!(queue.with_state(|state| state.prologues.entries.len()) <= 8);
+
+        (0..500).try_for_each(|_| queue.pop_epilogue())?;
+        kept.launch()?;
+        queue.pop_epilogue()?;
+        assert!(kept.launch().is_err());
+        assert_eq!(queue.pop_epilogue().map_err(|it| it.kind()), Err(ErrorKind::InvalidState));
+        Ok(())
     }
 }

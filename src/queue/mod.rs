@@ -6,6 +6,7 @@ mod options;
 mod record;
 mod scope;
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
@@ -60,7 +61,7 @@ struct State {
     /// The open scopes, the outermost first. They stand inside `base`.
     scopes: Vec<Graph>,
     /// The scopes whose prologue has run, and whose epilogue `pop_epilogue` owes.
-    prologues: Vec<handle::WeakScope>,
+    prologues: handle::Prologues,
     /// Native graphs of earlier scopes.
     cache: VariantCache,
 }
@@ -92,7 +93,7 @@ impl Queue {
         let state = State {
             base: None,
             scopes: Vec::new(),
-            prologues: Vec::new(),
+            prologues: handle::Prologues::default(),
             cache: VariantCache::new(scopes.variants),
         };
         Ok(Self(Arc::new(Shared {
@@ -159,9 +160,10 @@ impl Queue {
     }
 
     fn dispatch(&self, command: Command, events: &[&Event], block: bool) -> Result<Event> {
-        if let Some(graph) = self.destination(events)? {
-            return self.record_into(&graph, command, events, false);
-        }
+        let command = match self.try_record(command, events, false)? {
+            ControlFlow::Break(recorded) => return Ok(recorded),
+            ControlFlow::Continue(command) => command,
+        };
         let _span = tracing::trace_span!("submit").entered();
         self.0.backlog.admit(block)?;
         let after = self.dependencies(events)?;
@@ -187,8 +189,8 @@ impl Queue {
 
     /// Makes all later work of this queue follow all its earlier work, and `events`.
     pub fn barrier(&self, events: &[&Event]) -> Result<Event> {
-        during("barrier", || match self.destination(events)? {
-            Some(graph) => self.record_into(&graph, Command::empty(), events, true),
+        during("barrier", || match self.try_record_barrier(events)? {
+            Some(recorded) => Ok(recorded),
             None => {
                 self.0.backlog.admit(true)?;
                 Ok(Event(Origin::Job(self.start_barrier(self.dependencies(events)?)?)))

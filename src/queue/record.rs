@@ -1,13 +1,15 @@
 //! A queue's side of recording.
 
+use std::ops::ControlFlow;
 use std::sync::atomic::Ordering;
 
 use smallvec::SmallVec;
 
 use super::{Queue, State};
+use crate::command::Form;
 use crate::error::{Error, Result, during, ensure, error};
 use crate::event::Origin;
-use crate::graph::{Recording, Status, WeakGraph};
+use crate::graph::{Offer, Recording, WeakGraph};
 use crate::{Command, Event, Graph, Node};
 
 /// A recording that was begun or joined.
@@ -42,7 +44,10 @@ struct Ending<'a>(&'a Queue, &'a Graph);
 impl Drop for Ending<'_> {
     fn drop(&mut self) {
         let Self(queue, graph) = *self;
-        drop(queue.with_state(|state| std::mem::take(&mut state.scopes)));
+        queue
+            .with_state(|state| std::mem::take(&mut state.scopes))
+            .iter()
+            .for_each(Graph::end_scope);
         graph.end(queue.id(), true);
     }
 }
@@ -100,15 +105,15 @@ impl Queue {
     /// Starts to record into `graph`, going on from where this queue last left it. Several queues may
     /// record into one graph. The recording also ends with the graph's last handle.
     pub fn begin_recording(&self, graph: &Graph) -> Result<()> {
-        during("begin_recording", || self.attach(graph, Status::Begun))
+        during("begin_recording", || self.attach(graph))
     }
 
-    fn attach(&self, graph: &Graph, status: Status) -> Result<()> {
+    fn attach(&self, graph: &Graph) -> Result<()> {
         self.0.engine.owns(graph.engine(), "the graph")?;
         let known = self.with_state(|state| {
             let known = state.scopes.last().cloned().or_else(|| state.base_graph(self.id()));
             if known.is_none() {
-                graph.begin(self.id(), status);
+                graph.begin(self.id());
                 state.base = Some(Base { graph: graph.downgrade(), paused: false });
             }
             known
@@ -171,7 +176,7 @@ impl Queue {
 
     /// The graph that a submission with these dependencies goes into, if it is recorded.
     #[inline]
-    pub(super) fn destination(&self, after: &[&Event]) -> Result<Option<Graph>> {
+    fn destination(&self, after: &[&Event]) -> Result<Option<Graph>> {
         let joins = after.iter().find_map(|event| match &event.0 {
             Origin::Recorded(graph, _) => Some(graph),
             Origin::Job(_) => None,
@@ -190,13 +195,41 @@ impl Queue {
         }
     }
 
-    pub(super) fn record_into(
+    /// Records a submission and breaks with its event, or hands the command back to be run at once.
+    #[inline]
+    pub(super) fn try_record(
+        &self,
+        mut command: Command,
+        after: &[&Event],
+        is_barrier: bool,
+    ) -> Result<ControlFlow<Event, Command>> {
+        // The command is checked under no lock. If the recording ends meanwhile, the submission
+        // counts as made after that end, and its destination is chosen again.
+        while let Some(graph) = self.destination(after)? {
+            match self.record_into(&graph, command, after, is_barrier)? {
+                ControlFlow::Continue(returned) => command = returned,
+                recorded => return Ok(recorded),
+            }
+        }
+        Ok(ControlFlow::Continue(command))
+    }
+
+    /// Records a barrier, unless it is to run at once.
+    pub(super) fn try_record_barrier(&self, after: &[&Event]) -> Result<Option<Event>> {
+        // Making the empty command allocates, which a barrier that runs at once need not.
+        if self.destination(after)?.is_none() {
+            return Ok(None);
+        }
+        Ok(self.try_record(Command::empty(), after, true)?.break_value())
+    }
+
+    fn record_into(
         &self,
         graph: &Graph,
         command: Command,
         after: &[&Event],
         is_barrier: bool,
-    ) -> Result<Event> {
+    ) -> Result<ControlFlow<Event, Command>> {
         let own_node = |event: &&Event| match &event.0 {
             Origin::Recorded(other, node) if other.upgrade().as_ref() == Some(graph) => Ok(*node),
             Origin::Recorded(..) => {
@@ -208,23 +241,49 @@ impl Queue {
             )),
         };
         let nodes = after.iter().map(own_node).collect::<Result<SmallVec<[Node; 4]>, Error>>()?;
+        // Checking turns an executable into a child graph, which would not run as the executable.
+        let executable = matches!(command.0, Form::Executable(..)).then(|| command.clone());
         let spec = graph.checked(command)?;
-        if !after.is_empty() && self.recording_graph().is_none() {
-            self.attach(graph, Status::Joined)?;
-        }
-        let node = graph.record(
-            Recording { queue: self.id(), in_order: self.is_in_order() },
-            spec,
-            &nodes,
-            is_barrier,
-        )?;
-        Ok(Event(Origin::Recorded(graph.downgrade(), node)))
+        let by = Recording { queue: self.id(), in_order: self.is_in_order() };
+        let offer = |joins| graph.offer(by, joins, spec, &nodes, is_barrier);
+        let offer = if after.is_empty() { offer(false) } else { self.offer_or_join(graph, offer) };
+        Ok(match offer? {
+            Offer::Taken(node) => {
+                ControlFlow::Break(Event(Origin::Recorded(graph.downgrade(), node)))
+            }
+            Offer::TooLate(spec) => {
+                ControlFlow::Continue(executable.unwrap_or(Command(Form::Spec(spec))))
+            }
+        })
+    }
+
+    /// Calls `offer` with whether this queue has to join `graph`. The queue stays locked meanwhile,
+    /// so that it and the graph always agree on whether it records.
+    fn offer_or_join(
+        &self,
+        graph: &Graph,
+        offer: impl FnOnce(bool) -> Result<Offer>,
+    ) -> Result<Offer> {
+        // An offer that is not made, and another graph, are dropped outside the lock.
+        let mut offer = Some(offer);
+        let (_target, result) = self.with_state(|state| {
+            let target = state.target(self.id());
+            let joins = target.is_none();
+            let is_paused = joins && state.base.is_some();
+            let result = offer.take_if(|_| !is_paused).map(|offer| offer(joins));
+            if joins && matches!(result, Some(Ok(Offer::Taken(_)))) {
+                state.base = Some(Base { graph: graph.downgrade(), paused: false });
+            }
+            (target, result)
+        });
+        result.unwrap_or_else(|| Err(error!(InvalidState, "the queue is recording already")))
     }
 }
 
 impl Drop for super::Shared {
     fn drop(&mut self) {
-        let id = self.backlog.id;
-        self.state.get_mut().base_graph(id).inspect(|graph| graph.end(id, false));
+        let (id, state) = (self.backlog.id, self.state.get_mut());
+        state.scopes.iter().for_each(Graph::end_scope);
+        state.base_graph(id).inspect(|graph| graph.end(id, false));
     }
 }

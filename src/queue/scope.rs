@@ -4,7 +4,6 @@ use super::{Queue, Scope, ScopeGuard};
 use crate::engine::{Dependencies, Dependency, Ticket};
 use crate::error::{Result, during, ensure, error};
 use crate::event::Origin;
-use crate::graph::Status;
 use crate::ir::{MAX_DEPTH, Snapshot};
 use crate::segment::Variant;
 use crate::{Buffer, Command, Event, ExecutableGraph, Graph, Input};
@@ -41,7 +40,7 @@ impl Queue {
             let graph = state
                 .target(self.id())
                 .map_or_else(|| Graph::new(&self.device()), |outer| outer.subgraph());
-            graph.begin(self.id(), Status::Begun);
+            graph.begin_scope(self.id());
             state.scopes.push(graph.clone());
             Ok(graph)
         })
@@ -64,7 +63,7 @@ impl Queue {
             }
             state.scopes.pop().ok_or_else(|| error!(InvalidState, "there is no scope to pop"))
         })?;
-        graph.end_recording();
+        graph.end_scope();
         Ok(graph)
     }
 
@@ -75,7 +74,7 @@ impl Queue {
                 state.scopes.iter().position(|open| open == graph).unwrap_or(state.scopes.len());
             state.scopes.split_off(depth)
         });
-        discarded.iter().for_each(Graph::end_recording);
+        discarded.iter().for_each(Graph::end_scope);
     }
 
     /// Closes the innermost scope. An inner scope becomes a child graph of the one around it. The
@@ -96,7 +95,7 @@ impl Queue {
     /// number of times, until [`pop_epilogue`](Self::pop_epilogue).
     pub fn pop_prologue(&self) -> Result<Scope> {
         let scope = during("pop_prologue", || self.pop_shared())?;
-        self.with_state(|state| state.prologues.push(scope.downgrade()));
+        self.with_state(|state| state.prologues.push(&scope));
         Ok(scope)
     }
 
