@@ -4,7 +4,7 @@
 //! the old list intact. The elements stand in the leaves of a shallow tree: a clone copies one
 //! pointer, and setting an element copies only the nodes on the path to it.
 
-use std::ops::{Index, IndexMut, RangeFull};
+use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 /// Each level of the tree takes this many bits of an index.
@@ -107,15 +107,6 @@ impl<T: Clone> IndexMut<usize> for SharedVec<T> {
     fn index_mut(&mut self, index: usize) -> &mut T {
         debug_assert!(index < self.len);
         &mut self.leaf_mut(index)[index % WIDTH]
-    }
-}
-
-/// Gives only the first `WIDTH` elements, which is enough to match a short slice pattern.
-impl<T> Index<RangeFull> for SharedVec<T> {
-    type Output = [T];
-
-    fn index(&self, _: RangeFull) -> &[T] {
-        self.leaf(0)
     }
 }
 

@@ -9,6 +9,7 @@ use super::Command;
 use crate::error::BoxError;
 use crate::ir::{Bound, Call, Kind, NativeBody, TaskBody};
 use crate::sync::unique_id;
+use crate::user_code::UserOwned;
 use crate::{Args, Signature};
 
 /// What a [native command](Command::native) appends its work to.
@@ -55,6 +56,7 @@ impl Command {
         args: impl Args<S>,
         task: impl for<'a> Fn(S::Host<'a>) -> Result<(), BoxError> + Send + Sync + 'static,
     ) -> Self {
+        let task = UserOwned::new(task);
         // SAFETY: a `TaskBody` is called only with arguments that are fit to become slices.
         let body: Arc<TaskBody> = Arc::new(move |args: &[Bound]| task(unsafe { S::host(args) }));
         Self::of(Kind::Task(call(args, body)))
@@ -76,6 +78,7 @@ impl Command {
         args: impl Args<S>,
         append: impl Fn(NativeStream, S::Native) -> Result<(), BoxError> + Send + Sync + 'static,
     ) -> Self {
+        let append = UserOwned::new(append);
         let body: Arc<NativeBody> =
             Arc::new(move |target, args: &[Bound]| append(NativeStream(target), S::native(args)));
         Self::of(Kind::Native(call(args, body)))

@@ -67,8 +67,8 @@ impl Work for Returned {
 
 impl Version {
     fn only_native(&self) -> Result<&Binding> {
-        match (&self.natives[..], self.plan.schedule.blocks[0].list.len()) {
-            ([Some(native)], 1) if !self.needs_host() && native.handle() != 0 => Ok(native),
+        match (self.natives.iter().next(), self.plan.schedule.blocks[0].list.len()) {
+            (Some(Some(native)), 1) if !self.needs_host() && native.handle() != 0 => Ok(native),
             _ => Err(error!(
                 Unsupported,
                 "the executable is not one native graph that a driver can launch by hand; `explain` shows what it is"

@@ -29,7 +29,7 @@ pub use self::task_thread::TaskThread;
 use crate::engine::{
     Backlog, Bin, Dependencies, Engine, Job, JobRing, Ordered, Region, Submission, Ticket, deadline,
 };
-use crate::error::{Result, contained, during, error};
+use crate::error::{Result, during, error};
 use crate::ir::{Key, LaunchSpec, Snapshot, Value};
 use crate::segment::Variant;
 use crate::sync::{Mutex, Rank};
@@ -118,19 +118,15 @@ impl ExecutableGraph {
         body(state.as_mut().ok_or_else(|| error!(InvalidState, "the scope's epilogue has run"))?)
     }
 
-    /// As [`with`](Self::with), for a change. What only the old version held, the user's closures
-    /// included, is dropped outside the lock.
+    /// As [`with`](Self::with), for a change. The old version is dropped outside the lock, since that
+    /// can take as long as the graph is large, and submits would wait meanwhile.
     fn change<T>(&self, body: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
         self.0.engine.alive()?;
         let mut old = None;
-        let result = self.with(|state| {
-            let version = state.lowered.version.clone();
-            let result = body(state);
-            old = Some((version, std::mem::take(&mut state.discarded)));
-            result
-        });
-        contained("a destructor", || drop(old));
-        result
+        self.with(|state| {
+            old = Some(state.lowered.version.clone());
+            body(state)
+        })
     }
 
     /// The device that it runs on.
@@ -156,9 +152,7 @@ impl ExecutableGraph {
             self.0.engine.owns(graph.engine(), "the graph")?;
             let mut graph = graph.snapshot();
             let (layout, values) = lower::flatten(&self.0.engine, &graph)?;
-            let report = self.change(|state| state.replace(&mut graph, &layout, &values));
-            contained("a destructor", || drop(graph));
-            report
+            self.change(|state| state.replace(&mut graph, &layout, &values))
         })
     }
 

@@ -36,9 +36,6 @@ pub(super) struct State {
     /// Native graphs of earlier plans.
     spare: VariantCache,
     revisions: Revisions,
-    /// Variants that a change has given up. Their commands may own the user's closures, so whoever
-    /// made the change takes them, and drops them once the lock is released.
-    pub discarded: Vec<Variant>,
 }
 
 /// How an attempt to commit ended.
@@ -86,7 +83,6 @@ impl State {
             users: None,
             spare,
             revisions: Revisions::default(),
-            discarded: Vec::new(),
         }
     }
 
@@ -272,10 +268,8 @@ impl State {
             .take()
             .into_iter()
             .chain(old.variants.into_iter().flatten().flat_map(Variants::into_all));
-        for variant in idle {
-            let surplus =
-                if now_active(&variant) { Some(variant) } else { self.spare.insert(variant) };
-            self.discarded.extend(surplus);
+        for variant in idle.filter(|variant| !now_active(variant)) {
+            self.spare.insert(variant);
         }
         (self.rebinder, self.users) = (None, None);
         self.claims.replace(&self.lowered);

@@ -12,6 +12,7 @@ use super::{Env, LaunchShape, Located, NdRange, Operand, Resolver, Value};
 use crate::engine::Engine;
 use crate::error::{Result, ensure, error, guarded};
 use crate::extent::Mode;
+use crate::user_code::UserOwned;
 
 /// The most arguments of a kernel.
 const MAX_ARGS: usize = 32;
@@ -440,7 +441,7 @@ impl<E: Env> Resolver<'_, E> {
         for check in &spec.kernel.checks {
             // The reason's `Display` and its destructor are the user's code too.
             let verdict = guarded("the kernel's check", || {
-                Ok(check(&shape, &sizes).map_err(|reason| reason.to_string()))
+                Ok(check(&shape, &sizes).map_err(|reason| UserOwned::new(reason).to_string()))
             })?;
             verdict.map_err(|reason| {
                 error!(InvalidArgument, "the kernel's check refused the launch: {reason}")

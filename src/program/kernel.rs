@@ -9,6 +9,7 @@ use crate::command::sealed::IntoOperand;
 use crate::error::BoxError;
 use crate::extent::Mode;
 use crate::ir::{ArgDecl, Declared, LaunchShape, NdRange, Operand};
+use crate::user_code::UserOwned;
 use crate::{Input, Launch};
 
 /// A kernel with its signature `S`, a tuple of [`In`](crate::In), [`Out`](crate::Out),
@@ -58,6 +59,7 @@ impl<S: Signature> Kernel<S> {
         mut self,
         check: impl Fn(&LaunchShape, S::Sizes) -> Result<(), BoxError> + Send + Sync + 'static,
     ) -> Self {
+        let check = UserOwned::new(check);
         Arc::make_mut(&mut self.untyped.0)
             .checks
             .push(Arc::new(move |shape, sizes| check(shape, S::sizes(sizes))));

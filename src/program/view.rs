@@ -11,6 +11,7 @@ use bytemuck::Pod;
 use cmdgraph_adapter::{HostArg, HostFn, HostGroup};
 
 use super::Signature;
+use crate::user_code::UserOwned;
 
 /// One work-group of a launch. A dimension past the launch's has size 1 and index 0.
 #[derive(Clone, Copy, Debug)]
@@ -228,11 +229,11 @@ impl<'a, T> std::ops::Deref for ViewMut<'a, T> {
 }
 
 /// A typed closure as the host adapter calls it.
-pub(super) struct RustKernel<S, F>(F, PhantomData<fn(S)>);
+pub(super) struct RustKernel<S, F: Send + 'static>(UserOwned<F>, PhantomData<fn(S)>);
 
-impl<S, F> RustKernel<S, F> {
+impl<S, F: Send> RustKernel<S, F> {
     pub fn new(body: F) -> Self {
-        Self(body, PhantomData)
+        Self(UserOwned::new(body), PhantomData)
     }
 }
 
