@@ -4,8 +4,8 @@
 mod rig;
 
 use cmdgraph::{
-    Buffer, Command, Device, ErrorKind, ExecutableGraph, Graph, Launch, Marker, Node, Param,
-    QueueOptions,
+    Buffer, Child, Command, Device, DynamicGroup, ErrorKind, ExecutableGraph, Graph, Launch,
+    Marker, Node, Param, QueueOptions,
 };
 use rig::{Kernels, Outcome, advanced, own_host, scale, watched_on};
 
@@ -213,6 +213,95 @@ fn many_parameters_that_are_all_rebound() {
             .fold(executable.update(), |it, (cell, param)| it.set(param, shape.cell(cell)))
             .commit()?;
         shape.expect_of(&executable, (0..size as u32).rev())
+    });
+}
+
+// Rules: ROB-30
+#[test]
+fn many_bindings() {
+    shape(long(), |shape, size| {
+        let (inner, params) = (Graph::new(&shape.device), (0..size).map(|_| Param::new(0u32)));
+        let params: Vec<_> = params.collect();
+        for (cell, param) in params.iter().enumerate() {
+            inner.add(Command::fill(shape.cell(cell), param))?;
+        }
+        let bound = params.iter().zip(0..);
+        shape.graph.add(bound.fold(Child::new(&inner), |it, (param, to)| it.bind(param, to)))?;
+        shape.expect(0..size as u32)
+    });
+}
+
+// Rules: ROB-30
+#[test]
+fn parameters_that_are_set_one_at_a_time() {
+    shape(wide() / 2, |shape, size| {
+        let half = size / 2;
+        let params: Vec<_> = (0..half).map(|cell| Param::new(shape.cell(cell))).collect();
+        shape.add_all(params.iter().map(|param| Command::fill(param, 1)))?;
+        for (cell, param) in (half..).zip(&params) {
+            shape.graph.update().set(param, shape.cell(cell)).commit()?;
+        }
+        shape.expect((0..size).map(|cell| u32::from(cell >= half)))
+    });
+}
+
+// Rules: ROB-30
+#[test]
+fn a_ladder_whose_rungs_point_back() {
+    shape(wide(), |shape, size| {
+        let chain = |cell| shape.add_all((0..size).map(|_| Command::fill(shape.cell(cell), 1)));
+        let (older, newer) = (chain(0)?, chain(1)?);
+        for (from, to) in newer.iter().zip(&older) {
+            shape.graph.make_edge(*from, *to)?;
+            assert_eq!(shape.graph.roots(), newer[..1]);
+        }
+        let closing = shape.graph.make_edge(older[size / 2], newer[size / 2]);
+        assert_eq!(closing.map_err(|error| error.kind()), Err(ErrorKind::Cycle));
+        Ok(())
+    });
+}
+
+// Rules: ROB-30
+#[test]
+fn pictures_of_dense_graphs() {
+    shape(wide() / 5, |shape, size| {
+        let fills = || (0..size).map(|cell| Command::fill(shape.cell(cell), 1));
+        let child = Graph::new(&shape.device);
+        fills().try_for_each(|fill| child.add(fill).map(drop))?;
+        shape.add_all(fills().chain([child.into()]).chain(fills()))?;
+        assert!(!shape.graph.to_dot().contains("shape=point"));
+
+        shape.add_all((0..size).map(|_| Command::prefetch(&shape.cells)))?;
+        let picture = shape.graph.to_dot();
+        assert!(picture.contains("shape=point") && picture.matches("->").count() < 10 * size);
+        Ok(())
+    });
+}
+
+// Rules: ROB-31
+#[test]
+fn groups_and_children_that_would_expand_too_far_are_refused() {
+    shape(1, |shape, _| {
+        let double = |inner: Command, _| DynamicGroup::new([&inner, &inner]).map(Command::from);
+        let refusal = (0..40).try_fold(Command::empty(), double).expect_err("groups");
+        assert_eq!(refusal.kind(), ErrorKind::Limit);
+
+        let embed = |inner: Command, level| -> cmdgraph::Result<Command> {
+            let graph = Graph::new(&shape.device);
+            (0..if level < 40 { 1 } else { 2 }).try_for_each(|_| graph.add(&inner).map(drop))?;
+            Ok(graph.into())
+        };
+        let refusal = (0..60).try_fold(Command::empty(), embed).expect_err("children");
+        assert!(refusal.to_string().contains("parts; the limit is 32000000"), "{refusal}");
+
+        let endless = Command::switch(shape.cell(0), std::iter::repeat(Command::empty()));
+        assert_eq!(shape.graph.add(endless).map_err(|error| error.kind()), Err(ErrorKind::Limit));
+
+        // Four million commands fit even if each stands in two children of its own.
+        let wrapped = (0..2).try_fold(Command::empty(), embed)?;
+        let thousand = Graph::new(&shape.device);
+        (0..1000).try_for_each(|_| thousand.add(&wrapped).map(drop))?;
+        shape.add_all((0..4000).map(|_| &thousand)).map(drop)
     });
 }
 

@@ -31,11 +31,11 @@ use crate::error::{Result, ensure};
 use crate::extent::{Mode, Use};
 
 /// The most nodes in a graph after flattening.
-pub(crate) const MAX_NODES: u64 = 4_000_000;
+pub(crate) const MAX_NODES: u32 = 4_000_000;
 /// The most that a graph may expand to, in the units of [`Size::parts`].
-pub(crate) const MAX_PARTS: u64 = 32_000_000;
+pub(crate) const MAX_PARTS: u32 = 32_000_000;
 /// The most explicit edges and bindings of a graph's children, counted once for each use.
-const MAX_LINKS: u64 = 64_000_000;
+const MAX_LINKS: u32 = 64_000_000;
 /// The most levels of children, groups, loops and branches.
 pub(crate) const MAX_DEPTH: u32 = 64;
 
@@ -111,16 +111,17 @@ pub(crate) enum Test {
     Switch(Operand),
 }
 
-/// How large a command is once flattened.
+/// How large a command is once flattened. Every command holds one, so the counts are narrow, and
+/// saturate far above their limits.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Size {
     /// Commands, of which an empty child counts as one.
-    pub nodes: u64,
+    pub nodes: u32,
     /// All that a walk of the command visits: commands, alternatives, and what holds them. A shared
     /// part counts each time it is reached, so this bounds the time and memory of every walk.
-    pub parts: u64,
+    pub parts: u32,
     /// The explicit edges and the bindings of each use of a child.
-    links: u64,
+    links: u32,
     pub depth: u32,
 }
 
@@ -128,7 +129,7 @@ impl Size {
     const LEAF: Self = Self { nodes: 1, parts: 1, links: 0, depth: 0 };
     /// The parts of a child or a many-node group itself: an `Open` item, a `Close` item, and a scope
     /// or guard.
-    const ENCLOSURE: u64 = 3;
+    const ENCLOSURE: u32 = 3;
 
     #[inline]
     pub fn beside(self, other: Self) -> Self {
@@ -141,7 +142,7 @@ impl Size {
     }
 
     /// The size one level further in, where the holder itself takes `parts`.
-    fn nested(self, parts: u64) -> Self {
+    fn nested(self, parts: u32) -> Self {
         Self {
             nodes: self.nodes.max(1),
             parts: self.parts.saturating_add(parts),
@@ -233,7 +234,8 @@ impl Spec {
             Kind::Group { alternatives, .. } => all(alternatives).nested(Size::ENCLOSURE),
             Kind::Control { bodies, .. } => all(bodies).beside(Size::LEAF).nested(0),
             Kind::Child { graph, bindings } => {
-                let links = (graph.structure.edges.len() + bindings.len()) as u64;
+                let links = graph.structure.edges.len() + bindings.len();
+                let links = u32::try_from(links).unwrap_or(u32::MAX);
                 let own = Size { links, ..Size::default() };
                 graph.structure.size.beside(own).nested(Size::ENCLOSURE)
             }

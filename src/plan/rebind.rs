@@ -219,3 +219,35 @@ impl Rebinder {
         })
     }
 }
+
+#[cfg(all(test, feature = "host", not(feature = "test-shuttle")))]
+mod tests {
+    use super::*;
+    use crate::plan::{Optimizations, Uses};
+    use crate::{Command, Device, Graph, Param, Result};
+
+    // Rules: ROB-30
+    #[test]
+    fn a_check_does_not_look_at_other_parameters_or_fixed_slices() -> Result<()> {
+        const COUNT: usize = 50_000;
+        let device = Device::open("host")?;
+        let (graph, cells) = (Graph::new(&device), device.zeros::<u32>(3 * COUNT)?);
+        let cell = |at: usize| cells.slice(at..=at);
+        for at in 0..COUNT {
+            graph.add(Command::copy(&Param::new(cell(at)?), cell(COUNT + at)?))?;
+        }
+        let (layout, mut values) = Layout::new(&graph.snapshot(), &[])?;
+        let order = Order::new(&layout, &Uses::new(&layout, &values), Optimizations::all())?;
+        let mut rebinder = Rebinder::new(&layout, &order, &values);
+        let mut holds = |slot: usize, at: usize| {
+            values.set(slot as u32, Value::Slice(Some(cell(at)?.region)));
+            Result::<_>::Ok(rebinder.holds(&layout, &order, &values, &[slot as u32]))
+        };
+        for slot in 0..COUNT {
+            assert!(holds(slot, 2 * COUNT + slot)?);
+        }
+        // Slot 0 meets a fixed slice, then another slot, and then bytes that a slot has left.
+        assert!(!holds(0, COUNT + 1)? && !holds(0, 2 * COUNT + 1)? && holds(0, 1)?);
+        Ok(())
+    }
+}
