@@ -48,10 +48,6 @@ impl Extent {
     pub fn overlaps(self, other: Self) -> bool {
         self.intersection(other).is_some()
     }
-
-    pub fn covers(self, other: Self) -> bool {
-        self.space == other.space && self.start <= other.start && other.end <= self.end
-    }
 }
 
 impl fmt::Display for Extent {
@@ -89,8 +85,6 @@ impl Mode {
 pub(crate) struct Use {
     pub extent: Extent,
     pub mode: Mode,
-    /// The allocation that the command reaches the bytes through; zero for a temporary.
-    pub allocation: u64,
 }
 
 /// A set of bytes, as sorted ranges that do not touch.

@@ -77,7 +77,7 @@ struct State {
     /// How many jobs have been entered, and how many issued out of order.
     entered: u64,
     issued: u64,
-    /// The number of jobs in flight at which a submit next asks the driver about them.
+    /// The length of `jobs` at which a submit next asks the driver about them.
     poll_at: usize,
 }
 
@@ -155,7 +155,7 @@ impl Backlog {
             // are the majority keeps the cost of a job constant.
             let everywhere = !self.in_order && state.jobs.len() > 2 * left;
             state.prune(everywhere);
-            state.poll_at = left + POLL_EVERY;
+            state.poll_at = state.jobs.len() + POLL_EVERY;
             let candidates = state.next_to_end();
             drop(state);
             if candidates.iter().filter(|job| job.poll_with(cleanup)).count() == 0 {
@@ -193,10 +193,9 @@ impl Backlog {
     fn has_room(&self) -> bool {
         let mut state = self.state.lock();
         state.prune(false);
-        let is_roomy = self.in_flight() < state.poll_at.min(self.cap);
-        let is_tidy = state.jobs.len() < 2 * state.poll_at;
+        let is_roomy = state.jobs.len() < state.poll_at.min(self.cap);
         drop(state);
-        (is_roomy && is_tidy) || self.poll(Cleanup::Deferred) < self.cap
+        is_roomy || self.poll(Cleanup::Deferred) < self.cap
     }
 
     fn refuse_when_full(&self) -> Result<()> {

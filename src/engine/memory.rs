@@ -69,11 +69,7 @@ impl Region {
     }
 
     pub fn used(&self, mode: Mode) -> Option<Use> {
-        (self.bytes > 0).then(|| Use {
-            extent: self.extent(),
-            mode,
-            allocation: self.allocation.id,
-        })
+        (self.bytes > 0).then(|| Use { extent: self.extent(), mode })
     }
 
     /// Blocks until the allocation's first upload or clearing is done.

@@ -342,22 +342,18 @@ impl Operand {
     /// be, counts only as far as it lies inside its slice.
     #[inline]
     pub(crate) fn used(&self, env: &impl Env, mode: Mode) -> Option<Use> {
-        let (extent, allocation) = match self.with_part(env).ok()? {
+        let extent = match self.with_part(env).ok()? {
             (Value::Slice(Some(region)), part) => {
                 let (offset, bytes) = part.clamped(region.bytes);
-                let allocation = &region.allocation;
-                (
-                    Extent::new(allocation.base, region.offset.saturating_add(offset), bytes),
-                    allocation.id,
-                )
+                Extent::new(region.allocation.base, region.offset.saturating_add(offset), bytes)
             }
             (Value::Temporary(temporary), part) => {
                 let (offset, bytes) = part.clamped(temporary.bytes);
-                (Extent::temporary(temporary.id, offset, bytes), 0)
+                Extent::temporary(temporary.id, offset, bytes)
             }
             _ => return None,
         };
-        (!extent.is_empty()).then_some(Use { extent, mode, allocation })
+        (!extent.is_empty()).then_some(Use { extent, mode })
     }
 
     /// A slice operand; None if it is null.

@@ -8,7 +8,7 @@ use super::{JOIN, Wiring};
 use crate::extent::{Extent, Mode, Use};
 
 fn used(start: u64, end: u64, mode: Mode) -> Use {
-    Use { extent: Extent { space: 0, start, end }, mode, allocation: 0 }
+    Use { extent: Extent { space: 0, start, end }, mode }
 }
 
 /// Narrow uses cut the bytes finely, and wide ones that share them make bundles.

@@ -62,8 +62,6 @@ struct Scope {
 pub(crate) struct Slot {
     /// In ascending order.
     pub users: Vec<u32>,
-    /// Whether any user writes through it.
-    pub writes: bool,
     /// For a temporary: the block that its graph stands in.
     pub block: u32,
 }
@@ -369,7 +367,7 @@ impl<'a> Flattener<'a> {
         for key in keys {
             slots.push(self.link(self.frames.len() - 1, key)?.0);
         }
-        let Layout { items, guards, scopes, slots: all, .. } = &mut self.layout;
+        let Layout { items, guards, slots: all, .. } = &mut self.layout;
         let guard = |index: u32| guards.get(index as usize);
         slots.extend(
             std::iter::successors(guard(place.guard), |inner| guard(inner.outer))
@@ -381,13 +379,6 @@ impl<'a> Flattener<'a> {
                 users.push(index);
             }
         }
-        spec.operands(&mut |operand, mode| {
-            if let Some(&(slot, _)) =
-                operand.key().and_then(|key| scopes[place.scope as usize].links.get(&key.id))
-            {
-                all[slot as usize].writes |= mode.is_some_and(|mode| mode.writes());
-            }
-        });
         items[index as usize].mutable = true;
         Ok(())
     }
@@ -460,7 +451,7 @@ impl<'a> Flattener<'a> {
     ) -> u32 {
         *self.slots.entry((key.id, origin)).or_insert_with(|| {
             let slot = self.layout.slots.len() as u32;
-            self.layout.slots.push(Slot { users: Vec::new(), writes: false, block });
+            self.layout.slots.push(Slot { users: Vec::new(), block });
             self.values.push(value());
             if !matches!(origin, Origin::Binding(_)) {
                 self.layout.settable.entry(key.id).or_default().push(slot);

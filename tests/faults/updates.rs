@@ -3,8 +3,8 @@
 use std::cell::Cell;
 
 use cmdgraph::{
-    Buffer, Command, Device, DynamicGroup, Event, ExecutableGraph, FinalizeOptions, Graph, Marker,
-    Param, Payload, Queue, Readback, test_hooks,
+    Buffer, Capabilities, Command, Device, DynamicGroup, ErrorKind, Event, ExecutableGraph,
+    FinalizeOptions, Graph, Marker, Param, Payload, Queue, Readback, test_hooks,
 };
 use cmdgraph_adapter::Fault;
 use cmdgraph_simulator::{Call, Injection, Simulator};
@@ -182,6 +182,43 @@ fn a_patch_that_fails_after_the_commit_gives_no_run_the_wrong_values() {
         for lasting in [false, true] {
             let struck = each_failure(Fault::OutOfMemory, lasting, after_the_update)?;
             assert!(struck.contains(&Call::Patch), "no patch was put off");
+        }
+        Ok(())
+    });
+}
+
+// Rules: FAL-10
+#[test]
+fn a_run_that_cannot_build_its_graph_again_says_so() {
+    watched(|| {
+        for strict in [false, true] {
+            let (simulator, device) = crate::rig::simulated(1, Capabilities::empty())?;
+            let (queue, x, a) = (device.queue()?, device.zeros::<u32>(1)?, Param::new(1u32));
+            let graph = Graph::new(&device);
+            graph.add(Kernels::new(&device)?.add.launch(1, (&x, &a)))?;
+            let executable = graph.finalize_with(FinalizeOptions::new().strict(strict))?;
+            // The failed patch breaks the native graph, and nothing can be built in its place.
+            let fail = |call, lasting| {
+                simulator.inject(Some(Injection { call, after: 0, fault: Fault::Other, lasting }));
+            };
+            fail(Call::Patch, true);
+            assert!(executable.update().set(&a, 100).commit().is_err());
+            fail(Call::Graph, false);
+            let result = queue.submit(&executable)?.wait();
+            if strict {
+                let error = result.expect_err("a strict executable is not replayed");
+                assert_eq!(error.kind(), ErrorKind::Strict);
+                assert!(error.to_string().contains("INJECTED"), "{error}");
+            } else {
+                result?;
+                let plan = executable.explain();
+                assert!(plan.contains(": replayed, ") && plan.contains("INJECTED"), "{plan}");
+            }
+
+            queue.submit(&executable)?.wait()?;
+            let plan = executable.explain();
+            assert!(plan.contains("native graph") && plan.contains("built again"), "{plan}");
+            assert_eq!(queue.read(&x)?, [if strict { 1 } else { 2 }]);
         }
         Ok(())
     });

@@ -7,7 +7,7 @@ use std::task::{Context, Wake, Waker};
 use std::thread::current;
 use std::time::Duration;
 
-use cmdgraph::{Command, ErrorKind, Event};
+use cmdgraph::{Command, ErrorKind, Event, Graph, In};
 
 use crate::cases::trail::allocated;
 use crate::harness::{Ctx, Outcome, assert_error, cases};
@@ -20,6 +20,9 @@ cases! {
     once a_blocked_destructor_does_not_keep_memory ["ROB-7", "RES-5"];
     once a_blocked_destructor_does_not_keep_later_work ["ROB-7", "RES-5"];
     once a_submit_runs_no_destructor ["QUE-6"];
+    once no_call_passes_on_a_destructors_panic ["ROB-21"];
+    once a_dropped_future_lets_its_waker_go ["EVT-5"];
+    once a_waker_may_block ["ROB-21"];
     once a_waker_cannot_keep_others_asleep ["ROB-20"];
 }
 
@@ -70,6 +73,26 @@ fn a_destructor_cannot_stop_background_work(ctx: &Ctx) -> Outcome {
         submit_brittle(ctx, &drops)?;
         eventually("the closure was dropped unasked", || drops.load(SeqCst) == 3 * round);
     }
+    Ok(())
+}
+
+/// Each call is refused, and so drops the last reference to closures whose destructors panic.
+fn no_call_passes_on_a_destructors_panic(ctx: &Ctx) -> Outcome {
+    let ([x], drops) = (ctx.seeded([1])?, Arc::new(AtomicUsize::new(0)));
+    let brittle = || Brittle { drops: drops.clone(), echoes: 1 };
+    let invalid_task = || {
+        let kept = brittle();
+        Command::host_task::<(In<u32>,)>((&x,), move |_| Ok(_ = &kept))
+    };
+    let (kept, bump) = (brittle(), ctx.kernels()?.bump.clone());
+    let refused_launch =
+        bump.with_check(move |_, _| Err(kept.echoes.to_string().into()).map(|()| _ = &kept));
+    let refused_launch = { refused_launch }.launch(1, (&x,));
+    let two_at_once = Command::if_else(&x, invalid_task(), invalid_task());
+    assert_error(ctx.queue.submit(invalid_task()), ErrorKind::InvalidArgument, &[]);
+    assert_error(ctx.queue.submit(refused_launch), ErrorKind::InvalidArgument, &[]);
+    assert_error(Graph::new(&ctx.device).add(two_at_once), ErrorKind::InvalidArgument, &[]);
+    assert_eq!(drops.load(SeqCst), 8);
     Ok(())
 }
 
@@ -160,5 +183,50 @@ fn a_waker_cannot_keep_others_asleep(ctx: &Ctx) -> Outcome {
         eventually("both tasks were woken", || calls.load(SeqCst) == 2 * round);
         run.wait()?;
     }
+    Ok(())
+}
+
+/// Calls a function when it is woken.
+struct OnWake<F>(F);
+
+impl<F: Fn()> Wake for OnWake<F> {
+    fn wake(self: Arc<Self>) {
+        self.0();
+    }
+}
+
+fn poll(event: &mut Event, on_wake: impl Fn() + Send + Sync + 'static) {
+    let waker = Waker::from(Arc::new(OnWake(on_wake)));
+    assert!(Pin::new(event).poll(&mut Context::from_waker(&waker)).is_pending());
+}
+
+fn a_dropped_future_lets_its_waker_go(ctx: &Ctx) -> Outcome {
+    let (gate, witness) = (ctx.device.gate(), Arc::new(()));
+    let task = || {
+        let kept = witness.clone();
+        move || _ = &kept
+    };
+    (0..100).for_each(|_| poll(&mut gate.event(), task()));
+    assert_eq!(Arc::strong_count(&witness), 1);
+
+    // One event that goes from task to task keeps only the last few.
+    let mut shared = gate.event();
+    (0..100).for_each(|_| poll(&mut shared, task()));
+    assert!(Arc::strong_count(&witness) < 10);
+    Ok(())
+}
+
+fn a_waker_may_block(ctx: &Ctx) -> Outcome {
+    let ([x], release) = (ctx.seeded([1])?, ctx.device.gate());
+    let (sender, woken) = mpsc::channel();
+    let mut runs = Vec::new();
+    for _ in 0..3 {
+        let (gate, sender, released) = (hold(&ctx.queue)?, sender.clone(), release.event());
+        let run = runs.push_mut(ctx.queue.submit(Command::fill(&x, 1))?);
+        poll(run, move || _ = (sender.send(()), released.wait()));
+        gate.open();
+        woken.recv_timeout(AGES)?;
+    }
+    release.open();
     Ok(())
 }

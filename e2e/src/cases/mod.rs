@@ -6,11 +6,13 @@ mod children;
 mod command_buffer;
 mod commands;
 mod concurrency;
+mod conflicts;
 mod control;
 mod device;
 mod differential;
 mod driver;
 mod edge;
+mod errors;
 mod event;
 mod executable;
 mod fallback;
@@ -30,6 +32,7 @@ mod swap;
 mod temporaries;
 mod trail;
 mod update;
+mod waiting;
 mod whole_graph_update;
 
 use crate::Case;
@@ -42,12 +45,14 @@ pub fn all() -> Vec<Case> {
         children::cases,
         command_buffer::cases,
         commands::cases,
+        conflicts::cases,
         control::cases,
         concurrency::cases,
         device::cases,
         differential::cases,
         driver::cases,
         edge::cases,
+        errors::cases,
         event::cases,
         executable::cases,
         fallback::cases,
@@ -66,6 +71,7 @@ pub fn all() -> Vec<Case> {
         swap::cases,
         temporaries::cases,
         update::cases,
+        waiting::cases,
         whole_graph_update::cases,
     ]
     .into_iter()
