@@ -20,6 +20,8 @@ pub enum Timing {
     Plan,
     /// Each call on this subject of the growth sweep, by its place among them.
     Growth(usize),
+    /// Each way to wait for one long kernel.
+    Waiting,
 }
 
 /// What becomes of a case on a device that is not a GPU.
@@ -113,6 +115,7 @@ const SPEED: &[Case] = &[
     case("churn", "20,000 launches of chain-100, and another graph every 64", chain::<100>)
         .timing(Timing::Churn(20_000))
         .on_cpu(OnCpu::Smaller("600 launches", chain::<100>, Timing::Churn(600))),
+    case("waiting", "each way to wait for a kernel of 1.5 s", chain::<0>).timing(Timing::Waiting),
     plan::<1000>("plan-1000"),
     plan::<10_000>("plan-10000"),
     plan::<100_000>("plan-100000"),

@@ -5,6 +5,7 @@
 //! cases of another kind, which compare the library with itself at two sizes.
 
 pub mod cases;
+mod cost;
 pub mod growth;
 mod kernels;
 mod measure;
@@ -12,6 +13,7 @@ mod pace;
 mod plan;
 mod session;
 mod variants;
+pub mod waiting;
 mod work;
 
 use std::io::Write;

@@ -48,6 +48,7 @@ impl Pace {
             Timing::Plan => launches as f64 * PLANNED_NODE,
             // The sweep sizes its own cases to take about this long.
             Timing::Growth(_) => 1.0,
+            Timing::Waiting => 12.0,
         })
     }
 }

@@ -10,7 +10,7 @@ use super::cases::{Case, OnCpu, Timing};
 use super::measure::{self, Effort};
 use super::pace::Pace;
 use super::variants::Variants;
-use super::{Options, growth, plan};
+use super::{Options, growth, plan, waiting};
 use crate::report::Record;
 
 /// A case is left out if it would take longer than the first, or end after the second.
@@ -26,6 +26,7 @@ pub enum Outcome {
 
 pub struct Session<'a> {
     options: &'a Options,
+    device: Device,
     info: DeviceInfo,
     variants: Variants,
     pace: Pace,
@@ -36,7 +37,7 @@ impl<'a> Session<'a> {
     pub fn new(device: &Device, options: &'a Options) -> Result<Self> {
         let (began, variants) = (Instant::now(), Variants::new(device)?);
         let pace = Pace::of(&variants)?;
-        Ok(Self { options, info: device.info(), variants, pace, began })
+        Ok(Self { options, device: device.clone(), info: device.info(), variants, pace, began })
     }
 
     pub fn run(&self, case: &Case) -> Result<Outcome> {
@@ -69,6 +70,12 @@ impl<'a> Session<'a> {
             Timing::Plan => {
                 let host = Device::open("host")?;
                 (host.info(), vec![plan::measure(&host, &work, effort)?])
+            }
+            Timing::Waiting => {
+                // A CPU driver's kernel takes processor time itself, which would hide the wait's.
+                let device =
+                    if self.info.is_gpu() { self.device.clone() } else { Device::open("host")? };
+                (device.info(), waiting::measure(&device)?)
             }
             Timing::Growth(index) => {
                 let subject = growth::subjects().nth(index).context("no such subject")?;

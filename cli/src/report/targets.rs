@@ -1,10 +1,10 @@
 //! The speed targets, and whether a run meets them.
 
 use self::Bound::{AtMost, Faster, Plus, Under};
-use self::Metric::{Bytes, Done, Host, Max, Tail};
+use self::Metric::{Bytes, Done, Host, Load, Max, Tail};
 use self::Other::{Case, Fastest, Tenth, Variant};
 use super::{CMDGRAPH, EAGER, NATIVE, PLAIN, Record, TUNED, find};
-use crate::bench::{cases, growth};
+use crate::bench::{cases, growth, waiting};
 
 #[derive(Clone, Copy)]
 enum Metric {
@@ -13,6 +13,8 @@ enum Metric {
     Tail,
     Max,
     Bytes,
+    /// `host_us` as a share of `done_us`, in thousandths.
+    Load,
 }
 
 /// What a result is compared with.
@@ -61,6 +63,10 @@ const TARGETS: &[Target] = &[
     // These calls wait for other threads, whose processor time is counted late.
     ("*", "growth-*", "run* drop*", Done, AtMost(25.0, Tenth)),
     ("*", "growth-*", "one-submit*", Done, AtMost(3.0, Tenth)),
+    // Waiting takes next to no processor time, and ends about when asking without a pause would.
+    ("*", "waiting", "wait* future at-the-cap host-task other-device", Load, Under(10.0)),
+    ("*", "waiting", "wait* future at-the-cap host-task other-device",
+        Done, Plus(2000.0, Variant(waiting::BUSY))),
     // On OpenCL it takes the faster way.
     ("opencl:*", "chain-100 chain-1000", CMDGRAPH, Done, AtMost(1.10, Fastest)),
     ("opencl:*", "swap-100", CMDGRAPH, Done, AtMost(1.25, Case("chain-1000"))),
@@ -94,6 +100,7 @@ impl Metric {
             Done => Some(record.done_us),
             Tail => record.p999_us,
             Max => record.max_us,
+            Load => Some(1e3 * record.host_us / record.done_us),
             Bytes => record.bytes_per_node.map(|bytes| bytes as f64),
         }
     }
@@ -105,6 +112,7 @@ impl Metric {
             Tail => "host p99.9",
             Max => "longest launch in us",
             Bytes => "bytes a node",
+            Load => "thousandths of a core",
         }
     }
 }
@@ -138,7 +146,8 @@ fn verdict(records: &[Record], record: &Record, target: &Target) -> Option<Verdi
         && names.split(' ').any(|name| cases::matches(name, &record.case))
         && variants.split(' ').any(|variant| cases::matches(variant, &record.variant));
     let own = metric.of(record).filter(|_| applies)?;
-    let value = |other: Other| metric.of(other.find(records, record)?);
+    // A result that is wrong is no baseline.
+    let value = |other: Other| metric.of(other.find(records, record).filter(|it| it.verified)?);
     let (met, wanted, measured) = match bound {
         AtMost(most, other) => {
             let ratio = own / value(other)?;

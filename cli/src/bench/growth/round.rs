@@ -1,34 +1,12 @@
 //! One round of the sweep: the buffer and kernel that every subject uses, and its timed calls.
 
-use std::time::{Duration, Instant};
-
 use anyhow::Result;
 use cmdgraph::{Buffer, Command, Device, InOut, Kernel, Launch, MemoryKind, Queue, Source};
 
+use crate::bench::cost::Cost;
+
 /// How many calls on one thing among many are averaged.
 const SINGLE_CALLS: usize = 32;
-
-/// What a call cost.
-#[derive(Clone, Copy)]
-pub struct Cost {
-    /// The processor time of the whole process, which other programs on a busy machine do not add to.
-    pub processor: Duration,
-    pub elapsed: Duration,
-}
-
-impl Cost {
-    fn of<T>(body: impl FnOnce() -> T) -> (T, Self) {
-        unsafe extern "C" {
-            /// POSIX fixes its unit at one microsecond.
-            safe fn clock() -> std::ffi::c_long;
-        }
-        let (ticks, began) = (clock(), Instant::now());
-        let result = body();
-        let elapsed = began.elapsed();
-        let micros = clock().wrapping_sub(ticks).try_into().unwrap_or(0);
-        (result, Self { processor: Duration::from_micros(micros), elapsed })
-    }
-}
 
 /// The signature of [`Round::add`].
 pub type Add = (InOut<u32>, u32);
