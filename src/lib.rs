@@ -43,63 +43,55 @@
 //! Handles are `Clone + Send + Sync`, and may be dropped at any time: graphs and pending runs keep
 //! alive all that they use.
 
-// The layers, lowest first. Each imports only from those before it.
-mod sync;
-mod user_code;
-
+// What every layer may use.
 mod error;
 mod extent;
 mod range_map;
+mod shared_vec;
+mod sync;
+mod user_code;
 
+// The layers, lowest first. Each imports only from those before it, which tests/layers.rs checks.
 mod engine;
 
 mod ir;
 
 mod plan;
 
-mod segment;
-mod shared_vec;
+mod lower;
 
-mod buffer;
-mod command;
-mod command_buffer;
-mod device;
-mod event;
 mod exec;
-mod graph;
-pub mod interop;
-mod program;
-mod queue;
-mod update;
+
+mod api;
 
 pub use bytemuck::{self, Pod, Zeroable};
 pub use cmdgraph_adapter::{Capabilities, Forms};
 
-pub use crate::buffer::{Arena, Buffer, MemoryKind};
-pub use crate::command::{
+pub use crate::api::buffer::{Arena, Buffer, MemoryKind};
+pub use crate::api::command::{
     Access, Advice, Child, Command, DynamicGroup, GraphSlice, Input, Launch, Marker, NativeStream,
     Param, ParamValue, Payload, Readback,
 };
-pub use crate::command_buffer::{
+pub use crate::api::command_buffer::{
     CommandBuffer, CommandBufferOptions, KernelCommand, KernelUpdate, SyncPoint,
 };
-pub use crate::device::{Backend, Device, DeviceInfo, Stats};
-pub use crate::error::{BoxError, Error, ErrorKind, Result};
-pub use crate::event::{Event, Gate};
-pub use crate::exec::{
-    ExecutableGraph, FinalizeOptions, Lowering, NativeLaunch, NodeTime, Profile, Profiling,
-    TaskThread, UpdateMethod, UpdateReport,
-};
-pub use crate::graph::{Graph, Node, NodeKind};
-pub use crate::ir::{Dims, LaunchShape, NdRange, Rect};
-pub use crate::plan::Optimizations;
-pub use crate::program::{
+pub use crate::api::device::{Backend, Device, DeviceInfo, Stats};
+pub use crate::api::event::{Event, Gate};
+pub use crate::api::executable::{ExecutableGraph, NativeLaunch, TaskThread};
+pub use crate::api::graph::{Graph, Node, NodeKind};
+pub use crate::api::interop;
+pub use crate::api::program::{
     Address, Arg, ArgKind, ArgType, Args, DeviceSlice, In, InOut, Kernel, Local, Nullable, Out,
     Program, RawPointer, Signature, SliceType, Source, UntypedKernel, View, ViewMut, WorkGroup,
     WorkItem,
 };
-pub use crate::queue::{Queue, QueueOptions, Scope, ScopeGuard};
-pub use crate::update::Update;
+pub use crate::api::queue::{Queue, QueueOptions, Scope, ScopeGuard};
+pub use crate::api::update::Update;
+pub use crate::error::{BoxError, Error, ErrorKind, Result};
+pub use crate::exec::{NodeTime, Profile};
+pub use crate::ir::{Dims, LaunchShape, NdRange, Rect};
+pub use crate::lower::{FinalizeOptions, Lowering, Profiling, UpdateMethod, UpdateReport};
+pub use crate::plan::Optimizations;
 
 /// For this project's own tests, and not part of the API.
 #[cfg(feature = "test-hooks")]

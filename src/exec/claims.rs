@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::lower::Lowered;
 use crate::engine::{ClaimantId, Engine, Region};
 use crate::extent::{Extent, ExtentSet, Use};
+use crate::lower::Lowered;
 use crate::plan::{Layout, Role, Values};
 use crate::range_map::RangeMap;
 use crate::sync::{is_forked, unique_id};
@@ -71,7 +71,7 @@ impl Claims {
         });
         // All executables of an arena take turns. Claiming the whole of it keeps it one zone.
         let storage = lowered.storage.as_ref().filter(|storage| storage.bytes > 0);
-        let storage = storage.map(|own| plan.options.arena.as_ref().map_or(own, |it| it.region()));
+        let storage = storage.map(|own| plan.options.arena.as_ref().unwrap_or(own));
         extents[1].extend(storage.map(Region::extent));
         let [reads, writes] =
             extents.map(|extents| ExtentSet::from_iter(extents).iter().collect::<Vec<_>>());

@@ -1,11 +1,9 @@
 //! The plan in words.
 
-use super::options::optimization_name;
 use super::state::State;
-use super::version::Plan;
 use crate::ir::Kind;
+use crate::lower::{Binding, Fallback, Plan, optimization_name};
 use crate::plan::{Class, Effects, Optimizations, Role, Work};
-use crate::segment::{Binding, Fallback};
 
 /// The most lines for one block's steps.
 const SHOWN: usize = 200;

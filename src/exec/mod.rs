@@ -1,76 +1,45 @@
-//! Finalized graphs.
+//! An executable's versions, commits and runs.
+//!
+//! A commit makes a new immutable version under the executable's lock, and a submit takes the current
+//! one under the same lock. So a pending run never sees a later commit, and no commit waits for a run.
+//! Both happen on the caller's thread; `run` and `walk` are called by whichever thread issues the run.
 
 mod checks;
 mod claims;
 mod explain;
-mod lend;
-mod lower;
-mod options;
-mod pool;
+mod loan;
 mod profile;
-mod report;
 mod run;
 mod state;
-mod steps;
-mod task_thread;
-mod version;
+mod walk;
 
 use std::sync::Arc;
 
-pub use self::lend::NativeLaunch;
-pub(crate) use self::options::disabled_optimizations;
-pub use self::options::{FinalizeOptions, Lowering, Profiling};
+pub(crate) use self::loan::Loan;
 pub(crate) use self::profile::Trace;
 pub use self::profile::{NodeTime, Profile};
-pub use self::report::{UpdateMethod, UpdateReport};
 pub(crate) use self::run::read;
-use self::state::{Attempt, State, first_lowering};
-pub use self::task_thread::TaskThread;
+use self::state::{Attempt, State};
 use crate::engine::{
     Backlog, Bin, Dependencies, Engine, Job, JobRing, Ordered, Region, Submission, Ticket, deadline,
 };
-use crate::error::{Result, during, error};
+use crate::error::{Result, error};
 use crate::ir::{Key, LaunchSpec, Snapshot, Value};
-use crate::segment::Variant;
+use crate::lower::{FinalizeOptions, RUNS_READY, UpdateReport, Variant, first_lowering, flatten};
 use crate::sync::{Mutex, Rank};
-use crate::{Device, DynamicGroup, Graph, Update};
 
 /// Jobs for the runs in flight, for those that have ended unnoticed, and for events that are kept.
-const RING: usize = 3 * lower::RUNS_READY;
+const RING: usize = 3 * RUNS_READY;
 
-/// A finalized graph, ready to be [submitted](crate::Queue::submit) any number of times.
-///
-/// Its runs never overlap. It holds its own value of each parameter and group, which
-/// [`update`](Self::update) changes for later runs; the graph that it came from and other
-/// executables are not affected. It may be dropped while runs are pending.
-///
-/// ```
-/// use cmdgraph::{Command, Device, Graph, Param};
-///
-/// let device = Device::best()?;
-/// let (queue, buffer) = (device.queue()?, device.zeros::<u32>(4)?);
-/// let value = Param::new(1u32);
-///
-/// let graph = Graph::new(&device);
-/// graph.add(Command::fill(&buffer, &value))?;
-/// let exec = graph.finalize()?;
-///
-/// exec.update().set(&value, 7).commit()?;
-/// queue.submit(&exec)?;
-/// assert_eq!(queue.read(&buffer)?, [7; 4]);
-/// # Ok::<(), cmdgraph::Error>(())
-/// ```
-#[derive(Clone)]
-pub struct ExecutableGraph(Arc<Shared>);
-
-struct Shared {
-    engine: Arc<Engine>,
+/// What the clones of one public `ExecutableGraph` share.
+pub(crate) struct Executable {
+    pub engine: Arc<Engine>,
     /// None after a scope's epilogue.
     state: Mutex<Option<State>>,
 }
 
-impl ExecutableGraph {
-    pub(crate) fn finalize(
+impl Executable {
+    pub fn finalize(
         engine: &Arc<Engine>,
         graph: Snapshot,
         options: &FinalizeOptions,
@@ -91,7 +60,7 @@ impl ExecutableGraph {
 
     /// An executable for a scope. It waits for nothing: pending work becomes a dependency of its
     /// first run. It patches a native graph of `pool` where one fits.
-    pub(crate) fn for_scope(
+    pub fn for_scope(
         engine: &Arc<Engine>,
         graph: Snapshot,
         options: &FinalizeOptions,
@@ -106,22 +75,19 @@ impl ExecutableGraph {
     }
 
     fn from_state(state: State) -> Self {
-        Self(Arc::new(Shared {
-            engine: state.engine.clone(),
-            state: Mutex::new(Rank::Executable, Some(state)),
-        }))
+        Self { engine: state.engine.clone(), state: Mutex::new(Rank::Executable, Some(state)) }
     }
 
     #[inline]
     fn with<T>(&self, body: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
-        let mut state = self.0.state.lock();
+        let mut state = self.state.lock();
         body(state.as_mut().ok_or_else(|| error!(InvalidState, "the scope's epilogue has run"))?)
     }
 
     /// As [`with`](Self::with), for a change. The old version is dropped outside the lock, since that
     /// can take as long as the graph is large, and submits would wait meanwhile.
     fn change<T>(&self, body: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
-        self.0.engine.alive()?;
+        self.engine.alive()?;
         let mut old = None;
         self.with(|state| {
             old = Some(state.lowered.version.clone());
@@ -129,78 +95,46 @@ impl ExecutableGraph {
         })
     }
 
-    /// The device that it runs on.
-    pub fn device(&self) -> Device {
-        Device::from_engine(&self.0.engine)
+    /// Takes every command and value from a graph of the same shape.
+    pub fn update_from(&self, graph: Snapshot) -> Result<UpdateReport> {
+        let _span = tracing::debug_span!("update_from").entered();
+        let (layout, values) = flatten(&self.engine, &graph)?;
+        self.change(|state| state.replace(graph, &layout, &values))
     }
 
-    /// Starts a change of parameters and groups for later runs.
-    pub fn update(&self) -> Update<'_> {
-        Update::of_executable(self)
+    pub fn temporary_bytes(&self) -> Result<usize> {
+        self.with(|state| Ok(state.lowered.placement.bytes))
     }
 
-    /// Takes every command and value from `graph`, kernels included, and patches what differs.
-    /// Its parameters and groups are those of `graph` from then on.
-    ///
-    /// # Errors
-    ///
-    /// [`ShapeMismatch`](crate::ErrorKind::ShapeMismatch) names the first node of another kind, or
-    /// the first edge that only one side has. After any error nothing has changed.
-    pub fn update_from(&self, graph: &Graph) -> Result<UpdateReport> {
-        during("update_from", || {
-            let _span = tracing::debug_span!("update_from").entered();
-            self.0.engine.owns(graph.engine(), "the graph")?;
-            let mut graph = graph.snapshot();
-            let (layout, values) = lower::flatten(&self.0.engine, &graph)?;
-            self.change(|state| state.replace(&mut graph, &layout, &values))
-        })
+    pub fn explain(&self) -> Result<String> {
+        self.with(|state| Ok(explain::explain(state)))
     }
 
-    /// The alternative of `group` that later runs have.
-    pub fn selected(&self, group: &DynamicGroup) -> Result<usize> {
-        during("selected", || self.value(group.key()).map(|value| value.index()))
-    }
-
-    /// Bytes of device memory that its temporaries take.
-    pub fn temporary_bytes(&self) -> usize {
-        self.with(|state| Ok(state.lowered.placement.bytes)).unwrap_or(0)
-    }
-
-    /// Describes the plan: its partitions, which are native and which replayed and why, and what
-    /// each optimisation did. The text is for people, and may change.
-    pub fn explain(&self) -> String {
-        self.with(|state| Ok(explain::explain(state))).unwrap_or_else(|error| error.to_string())
-    }
-
-    pub(crate) fn engine(&self) -> &Arc<Engine> {
-        &self.0.engine
-    }
-
-    pub(crate) fn snapshot(&self) -> Result<Snapshot> {
+    pub fn snapshot(&self) -> Result<Snapshot> {
         self.with(|state| Ok(state.snapshot()))
     }
 
-    pub(crate) fn value(&self, key: &Key) -> Result<Value> {
+    pub fn value(&self, key: &Key) -> Result<Value> {
         self.with(|state| state.value(key).cloned())
     }
 
-    pub(crate) fn commit(&self, mut sets: Vec<(Arc<Key>, Value)>) -> Result<UpdateReport> {
+    pub fn commit(&self, mut sets: Vec<(Arc<Key>, Value)>) -> Result<UpdateReport> {
         // With nothing expected, the commit cannot be outdated.
         Ok(self.commit_expecting(&mut sets, &[])?.unwrap_or_else(UpdateReport::unchanged))
     }
 
     /// Commits `sets` only if each key of `expected` still has that very launch, and otherwise gives
     /// none. This lets a caller derive new launches from the current ones under no lock.
-    pub(crate) fn commit_expecting(
+    pub fn commit_expecting(
         &self,
         sets: &mut [(Arc<Key>, Value)],
         expected: &[(Arc<Key>, Arc<LaunchSpec>)],
     ) -> Result<Option<UpdateReport>> {
         let _span = tracing::debug_span!("commit", keys = sets.len()).entered();
         for (_, value) in &mut *sets {
-            value.check_device(&self.0.engine)?;
+            value.check_device(&self.engine)?;
             if matches!(value, Value::Payload(_)) {
-                *value = value.staged(&self.0.engine)?;
+                *value = value.staged(&self.engine)?;
             }
             value.regions().into_iter().try_for_each(Region::wait_until_filled)?;
         }
@@ -215,14 +149,14 @@ impl ExecutableGraph {
             match attempt {
                 None => return Ok(None),
                 Some(Attempt::Committed(report)) => return Ok(Some(report)),
-                Some(Attempt::Needs(checks)) => passed = Some(checks.run(&self.0.engine)?),
+                Some(Attempt::Needs(checks)) => passed = Some(checks.run(&self.engine)?),
             }
         }
     }
 
     /// Submits one run. The queue has admitted it.
     #[inline]
-    pub(crate) fn submit(&self, backlog: &Arc<Backlog>, after: Dependencies) -> Result<Ticket> {
+    pub fn submit(&self, backlog: &Arc<Backlog>, after: Dependencies) -> Result<Ticket> {
         let ticket = self.with(|state| {
             let version = state.lowered.version.clone();
             let ticket = Ticket::new(state.ring.take(&state.engine));
@@ -247,26 +181,18 @@ impl ExecutableGraph {
     }
 
     /// Makes every later use an error, and gives its native graphs and its last run.
-    pub(crate) fn close(&self) -> Result<(Vec<Variant>, Option<Arc<Job>>)> {
-        let state = self.0.state.lock().take();
+    pub fn close(&self) -> Result<(Vec<Variant>, Option<Arc<Job>>)> {
+        let state = self.state.lock().take();
         let mut state =
             state.ok_or_else(|| error!(InvalidState, "the scope's epilogue has run already"))?;
         Ok((state.take_variants(), state.last_run.take()))
     }
 
     /// Whether it runs on the native graph of `variant`.
-    pub(crate) fn uses(&self, variant: &Variant) -> bool {
+    pub fn uses(&self, variant: &Variant) -> bool {
         let uses = |state: &mut State| {
             Ok(state.lowered.variants.iter().flatten().any(|it| it.active.shares_graph(variant)))
         };
         self.with(uses).unwrap_or(false)
-    }
-}
-
-impl std::fmt::Debug for ExecutableGraph {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("ExecutableGraph")
-            .field("device", &self.0.engine.name)
-            .finish_non_exhaustive()
     }
 }

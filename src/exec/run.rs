@@ -9,11 +9,11 @@ use std::time::Instant;
 use cmdgraph_adapter::{Condition, Op, Span};
 
 use super::profile::Trace;
-use super::steps::Walk;
-use super::version::Version;
-use crate::engine::{BoxFuture, InsideJob, Issue, Job, Lease, Staging};
+use super::walk::Walk;
+use crate::engine::{self, BoxFuture, InsideJob, Issue, Job, Lease, Staging};
 use crate::error::{Result, guarded};
-use crate::ir::{ArgDecl, Bound, Call, Env, Kind, Resolver, Spec, TaskBody};
+use crate::ir::{ArgDecl, Bound, Call, Env, Kind, Spec, TaskBody};
+use crate::lower::{Profiling, Resolver, Version};
 use crate::plan::{Item, ScopeEnv, Work};
 
 #[derive(Clone)]
@@ -30,6 +30,49 @@ enum HostStep<'a> {
     Task(&'a Call<TaskBody>, Vec<Bound>),
     Wait(Arc<Job>),
     Control(Condition),
+}
+
+impl engine::Work for Version {
+    fn is_quick(&self) -> bool {
+        self.plan.is_short
+            && self.natives.iter().flatten().all(|native| native.is_ready(&self.plan.engine))
+    }
+
+    fn needs_host(&self) -> bool {
+        self.plan.schedule.blocks[0].needs_host()
+    }
+
+    fn is_one_step(&self) -> bool {
+        self.plan.schedule.blocks[0].list.len() == 1
+            && !self.needs_host()
+            && self.plan.options.profiling == Profiling::Off
+    }
+
+    fn is_reserved(&self) -> bool {
+        true
+    }
+
+    fn issue(self: Arc<Self>, issue: &Issue) -> Result<Lease> {
+        let is_timed = self.plan.options.profiling != Profiling::Off;
+        let trace = is_timed.then(|| Trace::start(issue, &self.plan.layout)).transpose()?;
+        let runner = Runner { version: self, trace };
+        let last = runner.short_run(issue)?;
+        runner.finish(issue, last)
+    }
+
+    fn issue_slowly<'a>(self: Arc<Self>, issue: &'a Issue) -> BoxFuture<'a, Result<Lease>> {
+        Box::pin(async move {
+            let layout = &self.plan.layout;
+            let trace = match self.plan.options.profiling {
+                Profiling::Off => None,
+                Profiling::Run => Some(Trace::start(issue, layout)?),
+                Profiling::Nodes => Some(Trace::start_with_nodes(issue, layout).await?),
+            };
+            let runner = Runner { version: self, trace };
+            let last = runner.block(issue, 0).await?;
+            runner.finish(issue, last)
+        })
+    }
 }
 
 impl Runner {

@@ -7,16 +7,15 @@ use rustc_hash::{FxHashSet, FxHasher};
 
 use super::checks::{Checks, Passed, Revisions};
 use super::claims::Claims;
-use super::lower::{Lowered, Lowerer, flatten};
-use super::pool::Pool;
-use super::version::Version;
-use super::{FinalizeOptions, Lowering, UpdateReport};
 use crate::engine::{Engine, Job, JobRing};
 use crate::error::{ErrorKind, Result, error};
 use crate::extent::{Mode, Use};
 use crate::ir::{Key, Snapshot, Value};
-use crate::plan::{Layout, NONE, Optimizations, Order, Rebinder, Users, Uses, Values};
-use crate::segment::{Change, Policy, Variant, VariantCache, Variants, carry_out};
+use crate::lower::{
+    Change, Lowered, Lowerer, Policy, Pool, UpdateReport, Variant, VariantCache, Variants, Version,
+    carry_out,
+};
+use crate::plan::{Layout, NONE, Order, Rebinder, Users, Uses, Values};
 
 /// A slot with this many users is what makes an update large; the others may change at every step.
 const POPULAR: usize = 8;
@@ -45,30 +44,6 @@ pub(super) enum Attempt {
     Needs(Checks),
 }
 
-pub(super) fn policy(options: &FinalizeOptions, quiet: bool) -> Policy {
-    Policy {
-        no_patches: (options.lowering == Lowering::Rerecord)
-            .then_some("re-recording was asked for"),
-        strict: options.strict,
-        cheap_swaps: options.optimizations.contains(Optimizations::CHEAP_SWAPS),
-        quiet,
-    }
-}
-
-/// Runs `attempt`, and once more without patches if the driver failed one that it had promised.
-pub(super) fn or_without_patches<T>(
-    policy: Policy,
-    mut attempt: impl FnMut(Policy) -> Result<T>,
-) -> Result<T> {
-    match attempt(policy) {
-        Err(error) if error.is_failed_patch() && !policy.strict => {
-            tracing::warn!(%error, "a patch failed; recording again");
-            attempt(Policy { no_patches: Some("a patch failed"), ..policy })
-        }
-        result => result,
-    }
-}
-
 impl State {
     pub fn new(engine: &Arc<Engine>, graph: Snapshot, lowered: Lowered, ring: JobRing) -> Self {
         let spare = VariantCache::new(lowered.version.plan.options.variants);
@@ -87,7 +62,7 @@ impl State {
     }
 
     fn policy(&self) -> Policy {
-        policy(
+        Policy::new(
             &self.lowered.version.plan.options,
             self.last_run.as_ref().is_none_or(|job| job.is_issued()),
         )
@@ -167,9 +142,10 @@ impl State {
                 return Ok(UpdateReport { replanned: true, ..report });
             }
         }
-        let report = match or_without_patches(self.policy(), |policy| {
-            self.patch(old, values, changed, policy)
-        }) {
+        let report = match self
+            .policy()
+            .or_without_patches(|policy| self.patch(old, values, changed, policy))
+        {
             // The driver refuses the new commands, so the fallbacks must be chosen again.
             Err(error) if error.kind() == ErrorKind::Unsupported => {
                 return self.relower(layout, values);
@@ -241,7 +217,7 @@ impl State {
     fn relower(&mut self, layout: &Arc<Layout>, values: &Values) -> Result<UpdateReport> {
         let options = self.lowered.version.plan.options.clone();
         let pool = Pool::new(&self.lowered.variants, self.spare.iter());
-        let (lowered, mut report) = or_without_patches(self.policy(), |policy| {
+        let (lowered, mut report) = self.policy().or_without_patches(|policy| {
             let (engine, storage, mut report) =
                 (&self.engine, self.lowered.storage.as_ref(), UpdateReport::unchanged());
             let lowerer = Lowerer {
@@ -276,11 +252,10 @@ impl State {
         Ok(report)
     }
 
-    /// Takes every command and value from a graph of the same shape. The old graph, which may own
-    /// the user's closures, is left in `graph`.
+    /// Takes every command and value from a graph of the same shape.
     pub fn replace(
         &mut self,
-        graph: &mut Snapshot,
+        graph: Snapshot,
         layout: &Arc<Layout>,
         values: &Values,
     ) -> Result<UpdateReport> {
@@ -290,7 +265,7 @@ impl State {
             (layout, &Uses::new(layout, values)),
         )?;
         let report = self.relower(layout, values)?;
-        *graph = std::mem::replace(&mut self.graph, unshared(graph.clone()));
+        self.graph = unshared(graph);
         self.revisions = Revisions::default();
         Ok(report)
     }
@@ -330,23 +305,4 @@ fn fingerprint(layout: &Layout, values: &Values, changed: &[u32]) -> u64 {
         values[*slot].fingerprint(&mut hasher);
     }
     hasher.finish()
-}
-
-/// Flattens and lowers a graph for a new executable.
-pub(super) fn first_lowering(
-    engine: &Arc<Engine>,
-    graph: &Snapshot,
-    options: &FinalizeOptions,
-    pool: Option<&[&Variant]>,
-) -> Result<Lowered> {
-    engine.alive()?;
-    let options = Arc::new(options.in_environment()?);
-    let (layout, values) = flatten(engine, graph)?;
-    let pool = pool.map(|idle| Pool::new(&[], idle.iter().copied()));
-    let pool = pool.as_ref();
-    or_without_patches(policy(&options, true), |policy| {
-        let lowerer =
-            Lowerer { engine, options: &options, policy, pool, storage: None, is_update: false };
-        lowerer.lower(&layout, values.clone(), &mut UpdateReport::unchanged())
-    })
 }

@@ -7,7 +7,6 @@ mod call;
 mod kernel;
 mod range;
 mod rect;
-mod resolve;
 mod value;
 
 use std::mem::discriminant;
@@ -19,10 +18,10 @@ use rustc_hash::FxHashMap;
 pub use self::call::Bound;
 pub(crate) use self::call::{Call, NativeBody, TaskBody};
 pub use self::kernel::{ArgDecl, ArgSize};
-pub(crate) use self::kernel::{Declared, LaunchSpec, RangeOperand};
+pub(crate) use self::kernel::{Declared, Extras, LaunchSpec, RangeOperand};
 pub use self::range::{Dims, LaunchShape, NdRange};
 pub use self::rect::Rect;
-pub(crate) use self::resolve::Resolver;
+pub(crate) use self::rect::rows_overlap;
 pub(crate) use self::value::{
     Env, Imprint, Key, KeyKind, Located, Overrides, Part, Payload, Temporary, copied,
 };

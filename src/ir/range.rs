@@ -213,8 +213,8 @@ impl fmt::Display for NdRange {
 /// A launch as a kernel's check sees it. Unused dimensions have size 1 and offset 0.
 #[derive(Clone, Copy, Debug)]
 pub struct LaunchShape {
-    pub(super) geometry: Geometry,
-    pub(super) shared_bytes: usize,
+    pub(crate) geometry: Geometry,
+    pub(crate) shared_bytes: usize,
 }
 
 impl LaunchShape {

@@ -48,7 +48,7 @@ impl Rect {
     }
 
     /// The length of a read's result, which holds just the box.
-    pub(super) fn packed_bytes(&self, element: usize) -> Result<usize> {
+    pub(crate) fn packed_bytes(&self, element: usize) -> Result<usize> {
         ensure!(
             self.dst == Self::new(self.extent).dst,
             InvalidArgument,
@@ -58,7 +58,7 @@ impl Rect {
     }
 
     /// Narrows both spans to the box. None if it is empty.
-    pub(super) fn lower(
+    pub(crate) fn lower(
         &self,
         dst: Span,
         src: Span,
@@ -117,7 +117,7 @@ impl Side {
 }
 
 /// Whether the rows of a copy share a byte; `dst` and `src` are its narrowed ends.
-pub(super) fn rows_overlap(rect: adapter::Rect, dst: Extent, src: Extent) -> bool {
+pub(crate) fn rows_overlap(rect: adapter::Rect, dst: Extent, src: Extent) -> bool {
     if !dst.overlaps(src) {
         return false;
     }

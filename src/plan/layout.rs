@@ -7,16 +7,14 @@
 
 use std::sync::Arc;
 
-use cmdgraph_adapter::{Condition, Op};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::{NONE, Values};
-use crate::engine::Engine;
 use crate::error::{Result, ensure, error};
 use crate::ir::{
-    Env, Key, KeyKind, Kind, Operand, Overrides, Part, Resolver, Snapshot, Spec, Structure,
-    Temporary, Value, node_name,
+    Env, Key, KeyKind, Kind, Operand, Overrides, Part, Snapshot, Spec, Structure, Temporary, Value,
+    node_name,
 };
 use crate::sync::unique_id;
 
@@ -145,58 +143,6 @@ impl Layout {
             self.guards.get(guard.outer as usize)
         });
         guards.all(|guard| values[guard.slot].index() == guard.index)
-    }
-
-    /// Puts what the device does for an item in `op`, which holds `Op::Nothing`. An index past the
-    /// items is a join.
-    #[inline]
-    pub fn write_op(
-        &self,
-        engine: &Engine,
-        index: u32,
-        values: &Values,
-        validate: bool,
-        op: &mut Op,
-    ) -> Result<()> {
-        let Some(item) = self.items.get(index as usize) else { return Ok(()) };
-        let active = self.is_active(item, values);
-        if item.role != Role::Control && (item.role != Role::Leaf || !active) {
-            return Ok(());
-        }
-        let resolver = Resolver { engine, env: &self.env(item, values), validate };
-        resolver.write_op(&item.spec, op).map_err(|error| error.at(self.name(index)))?;
-        // An inactive loop keeps its node, and its body does nothing.
-        if !active
-            && let Op::Control(control) = op
-            && let Condition::Repeat(turns) | Condition::While { cap: turns, .. } =
-                &mut control.condition
-        {
-            *turns = 0;
-        }
-        Ok(())
-    }
-
-    /// Checks one item under `values`, if it is active.
-    pub fn validate_item(&self, engine: &Engine, index: u32, values: &Values) -> Result<()> {
-        self.write_op(engine, index, values, true, &mut Op::Nothing)
-    }
-
-    /// Checks every item under `values`.
-    pub fn validate(&self, engine: &Engine, values: &Values) -> Result<()> {
-        for (index, item) in (0..).zip(&self.items).filter(|(_, item)| item.role != Role::Close) {
-            let resolver = Resolver { engine, env: &self.env(item, values), validate: true };
-            let mut fixed = true;
-            item.spec.keys(&mut |_| fixed = false);
-            // With no key, an inactive item could never become valid.
-            let checked = resolver
-                .admit(&item.spec)
-                .and_then(|()| if fixed { resolver.op(&item.spec).map(drop) } else { Ok(()) });
-            checked.map_err(|error| error.at(self.name(index)))?;
-            if !fixed {
-                self.validate_item(engine, index, values)?;
-            }
-        }
-        Ok(())
     }
 
     /// The first item of each direct part of the items in `start..end`.

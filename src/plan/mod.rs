@@ -3,7 +3,6 @@
 //! [`Layout`] flattens a graph into items and slots, whatever the values. [`Order`] wires the items
 //! under given values and optimises the edges. [`Schedule`] cuts that into steps and segments.
 
-mod check;
 mod dag;
 #[cfg(test)]
 mod exactness;
@@ -21,7 +20,6 @@ mod users;
 mod values;
 mod wiring;
 
-pub(crate) use self::check::{Setting, check_graph};
 pub(crate) use self::dag::Adjacency;
 pub(crate) use self::layout::{Item, Layout, Role, ScopeEnv};
 pub(crate) use self::order::{Effects, Order, Uses};

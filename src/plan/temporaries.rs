@@ -1,14 +1,11 @@
 //! Where temporaries lie. Two share storage if all uses of one precede all uses of the other.
 
-use std::sync::Arc;
-
 use rustc_hash::FxHashMap;
 
 use super::dag::Reach;
 use super::{Layout, NONE, Order, Values};
-use crate::engine::Region;
 use crate::error::{Result, error};
-use crate::ir::{Temporary, Value};
+use crate::ir::Value;
 
 /// The least alignment of a temporary.
 const ALIGNMENT: usize = 256;
@@ -19,7 +16,7 @@ const BUDGET: usize = 256;
 #[derive(Default)]
 pub(crate) struct Placement {
     /// Each temporary's slot, with its offset.
-    offsets: Vec<(u32, usize)>,
+    pub offsets: Vec<(u32, usize)>,
     pub bytes: usize,
     /// What the temporaries would take with no sharing.
     pub unshared_bytes: usize,
@@ -105,23 +102,6 @@ impl Placement {
 
     pub fn is_empty(&self) -> bool {
         self.offsets.is_empty()
-    }
-
-    /// Puts the temporaries in `storage`, which is at least `bytes` long.
-    pub fn apply(&self, storage: &Region, values: &mut Values) {
-        for &(slot, offset) in &self.offsets {
-            if let Value::Temporary(temporary) = &values[slot] {
-                let Temporary { id, bytes, .. } = **temporary;
-                values.set(
-                    slot,
-                    Value::Temporary(Arc::new(Temporary {
-                        id,
-                        bytes,
-                        place: Some(storage.part(offset, bytes)),
-                    })),
-                );
-            }
-        }
     }
 }
 

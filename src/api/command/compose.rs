@@ -1,0 +1,245 @@
+//! Commands that hold others: groups, children, loops and branches.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::{Command, Form, Input, Param, invalid, operand};
+use crate::error::{Result, during, ensure};
+use crate::ir::{Key, KeyKind, Kind, MAX_NODES, MAX_PARTS, Operand, Snapshot, Spec, Test, Value};
+use crate::{Buffer, Graph};
+
+/// A node that can be switched between runs, by [`Update::select`](crate::Update::select).
+///
+/// The alternatives are any commands, graphs or [`Command::empty`], and may differ in kernel,
+/// arguments, range and buffers. The node is ordered by the union of their accesses, so no switch
+/// can race. Like a [`Param`], the group is a key: it may back many nodes, which switch together, and
+/// each graph and executable has its own selection, starting from the first alternative.
+///
+/// ```
+/// use cmdgraph::{Command, Device, DynamicGroup, Graph};
+///
+/// let device = Device::best()?;
+/// let (queue, data) = (device.queue()?, device.buffer_from(&[5u32])?);
+/// let reset = DynamicGroup::new([Command::empty(), Command::fill(&data, 0)])?;
+///
+/// let graph = Graph::new(&device);
+/// graph.add(&reset)?;
+/// let exec = graph.finalize()?;
+/// exec.update().select(&reset, 1).commit()?;
+/// queue.submit(&exec)?;
+/// assert_eq!(queue.read(&data)?, [0]);
+/// # Ok::<(), cmdgraph::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct DynamicGroup {
+    pub(super) spec: Arc<Spec>,
+    key: Arc<Key>,
+}
+
+impl DynamicGroup {
+    /// A group of at least one alternative. One that uses a parameter has to be valid only while it
+    /// is selected.
+    pub fn new(alternatives: impl IntoIterator<Item = impl Into<Command>>) -> Result<Self> {
+        during("DynamicGroup::new", || Self::with_key(None, alternatives))
+    }
+
+    /// A group of as many other alternatives that shares this one's selection: selecting in either
+    /// switches both. It suits one kernel in many layers, each with its own arguments.
+    ///
+    /// ```
+    /// use cmdgraph::{Command, Device, DynamicGroup, Graph};
+    ///
+    /// let device = Device::best()?;
+    /// let (queue, a, b) = (device.queue()?, device.zeros::<u32>(1)?, device.zeros::<u32>(1)?);
+    /// let first = DynamicGroup::new([Command::fill(&a, 1), Command::fill(&a, 2)])?;
+    /// let second = first.linked([Command::fill(&b, 10), Command::fill(&b, 20)])?;
+    ///
+    /// let graph = Graph::new(&device);
+    /// graph.add(&first)?;
+    /// graph.add(&second)?;
+    /// let exec = graph.finalize()?;
+    /// exec.update().select(&first, 1).commit()?;
+    /// queue.submit(&exec)?;
+    /// assert_eq!((queue.read(&a)?, queue.read(&b)?), (vec![2], vec![20]));
+    /// assert!(first.linked([Command::empty()]).is_err());
+    /// # Ok::<(), cmdgraph::Error>(())
+    /// ```
+    pub fn linked(
+        &self,
+        alternatives: impl IntoIterator<Item = impl Into<Command>>,
+    ) -> Result<Self> {
+        during("linked", || Self::with_key(Some(&self.key), alternatives))
+    }
+
+    fn with_key(
+        key: Option<&Arc<Key>>,
+        alternatives: impl IntoIterator<Item = impl Into<Command>>,
+    ) -> Result<Self> {
+        // More than this many are over the limit anyway, and an iterator may have no end.
+        let alternatives = alternatives.into_iter().take(MAX_PARTS as usize);
+        let alternatives =
+            alternatives.map(|it| it.into().into_spec()).collect::<Result<Vec<_>>>()?;
+        let count = alternatives.len();
+        ensure!(count > 0, InvalidArgument, "a group needs at least one alternative");
+        let key = key.cloned().unwrap_or_else(|| Key::new(Value::Index(0), KeyKind::Group(count)));
+        if let KeyKind::Group(wanted) = key.kind {
+            ensure!(
+                count == wanted,
+                InvalidArgument,
+                "the group has {wanted} alternatives, and the linked one {count}"
+            );
+        }
+        let single = alternatives.iter().all(|it| it.fits_one_node());
+        let spec = Spec::new(Kind::Group { key: key.clone(), alternatives, single });
+        spec.size.check().map(|()| Self { spec, key })
+    }
+
+    /// One alternative as a command of its own, to run it eagerly. The group itself, submitted to
+    /// a queue, runs the first.
+    ///
+    /// ```
+    /// use cmdgraph::{Command, Device, DynamicGroup};
+    ///
+    /// let device = Device::best()?;
+    /// let (queue, data) = (device.queue()?, device.zeros::<u32>(1)?);
+    /// let group = DynamicGroup::new([Command::fill(&data, 1), Command::fill(&data, 2)])?;
+    /// queue.submit(group.alternative(1)?)?;
+    /// assert_eq!(queue.read(&data)?, [2]);
+    /// assert!(group.alternative(2).is_err());
+    /// # Ok::<(), cmdgraph::Error>(())
+    /// ```
+    pub fn alternative(&self, index: usize) -> Result<Command> {
+        during("alternative", || match (&self.spec.kind, self.key.selection(index)) {
+            (Kind::Group { alternatives, .. }, Value::Index(index)) => {
+                Ok(Command(Form::Spec(alternatives[index].clone())))
+            }
+            (_, other) => Err(other.mismatch("a selection")),
+        })
+    }
+
+    pub(crate) fn key(&self) -> &Arc<Key> {
+        &self.key
+    }
+}
+
+impl std::fmt::Debug for DynamicGroup {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "DynamicGroup({})", self.spec.describe())
+    }
+}
+
+/// One use of a graph or an executable inside another, with its own bindings. A graph with no
+/// bindings can be added as it is.
+///
+/// The child is taken as it is now, with the values that it has. A parameter or group that is not
+/// bound here is the parent's too: setting it there sets it in every child.
+///
+/// ```
+/// use cmdgraph::{Child, Command, Device, Graph, Param};
+///
+/// let device = Device::best()?;
+/// let (a, b) = (device.zeros::<u32>(1)?, device.zeros::<u32>(1)?);
+/// let (target, value) = (Param::new(&a), Param::new(1u32));
+/// let child = Graph::new(&device);
+/// child.add(Command::fill(&target, &value))?;
+///
+/// let parent = Graph::new(&device);
+/// parent.add(&child)?;
+/// parent.add(Child::new(&child).bind(&target, &b).bind(&value, 2))?;
+/// let queue = device.queue()?;
+/// queue.submit(&parent.finalize()?)?;
+/// assert_eq!((queue.read(&a)?, queue.read(&b)?), (vec![1], vec![2]));
+/// # Ok::<(), cmdgraph::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use = "a child does nothing until it is submitted or added to a graph"]
+pub struct Child {
+    graph: Result<Snapshot>,
+    bindings: FxHashMap<u64, Operand>,
+}
+
+impl Child {
+    /// A use of a graph.
+    pub fn new(graph: &Graph) -> Self {
+        Self { graph: Ok(graph.snapshot()), bindings: FxHashMap::default() }
+    }
+
+    /// A use of an executable's graph, with the values that it has now.
+    pub fn of_executable(executable: &crate::ExecutableGraph) -> Self {
+        Self { graph: executable.0.snapshot(), bindings: FxHashMap::default() }
+    }
+
+    /// Binds one of the child's parameters to a value, or to a parameter or temporary of the parent.
+    pub fn bind<K>(mut self, param: &Param<K>, to: impl Input<K>) -> Self {
+        self.bindings.insert(param.key().id, operand(to));
+        self
+    }
+
+    /// Fixes the selection of one of the child's groups.
+    pub fn select(mut self, group: &DynamicGroup, index: usize) -> Self {
+        self.bindings.insert(group.key.id, Operand::Fixed(group.key.selection(index)));
+        self
+    }
+
+    pub(super) fn into_spec(self) -> Arc<Spec> {
+        let bindings = self.bindings;
+        self.graph.map_or_else(invalid, |graph| Spec::new(Kind::Child { graph, bindings }))
+    }
+}
+
+impl std::fmt::Debug for Child {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Child").field("bindings", &self.bindings.len()).finish_non_exhaustive()
+    }
+}
+
+/// Loops and branches. A body is any command, most often a graph; a condition is a slice of one `u32`.
+/// CUDA runs them on the device; elsewhere a worker thread reads the condition between bodies.
+impl Command {
+    fn control(test: Test, bodies: impl IntoIterator<Item = Self>) -> Self {
+        Self::of(Kind::Control { test, bodies: bodies.into_iter().map(Self::into_part).collect() })
+    }
+
+    /// Runs `body` `count` times, which may be zero.
+    pub fn repeat(count: impl Input<u32>, body: impl Into<Self>) -> Self {
+        Self::control(Test::Repeat(operand(count)), [body.into()])
+    }
+
+    /// Runs `body` while `flag` is not zero, testing first, and stops with no error after `cap` turns.
+    pub fn while_nonzero(
+        flag: impl Input<Buffer<u32>>,
+        cap: impl Input<u32>,
+        body: impl Into<Self>,
+    ) -> Self {
+        Self::control(Test::While { flag: operand(flag), cap: operand(cap) }, [body.into()])
+    }
+
+    /// Runs `then` if `flag` is not zero.
+    pub fn if_nonzero(flag: impl Input<Buffer<u32>>, then: impl Into<Self>) -> Self {
+        Self::control(Test::If(operand(flag)), [then.into()])
+    }
+
+    /// Runs `then` if `flag` is not zero, and `otherwise` if it is.
+    pub fn if_else(
+        flag: impl Input<Buffer<u32>>,
+        then: impl Into<Self>,
+        otherwise: impl Into<Self>,
+    ) -> Self {
+        Self::control(Test::If(operand(flag)), [then.into(), otherwise.into()])
+    }
+
+    /// Runs the case that `index` names, or none if there is no such case.
+    pub fn switch(
+        index: impl Input<Buffer<u32>>,
+        cases: impl IntoIterator<Item = impl Into<Self>>,
+    ) -> Self {
+        // More than this many are over the limit anyway, and an iterator may have no end.
+        let cases = cases.into_iter().take(MAX_NODES as usize);
+        let mut cases: Vec<Self> = cases.map(Into::into).collect();
+        if cases.is_empty() {
+            cases.push(Self::empty());
+        }
+        Self::control(Test::Switch(operand(index)), cases)
+    }
+}

@@ -1,0 +1,92 @@
+//! The handle of a finalized graph. Its state, and all the work, are in `crate::exec`.
+
+mod lend;
+mod task_thread;
+
+use std::sync::Arc;
+
+pub use self::lend::NativeLaunch;
+pub use self::task_thread::TaskThread;
+use crate::engine::Engine;
+use crate::error::{Result, during};
+use crate::exec::Executable;
+use crate::{Device, DynamicGroup, Graph, Update, UpdateReport};
+
+/// A finalized graph, ready to be [submitted](crate::Queue::submit) any number of times.
+///
+/// Its runs never overlap. It holds its own value of each parameter and group, which
+/// [`update`](Self::update) changes for later runs; the graph that it came from and other
+/// executables are not affected. It may be dropped while runs are pending.
+///
+/// ```
+/// use cmdgraph::{Command, Device, Graph, Param};
+///
+/// let device = Device::best()?;
+/// let (queue, buffer) = (device.queue()?, device.zeros::<u32>(4)?);
+/// let value = Param::new(1u32);
+///
+/// let graph = Graph::new(&device);
+/// graph.add(Command::fill(&buffer, &value))?;
+/// let exec = graph.finalize()?;
+///
+/// exec.update().set(&value, 7).commit()?;
+/// queue.submit(&exec)?;
+/// assert_eq!(queue.read(&buffer)?, [7; 4]);
+/// # Ok::<(), cmdgraph::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct ExecutableGraph(pub(crate) Arc<Executable>);
+
+impl ExecutableGraph {
+    /// The device that it runs on.
+    pub fn device(&self) -> Device {
+        Device::from_engine(&self.0.engine)
+    }
+
+    /// Starts a change of parameters and groups for later runs.
+    pub fn update(&self) -> Update<'_> {
+        Update::of_executable(self)
+    }
+
+    /// Takes every command and value from `graph`, kernels included, and patches what differs.
+    /// Its parameters and groups are those of `graph` from then on.
+    ///
+    /// # Errors
+    ///
+    /// [`ShapeMismatch`](crate::ErrorKind::ShapeMismatch) names the first node of another kind, or
+    /// the first edge that only one side has. After any error nothing has changed.
+    pub fn update_from(&self, graph: &Graph) -> Result<UpdateReport> {
+        during("update_from", || {
+            self.0.engine.owns(graph.engine(), "the graph")?;
+            self.0.update_from(graph.snapshot())
+        })
+    }
+
+    /// The alternative of `group` that later runs have.
+    pub fn selected(&self, group: &DynamicGroup) -> Result<usize> {
+        during("selected", || self.0.value(group.key()).map(|value| value.index()))
+    }
+
+    /// Bytes of device memory that its temporaries take.
+    pub fn temporary_bytes(&self) -> usize {
+        self.0.temporary_bytes().unwrap_or(0)
+    }
+
+    /// Describes the plan: its partitions, which are native and which replayed and why, and what
+    /// each optimisation did. The text is for people, and may change.
+    pub fn explain(&self) -> String {
+        self.0.explain().unwrap_or_else(|error| error.to_string())
+    }
+
+    pub(crate) fn engine(&self) -> &Arc<Engine> {
+        &self.0.engine
+    }
+}
+
+impl std::fmt::Debug for ExecutableGraph {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("ExecutableGraph")
+            .field("device", &self.0.engine.name)
+            .finish_non_exhaustive()
+    }
+}

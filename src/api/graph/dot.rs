@@ -1,0 +1,169 @@
+//! A graph as Graphviz text.
+
+use std::cell::RefCell;
+use std::fmt::Write;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use super::edges::{Edges, uses_of};
+use crate::extent::Mode;
+use crate::ir::{Env, Kind, Operand, RangeOperand, Reason, Spec, Structure, Value, node_name};
+use crate::lower::Setting;
+use crate::plan::{Footprint, JOIN};
+
+/// Once a label has this many lines, the alternatives and bodies in it are named without details.
+const DETAILED_LINES: usize = 1000;
+
+pub(super) fn render(structure: &Structure, setting: &Setting<'_>, edges: &Edges) -> String {
+    let mut text = "digraph cmdgraph {\n  node [shape=box];\n".to_owned();
+    for (index, node) in structure.nodes.iter().enumerate() {
+        let mut lines = vec![node_name(index, node.label.as_deref(), &node.spec)];
+        details(&node.spec, &*setting.values, "", &mut lines);
+        let label: String = lines.iter().map(|line| escape(line) + "\\l").collect();
+        let _ = writeln!(text, "  n{index} [label=\"{label}\"];");
+    }
+    let (explainer, draws_joins) = (Explainer::new(structure, setting), is_dense(edges));
+    let name = |vertex: u32| match vertex & JOIN {
+        0 => format!("n{vertex}"),
+        _ => format!("j{}", vertex ^ JOIN),
+    };
+    for to in edges.vertices().filter(|vertex| draws_joins || vertex & JOIN == 0) {
+        if to & JOIN != 0 {
+            let _ = writeln!(text, "  {} [shape=point];", name(to));
+        }
+        let mut preds = if draws_joins {
+            edges.direct_predecessors(to).to_vec()
+        } else {
+            edges.predecessors(to)
+        };
+        preds.sort_unstable();
+        preds.dedup();
+        for reasons in preds.chunk_by(|a, b| a.0 == b.0) {
+            let from = reasons[0].0;
+            let reasons: Vec<_> =
+                reasons.iter().map(|(_, reason)| explainer.explain(from, to, *reason)).collect();
+            let label = reasons.join("\\n");
+            let _ = writeln!(text, "  {} -> {} [label=\"{label}\"];", name(from), name(to));
+        }
+    }
+    text + "}\n"
+}
+
+/// Whether drawing an edge for each pair of nodes that a join connects would swamp the picture.
+fn is_dense(edges: &Edges) -> bool {
+    const ALWAYS_DRAWN: usize = 100_000;
+    let stored: usize = edges.vertices().map(|it| edges.direct_predecessors(it).len()).sum();
+    let mut drawn = 0;
+    edges.vertices().filter(|vertex| vertex & JOIN == 0).any(|node| {
+        drawn += edges.predecessors(node).len();
+        drawn > ALWAYS_DRAWN.max(2 * stored)
+    })
+}
+
+/// Puts the reasons for edges into words. It works out the uses of each node only once.
+pub(super) struct Explainer<'a> {
+    structure: &'a Structure,
+    setting: &'a Setting<'a>,
+    footprints: RefCell<FxHashMap<u32, Rc<Footprint>>>,
+}
+
+impl<'a> Explainer<'a> {
+    pub fn new(structure: &'a Structure, setting: &'a Setting<'a>) -> Self {
+        Self { structure, setting, footprints: RefCell::default() }
+    }
+
+    /// None for a join.
+    fn footprint(&self, vertex: u32) -> Option<Rc<Footprint>> {
+        let new = || Rc::new(Footprint::new(uses_of(self.structure, self.setting, vertex)));
+        (vertex & JOIN == 0)
+            .then(|| self.footprints.borrow_mut().entry(vertex).or_insert_with(new).clone())
+    }
+
+    /// Why one node or join follows another.
+    pub fn explain(&self, from: u32, to: u32, reason: Reason) -> String {
+        let hazard = || self.footprint(from)?.hazard(&*self.footprint(to)?);
+        let word = match reason {
+            Reason::Explicit => "explicit",
+            Reason::Event => "event",
+            Reason::Barrier => "barrier",
+            Reason::Queue => "queue order",
+            Reason::Data => match hazard() {
+                Some((name, bytes)) => return format!("{name} of {bytes}"),
+                None => "shared buffer",
+            },
+        };
+        word.to_owned()
+    }
+}
+
+fn escape(text: &str) -> String {
+    text.chars().fold(String::new(), |mut escaped, letter| {
+        match letter {
+            '"' | '\\' => escaped.extend(['\\', letter]),
+            // Graphviz reads entities in plain labels too.
+            '&' => escaped += "&amp;",
+            _ => escaped.push(if letter.is_control() { ' ' } else { letter }),
+        }
+        escaped
+    })
+}
+
+fn details(spec: &Spec, env: &impl Env, indent: &str, lines: &mut Vec<String>) {
+    let mut parts = |word: &str, parts: &[std::sync::Arc<Spec>], selected: usize| {
+        for (index, part) in parts.iter().enumerate() {
+            lines.push(format!(
+                "{indent}{word} {index}{}: {}",
+                if index == selected { " (selected)" } else { "" },
+                part.describe()
+            ));
+            if lines.len() < DETAILED_LINES {
+                details(part, env, &format!("{indent}  "), lines);
+            }
+        }
+    };
+    match &spec.kind {
+        Kind::Group { key, alternatives, .. } => {
+            return parts("alternative", alternatives, env.lookup(key).0.index());
+        }
+        Kind::Control { bodies, .. } => parts("body", bodies, usize::MAX),
+        Kind::Child { graph, bindings } => lines.push(format!(
+            "{indent}{} nodes, {} bindings",
+            graph.structure.nodes.len(),
+            bindings.len()
+        )),
+        Kind::Launch(launch) => {
+            if let RangeOperand::Fixed(range) = &launch.range {
+                lines.push(format!("{indent}{range}"));
+            }
+        }
+        _ => {}
+    }
+    spec.operands(&mut |it, mode| lines.push(format!("{indent}{}", operand(it, mode, env))));
+}
+
+fn operand(operand: &Operand, mode: Option<Mode>, env: &impl Env) -> String {
+    const SHOWN: usize = 16;
+    let text = match (operand.value(env), mode) {
+        (_, Some(mode)) => {
+            let bytes =
+                operand.used(env, mode).map_or("nothing".to_owned(), |it| it.extent.to_string());
+            format!("{} {bytes}", if mode.writes() { "writes" } else { "reads" })
+        }
+        (Value::Bytes(bytes), _) if bytes.len() <= SHOWN => {
+            let mut word = [0; SHOWN];
+            word[..bytes.len()].copy_from_slice(bytes);
+            format!("value {:#0width$x}", u128::from_le_bytes(word), width = 2 + 2 * bytes.len())
+        }
+        (Value::Bytes(bytes), _) => format!("value of {} bytes", bytes.len()),
+        (Value::Local(bytes), _) => format!("{bytes} bytes of local memory"),
+        (Value::Pointer(address), _) => format!("raw pointer {address:#x}"),
+        (Value::Range(range), _) => range.to_string(),
+        (Value::Payload(payload), _) => {
+            return format!("payload of {} bytes", payload.bytes().len());
+        }
+        _ => "an event".to_owned(),
+    };
+    let is_parameter = operand.key().is_some_and(|key| key.kind == crate::ir::KeyKind::Parameter);
+    if is_parameter { text + " (parameter)" } else { text }
+}

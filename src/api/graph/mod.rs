@@ -1,0 +1,320 @@
+//! Graphs that are being built.
+
+mod dot;
+mod edges;
+mod node;
+mod query;
+mod record;
+mod update;
+
+use std::borrow::Borrow;
+use std::sync::{Arc, Weak};
+
+use bytemuck::Pod;
+use smallvec::SmallVec;
+
+use self::edges::Edges;
+pub use self::node::{Node, NodeKind};
+use self::record::Recorders;
+pub(crate) use self::record::{Offer, Recording};
+use self::update::Readers;
+use crate::api::buffer::bytes_of;
+use crate::engine::Engine;
+use crate::error::{Result, during, ensure};
+use crate::exec::Executable;
+use crate::ir::{
+    Key, KeyKind, NodeSpec, Part, Reason, Snapshot, Spec, Structure, Temporary, Value, node_name,
+};
+use crate::lower::Setting;
+use crate::plan::cycle_error;
+use crate::sync::{Mutex, Rank, unique_id};
+use crate::{Command, Device, ExecutableGraph, FinalizeOptions, GraphSlice, Update};
+
+/// Commands and the edges among them, built by [`add`](Self::add) or by
+/// [recording](crate::Queue::record), and then [finalized](Self::finalize).
+///
+/// Edges are inferred per byte range, from earlier nodes to later: read after write, write after
+/// read and write after write. So commands that declare all they touch behave as if run in the order
+/// they were added in. Explicit edges add to that. Clones are the same graph.
+///
+/// ```
+/// use cmdgraph::{Command, Device, Graph};
+///
+/// let device = Device::best()?;
+/// let (a, b) = (device.zeros::<u32>(8)?, device.zeros::<u32>(8)?);
+///
+/// let graph = Graph::new(&device);
+/// let fill = graph.add(Command::fill(&a, 7))?;
+/// let copy = graph.add(Command::copy(&b, &a))?;
+/// assert_eq!(graph.predecessors(copy)?, [fill]);
+///
+/// let queue = device.queue()?;
+/// queue.submit(&graph.finalize()?)?;
+/// assert_eq!(queue.read(&b)?, [7; 8]);
+/// # Ok::<(), cmdgraph::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Graph(Arc<Shared>);
+
+/// A recording does not keep its graph alive: it ends with the last handle.
+#[derive(Clone)]
+pub(crate) struct WeakGraph(Weak<Shared>);
+
+struct Shared {
+    engine: Arc<Engine>,
+    /// The enclosing graphs, and last its own id.
+    ids: Vec<u64>,
+    state: Mutex<State>,
+}
+
+struct State {
+    snapshot: Snapshot,
+    edges: Edges,
+    /// Whether any edge runs from a newer node to an older.
+    has_backward_edge: bool,
+    recorders: Recorders,
+    readers: Readers,
+}
+
+type NewEdges = SmallVec<[(u32, Reason); 4]>;
+
+impl WeakGraph {
+    pub fn upgrade(&self) -> Option<Graph> {
+        self.0.upgrade().map(Graph)
+    }
+}
+
+impl Graph {
+    /// An empty graph.
+    pub fn new(device: &Device) -> Self {
+        Self::within(&device.0, &[])
+    }
+
+    /// An empty graph that may use this one's temporaries, to be embedded in it as a child, an
+    /// alternative or a loop body.
+    pub fn subgraph(&self) -> Self {
+        Self::within(&self.0.engine, &self.0.ids)
+    }
+
+    fn within(engine: &Arc<Engine>, enclosing: &[u64]) -> Self {
+        let id = unique_id();
+        let structure = Arc::new(Structure {
+            id,
+            engine: Some(engine.clone()),
+            borrows: enclosing.to_vec(),
+            ..Structure::default()
+        });
+        let snapshot = Snapshot { structure, values: Arc::default() };
+        let state = State {
+            snapshot,
+            edges: Edges::default(),
+            has_backward_edge: false,
+            recorders: Recorders::default(),
+            readers: Readers::default(),
+        };
+        Self(Arc::new(Shared {
+            engine: engine.clone(),
+            ids: [enclosing, &[id]].concat(),
+            state: Mutex::new(Rank::Graph, state),
+        }))
+    }
+
+    /// A number that no other graph of this process has; a later graph's is larger.
+    pub fn id(&self) -> u64 {
+        self.0.ids[self.0.ids.len() - 1]
+    }
+
+    /// The device that it belongs to.
+    pub fn device(&self) -> Device {
+        Device::from_engine(&self.0.engine)
+    }
+
+    /// Checks a command, and adds it after the nodes that it conflicts with.
+    pub fn add(&self, command: impl Into<Command>) -> Result<Node> {
+        self.add_after(command, &[])
+    }
+
+    /// As [`add`](Self::add), and after `nodes` too.
+    pub fn add_after(&self, command: impl Into<Command>, nodes: &[Node]) -> Result<Node> {
+        during("add", || {
+            let (spec, edges) =
+                (self.checked(command.into())?, self.edges_from(nodes, Reason::Explicit)?);
+            self.push(&mut self.0.state.lock(), spec, 0, edges)
+        })
+    }
+
+    /// As [`add`](Self::add), and after every node so far.
+    pub fn add_after_leaves(&self, command: impl Into<Command>) -> Result<Node> {
+        during("add", || {
+            let spec = self.checked(command.into())?;
+            let mut state = self.0.state.lock();
+            let edges = self
+                .edges(&mut state)
+                .leaves()
+                .iter()
+                .map(|leaf| (*leaf, Reason::Explicit))
+                .collect();
+            self.push(&mut state, spec, 0, edges)
+        })
+    }
+
+    /// Puts `to` after `from`, which may be the newer of the two.
+    ///
+    /// # Errors
+    ///
+    /// [`Cycle`](crate::ErrorKind::Cycle) names the nodes of the cycle, and the bytes behind each
+    /// inferred edge in it. The graph is then as it was.
+    pub fn make_edge(&self, from: Node, to: Node) -> Result<()> {
+        during("make_edge", || {
+            let (from, to) = (self.index(from)?, self.index(to)?);
+            let mut state = self.0.state.lock();
+            // A path from `to` back to `from` has to take an edge that runs backwards, unless this does.
+            if (from >= to || state.has_backward_edge)
+                && let Err(cycle) = self.edges(&mut state).rank_before(from, to)
+            {
+                return Err(self.describe_cycle(&mut state, &cycle));
+            }
+            state.has_backward_edge |= from > to;
+            Arc::make_mut(&mut state.snapshot.structure).edges.push((from, to, Reason::Explicit));
+            Ok(())
+        })
+    }
+
+    fn describe_cycle(&self, state: &mut State, cycle: &[u32]) -> crate::Error {
+        self.edges(state);
+        let (structure, setting) = (&state.snapshot.structure, self.setting(state));
+        let name = |index: u32| {
+            let node = &structure.nodes[index as usize];
+            node_name(index, node.label.as_deref(), &node.spec)
+        };
+        let explainer = dot::Explainer::new(structure, &setting);
+        let why = |from, to| {
+            let reason = state.edges.predecessors(to).into_iter().find(|(known, _)| *known == from);
+            Some(reason.map_or("the new edge".to_owned(), |(_, reason)| {
+                explainer.explain(from, to, reason)
+            }))
+        };
+        cycle_error(cycle, name, why)
+    }
+
+    /// `len` elements of device memory that each executable allocates for itself, and reuses for other
+    /// temporaries where the edges allow. They hold unspecified values at the start of each run, and
+    /// of each turn if this graph is a loop's body. They cannot be used outside this graph and its
+    /// [subgraphs](Self::subgraph).
+    pub fn temporary<T: Pod>(&self, len: usize) -> Result<GraphSlice<T>> {
+        let bytes = during("temporary", || bytes_of::<T>(len))?;
+        let value = Value::Temporary(Arc::new(Temporary { id: unique_id(), bytes, place: None }));
+        Ok(GraphSlice::new(
+            Key::new(value, KeyKind::Temporary(self.id())),
+            Part { offset: 0, bytes: Some(bytes) },
+        ))
+    }
+
+    /// Starts a change of this graph's own values, which later executables and parents start from.
+    /// Executables that exist are not affected. Since a graph can grow, it takes parameters and groups
+    /// that no node uses yet.
+    pub fn update(&self) -> Update<'_> {
+        Update::of_graph(self)
+    }
+
+    /// [`finalize_with`](Self::finalize_with) the default options.
+    pub fn finalize(&self) -> Result<ExecutableGraph> {
+        self.finalize_with(FinalizeOptions::new())
+    }
+
+    /// Makes an independent executable of the graph as it is now. This is the slow call: it plans,
+    /// allocates, builds the driver's graphs, and waits for first uploads and for eager commands that
+    /// are pending on the graph's buffers, so that a submit never has to.
+    pub fn finalize_with(&self, options: impl Borrow<FinalizeOptions>) -> Result<ExecutableGraph> {
+        let options = options.borrow();
+        during("finalize", || Executable::finalize(&self.0.engine, self.snapshot(), options))
+            .map(|executable| ExecutableGraph(Arc::new(executable)))
+    }
+
+    pub(crate) fn engine(&self) -> &Arc<Engine> {
+        &self.0.engine
+    }
+
+    pub(crate) fn snapshot(&self) -> Snapshot {
+        self.0.state.lock().snapshot.clone()
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakGraph {
+        WeakGraph(Arc::downgrade(&self.0))
+    }
+
+    fn setting(&self, state: &State) -> Setting<'_> {
+        Setting { values: state.snapshot.values.clone(), graphs: &self.0.ids }
+    }
+
+    /// Checks a command for this graph. That runs the user's checks, so it holds no lock.
+    #[inline]
+    pub(crate) fn checked(&self, command: Command) -> Result<Arc<Spec>> {
+        let spec = command.into_spec()?;
+        let (setting, next) = {
+            let state = self.0.state.lock();
+            state.snapshot.structure.size.beside(spec.size).check()?;
+            (self.setting(&state), state.snapshot.structure.nodes.len())
+        };
+        setting.check(&self.0.engine, &spec).map_err(|error| {
+            error.renumbered(next).at(node_name(next, spec.label.as_deref(), &spec))
+        })?;
+        Ok(spec)
+    }
+
+    #[inline]
+    fn push(
+        &self,
+        state: &mut State,
+        spec: Arc<Spec>,
+        sequence: u32,
+        edges: NewEdges,
+    ) -> Result<Node> {
+        let size = state.snapshot.structure.size.beside(spec.size);
+        size.check()?;
+        let structure = Arc::make_mut(&mut state.snapshot.structure);
+        let index = structure.nodes.len() as u32;
+        structure.size = size;
+        structure.nodes.push(NodeSpec::new(spec, sequence));
+        structure.edges.extend(edges.into_iter().map(|(from, reason)| (from, index, reason)));
+        Ok(self.node(index))
+    }
+
+    fn node(&self, index: u32) -> Node {
+        Node { graph: self.id(), index }
+    }
+
+    fn index(&self, node: Node) -> Result<u32> {
+        ensure!(
+            node.graph == self.id(),
+            InvalidArgument,
+            "node {} belongs to another graph",
+            node.index
+        );
+        Ok(node.index)
+    }
+
+    fn edges_from(&self, nodes: &[Node], reason: Reason) -> Result<NewEdges> {
+        nodes.iter().map(|node| Ok((self.index(*node)?, reason))).collect()
+    }
+
+    fn edges<'a>(&self, state: &'a mut State) -> &'a mut Edges {
+        let setting = self.setting(state);
+        state.edges.catch_up(&state.snapshot.structure, &setting);
+        &mut state.edges
+    }
+}
+
+impl PartialEq for Graph {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Graph {}
+
+impl std::fmt::Debug for Graph {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Graph").field("id", &self.id()).field("nodes", &self.len()).finish()
+    }
+}

@@ -1,0 +1,113 @@
+//! Changing a graph's own values. A commit checks only the nodes that read the keys that it sets.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::edges::Edges;
+use super::{Graph, State};
+use crate::error::Result;
+use crate::ir::{Key, NodeSpec, Overrides, Structure, Value, node_name};
+use crate::lower::{Setting, check_graph};
+
+/// The nodes that read each key. It is made at the first commit, and catches up at later ones.
+#[derive(Default)]
+pub(super) struct Readers {
+    by_key: FxHashMap<u64, SmallVec<[u32; 2]>>,
+    /// How many of the graph's nodes are in `by_key`.
+    known: usize,
+    /// How many commits have been applied.
+    commits: u64,
+}
+
+impl Readers {
+    /// The nodes that read any of `keys`, ascending.
+    fn of(
+        &mut self,
+        structure: &Structure,
+        setting: &Setting<'_>,
+        keys: impl Iterator<Item = u64>,
+    ) -> Vec<u32> {
+        for (index, node) in (self.known as u32..).zip(&structure.nodes[self.known..]) {
+            setting.keys(&node.spec, &mut |key| self.by_key.entry(key).or_default().push(index));
+        }
+        self.known = structure.nodes.len();
+        let mut nodes: Vec<_> =
+            keys.filter_map(|key| self.by_key.get(&key)).flatten().copied().collect();
+        nodes.sort_unstable();
+        nodes.dedup();
+        nodes
+    }
+}
+
+impl State {
+    /// Changes whenever a node, an edge or a value does.
+    fn revision(&self) -> (usize, usize, u64) {
+        let structure = &self.snapshot.structure;
+        (structure.nodes.len(), structure.edges.len(), self.readers.commits)
+    }
+}
+
+impl Graph {
+    pub(crate) fn commit(&self, sets: Vec<(Arc<Key>, Value)>) -> Result<()> {
+        sets.iter().try_for_each(|(_, value)| value.check_device(&self.0.engine))?;
+        let new = || sets.iter().map(|(key, value)| (key.id, value.clone()));
+        let names_memory = |value: &Value| matches!(value, Value::Slice(_) | Value::Launch(_));
+        loop {
+            let mut state = self.0.state.lock();
+            let (nodes, mut values) = self.readers_of(&mut state, &sets);
+            let rewires = !nodes.is_empty() && sets.iter().any(|(_, value)| names_memory(value));
+            // Inferred edges run from older nodes to newer, so a cycle needs an edge that does not.
+            let whole = (rewires && state.has_backward_edge).then(|| state.snapshot.clone());
+            let revision = state.revision();
+            drop(state);
+
+            if let Some(mut whole) = whole {
+                Arc::make_mut(&mut whole.values).0.extend(new());
+                check_graph(&self.0.engine, &whole, &self.0.ids)?;
+            } else {
+                values.0.extend(new());
+                let setting = Setting { values: Arc::new(values), graphs: &self.0.ids };
+                for (index, NodeSpec { spec, label, .. }) in &nodes {
+                    setting.check(&self.0.engine, spec).map_err(|error| {
+                        error.renumbered(*index).at(node_name(index, label.as_deref(), spec))
+                    })?;
+                }
+            }
+
+            // The check ran unlocked, and stands only if nobody has changed the graph meanwhile.
+            let mut state = self.0.state.lock();
+            if state.revision() == revision {
+                state.readers.commits += 1;
+                if rewires {
+                    state.edges = Edges::default();
+                }
+                let values = &mut Arc::make_mut(&mut state.snapshot.values).0;
+                let replaced: Vec<_> = new().filter_map(|(id, it)| values.insert(id, it)).collect();
+                // An old value may own the user's objects, whose destructors run under no lock.
+                drop(state);
+                drop(replaced);
+                return Ok(());
+            }
+        }
+    }
+
+    /// The nodes that read any key of `sets`, and the graph's values of all that those nodes read.
+    fn readers_of(
+        &self,
+        state: &mut State,
+        sets: &[(Arc<Key>, Value)],
+    ) -> (Vec<(usize, NodeSpec)>, Overrides) {
+        let (setting, structure) = (self.setting(state), &state.snapshot.structure);
+        let indices = state.readers.of(structure, &setting, sets.iter().map(|(key, _)| key.id));
+        let (mut nodes, mut values) = (Vec::new(), Overrides::default());
+        for index in indices.into_iter().map(|index| index as usize) {
+            setting.keys(&structure.nodes[index].spec, &mut |key| {
+                values.0.extend(setting.values.0.get(&key).map(|value| (key, value.clone())));
+            });
+            nodes.push((index, structure.nodes[index].clone()));
+        }
+        (nodes, values)
+    }
+}

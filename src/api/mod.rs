@@ -1,0 +1,16 @@
+//! The public handles. Each checks its arguments, names itself in errors, and calls a lower layer.
+//!
+//! Everything here runs on the caller's thread. Handles own what they name through reference counts,
+//! so any of them may be dropped at any time.
+
+pub(crate) mod buffer;
+pub(crate) mod command;
+pub(crate) mod command_buffer;
+pub(crate) mod device;
+pub(crate) mod event;
+pub(crate) mod executable;
+pub(crate) mod graph;
+pub mod interop;
+pub(crate) mod program;
+pub(crate) mod queue;
+pub(crate) mod update;

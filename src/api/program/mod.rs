@@ -1,0 +1,171 @@
+//! Programs and their kernels.
+
+mod input;
+mod kernel;
+mod signature;
+mod source;
+mod view;
+
+use std::sync::Arc;
+
+use cmdgraph_adapter::{self as adapter, Capabilities, Code, Forms, ProgramOptions};
+
+pub use self::kernel::{Arg, ArgKind, Kernel, UntypedKernel};
+pub use self::signature::{
+    Address, ArgType, Args, DeviceSlice, In, InOut, Local, Nullable, Out, RawPointer, Signature,
+    SliceType,
+};
+pub use self::source::Source;
+pub use self::view::{View, ViewMut, WorkGroup, WorkItem};
+use crate::engine::Engine;
+use crate::error::{ErrorKind, Result, during, ensure, error};
+use crate::ir::{ArgDecl, Declared};
+use crate::plan::Optimizations;
+
+/// Each form with its name, the quickest to load first.
+const FORMS: [(Forms, &str); 7] = [
+    (Forms::CUBIN, "a cubin"),
+    (Forms::PTX, "PTX"),
+    (Forms::CUDA, "CUDA C++"),
+    (Forms::BINARY, "a driver's binary"),
+    (Forms::SPIRV, "SPIR-V"),
+    (Forms::OPENCL_C, "OpenCL C"),
+    (Forms::RUST, "Rust"),
+];
+
+/// Code that is loaded on a device, from [`Device::program`](crate::Device::program).
+#[derive(Clone)]
+pub struct Program {
+    engine: Arc<Engine>,
+    program: Arc<dyn adapter::Program>,
+    form: Forms,
+}
+
+fn names(forms: Forms) -> String {
+    let names: Vec<_> =
+        FORMS.iter().filter(|(form, _)| forms.contains(*form)).map(|(_, name)| *name).collect();
+    if names.is_empty() { "nothing".to_owned() } else { names.join(", ") }
+}
+
+impl Program {
+    pub(crate) fn new(engine: &Arc<Engine>, source: &Source) -> Result<Self> {
+        let _span = tracing::info_span!("program").entered();
+        engine.alive()?;
+        for (name, value) in &source.defines {
+            let is_name = name.starts_with(|letter: char| !letter.is_ascii_digit())
+                && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+            ensure!(
+                is_name && !value.contains(['\n', '\r', '\0']),
+                InvalidArgument,
+                "{name:?} cannot be defined as {value:?}"
+            );
+        }
+        let disabled = crate::lower::disabled_optimizations()?;
+        let programmatic = engine.can(Capabilities::PROGRAMMATIC_EDGES)
+            && !disabled.contains(Optimizations::PROGRAMMATIC_EDGES);
+        let mut forms = FORMS;
+        if programmatic {
+            // Only PTX can be prepared for programmatic edges.
+            forms.swap(0, 1);
+        }
+
+        let mut first_failure = None;
+        for (form, name) in forms
+            .into_iter()
+            .filter(|(form, _)| (source.forms() & engine.info.forms).contains(*form))
+        {
+            let error = match Self::load(engine, source, form, programmatic) {
+                Ok(program) => {
+                    return Ok(Self { engine: engine.clone(), program: program.into(), form });
+                }
+                Err(error) => error.about(format_args!("loading {name}")),
+            };
+            // A binary may be for another chip, and a compiler may be missing; a mistake is final.
+            let misfit = error.kind() == ErrorKind::Compile
+                && !form.intersects(Forms::CUDA | Forms::OPENCL_C);
+            if !misfit && !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Unsupported) {
+                return Err(error);
+            }
+            tracing::info!(%error, "trying the source's next form");
+            first_failure.get_or_insert(error);
+        }
+        let (takes, has) = (names(engine.info.forms), names(source.forms()));
+        Err(first_failure.unwrap_or_else(|| {
+            error!(Unsupported, "{} needs one of: {takes}; the source has: {has}", engine.name)
+        }))
+    }
+
+    fn load(
+        engine: &Engine,
+        source: &Source,
+        form: Forms,
+        programmatic: bool,
+    ) -> Result<Box<dyn adapter::Program>> {
+        let flags = source
+            .flags
+            .iter()
+            .filter(|(forms, _)| forms.contains(form))
+            .map(|(_, flag)| flag.clone())
+            .collect();
+        let options = ProgramOptions { defines: source.defines.clone(), flags, programmatic };
+        let load = |code: Code<'_>| engine.check(engine.device.program(code, &options));
+        let Some((_, bytes)) = source.code.iter().find(|(known, _)| *known == form) else {
+            return load(Code::Rust(&source.rust));
+        };
+        let bytes = &**bytes.as_ref().map_err(Clone::clone)?;
+        match form {
+            Forms::CUBIN => input::check_not_empty(bytes).and_then(|()| load(Code::Cubin(bytes))),
+            Forms::BINARY => input::check_not_empty(bytes).and_then(|()| load(Code::Binary(bytes))),
+            Forms::SPIRV => input::check_spirv(bytes).and_then(|()| load(Code::SpirV(bytes))),
+            Forms::PTX => load(Code::Ptx(&input::text(bytes, true)?)),
+            Forms::CUDA => load(Code::Cuda(&input::text(bytes, false)?)),
+            _ => load(Code::OpenClC(&input::text(bytes, false)?)),
+        }
+    }
+
+    /// The form of the source that the device took.
+    pub fn form(&self) -> Forms {
+        self.form
+    }
+
+    /// Looks a kernel up, and declares its signature. That is checked as far as the driver tells.
+    ///
+    /// # Safety
+    ///
+    /// The signature is true: the kernel has these parameters, and does not write an [`In`]. Every
+    /// launch and update made with it, that its [checks](Kernel::with_check) let through, stays
+    /// inside its arguments and what it [`touches`](crate::Launch::touches). An
+    /// [opaque](Kernel::opaque) kernel may reach other memory, which the caller keeps alive and orders.
+    pub unsafe fn kernel<S: Signature>(&self, name: &str) -> Result<Kernel<S>> {
+        self.declare(name, S::DECLS).map(Kernel::new)
+    }
+
+    /// As [`kernel`](Self::kernel), with a signature that is known only at run time.
+    ///
+    /// # Safety
+    ///
+    /// As for [`kernel`](Self::kernel).
+    pub unsafe fn untyped_kernel(
+        &self,
+        name: &str,
+        signature: &[ArgKind],
+    ) -> Result<UntypedKernel> {
+        let decls: Vec<_> = signature.iter().map(|kind| kind.decl()).collect();
+        self.declare(name, &decls).map(UntypedKernel)
+    }
+
+    fn declare(&self, name: &str, decls: &[ArgDecl]) -> Result<Arc<Declared>> {
+        during("kernel", || {
+            Declared::new(&self.engine, self.engine.check(self.program.kernel(name))?, decls)
+        })
+    }
+}
+
+impl std::fmt::Debug for Program {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Program")
+            .field("device", &self.engine.name)
+            .field("form", &self.form)
+            .finish()
+    }
+}

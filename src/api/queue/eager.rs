@@ -1,0 +1,66 @@
+//! Commands that are run at once.
+
+use std::sync::Arc;
+
+use cmdgraph_adapter::Op;
+use smallvec::SmallVec;
+
+use super::Queue;
+use crate::engine::{Dependencies, Issue, Lease, Ordered, SingleOp, Submission, Ticket, Work};
+use crate::error::Result;
+use crate::exec::Executable;
+use crate::extent::Use;
+use crate::ir::{Kind, Overrides, Spec};
+use crate::lower::{FinalizeOptions, Lowering, Resolver, Setting};
+
+struct EagerRead(Arc<Spec>);
+
+impl Work for EagerRead {
+    fn issue(self: Arc<Self>, issue: &Issue) -> Result<Lease> {
+        let resolver =
+            Resolver { engine: &issue.engine, env: &Overrides::default(), validate: false };
+        crate::exec::read(issue, &resolver, &self.0, 0)
+    }
+}
+
+impl Queue {
+    pub(super) fn run_now(&self, spec: &Arc<Spec>, after: Dependencies) -> Result<Ticket> {
+        let engine = &self.0.engine;
+        let mut setting = Setting { values: self.0.no_values.clone(), graphs: &[] };
+        spec.size.check()?;
+        if spec.is_composite() {
+            setting.check(engine, spec)?;
+            return self.run_once(setting.around(spec), after);
+        }
+        if let Kind::Write { payload, .. } = &spec.kind {
+            let staged =
+                payload.key().map(|key| key.initial.staged(engine).map(|value| (key.id, value)));
+            setting.values = Arc::new(Overrides(staged.transpose()?.into_iter().collect()));
+        }
+        let mut op = Op::Nothing;
+        setting.resolve(engine, spec, &mut op).map_err(|error| error.at(spec.describe()))?;
+        let work = match spec.kind {
+            // These need a run around them, but no native graph.
+            Kind::Task(_) | Kind::Marker(_) | Kind::Wait(_) => {
+                let options = FinalizeOptions {
+                    lowering: Lowering::Replay,
+                    arena: None,
+                    ..self.0.options.clone()
+                };
+                return Executable::for_scope(engine, setting.around(spec), &options, &[], false)?
+                    .submit(&self.0.backlog, after);
+            }
+            Kind::Read { .. } => Arc::new(EagerRead(spec.clone())),
+            _ => SingleOp::new(op, (spec.clone(), setting.values.clone())),
+        };
+        let mut uses: SmallVec<[Use; 8]> = SmallVec::new();
+        setting.uses(spec, &mut |it| uses.push(it));
+        let submission = Submission::new(Some(work), Ordered::Uses(&uses), after);
+        self.0.backlog.submit(engine, submission)
+    }
+
+    pub(super) fn start_barrier(&self, after: Dependencies, is_capped: bool) -> Result<Ticket> {
+        let (work, ordered) = (Some(SingleOp::new(Op::Nothing, ())), Ordered::Barrier);
+        self.0.backlog.submit(&self.0.engine, Submission { work, ordered, after, is_capped })
+    }
+}

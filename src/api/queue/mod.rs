@@ -1,0 +1,266 @@
+//! Queues.
+
+mod eager;
+mod handle;
+mod options;
+mod record;
+mod scope;
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
+
+use bytemuck::Pod;
+
+pub use self::handle::{Scope, ScopeGuard};
+pub use self::options::QueueOptions;
+use crate::api::command::Form;
+use crate::api::event::Origin;
+use crate::engine::{Backlog, Cleanup, Dependencies, Dependency, Engine, Lane, Ticket, deadline};
+use crate::error::{Result, during, ensure};
+use crate::ir::Overrides;
+use crate::lower::VariantCache;
+use crate::sync::{Mutex, Rank};
+use crate::{Buffer, Command, Device, Event, FinalizeOptions, Graph, Readback};
+
+/// The streams behind an out-of-order queue.
+const LANES: usize = 4;
+
+/// Runs commands and executables, or [records](Self::record) them.
+///
+/// Work on any queue of a device follows earlier work that it conflicts with, so buffers need no
+/// events. Submitting does not wait: work whose dependencies have not reached the driver is held,
+/// and issued by another thread. Clones are the same queue, and it may be dropped with work pending.
+///
+/// ```
+/// use cmdgraph::{Command, Device};
+///
+/// let device = Device::best()?;
+/// let (writer, reader, data) = (device.queue()?, device.queue()?, device.zeros::<u8>(3)?);
+/// writer.submit(Command::fill(&data, 4))?;
+/// assert_eq!(reader.read(&data)?, [4, 4, 4]);
+/// # Ok::<(), cmdgraph::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Queue(Arc<Shared>);
+
+struct Shared {
+    engine: Arc<Engine>,
+    backlog: Arc<Backlog>,
+    /// For what the queue finalizes itself.
+    options: FinalizeOptions,
+    no_values: Arc<Overrides>,
+    /// False only if `state` has no recording and no scope, so that a submit need not look.
+    may_record: AtomicBool,
+    state: Mutex<State>,
+}
+
+struct State {
+    base: Option<record::Base>,
+    /// The open scopes, the outermost first. They stand inside `base`.
+    scopes: Vec<Graph>,
+    /// The scopes whose prologue has run, and whose epilogue `pop_epilogue` owes.
+    prologues: handle::Prologues,
+    /// Native graphs of earlier scopes.
+    cache: VariantCache,
+}
+
+impl Queue {
+    /// `wrapped` is the user's own stream.
+    pub(crate) fn new(
+        engine: &Arc<Engine>,
+        options: &QueueOptions,
+        wrapped: Option<Arc<Lane>>,
+    ) -> Result<Self> {
+        let QueueOptions { in_order, max_in_flight, ref scopes } = *options;
+        ensure!(
+            max_in_flight > 0,
+            InvalidArgument,
+            "a queue must allow at least one submission in flight"
+        );
+        let backlog = match wrapped {
+            Some(lane) => {
+                ensure!(in_order, InvalidArgument, "a wrapped stream is in order");
+                Backlog::new(vec![lane], true, true, max_in_flight)
+            }
+            None => {
+                let lanes = (0..if in_order { 1 } else { LANES }).map(|_| engine.new_lane());
+                Backlog::new(lanes.collect::<Result<_>>()?, in_order, false, max_in_flight)
+            }
+        };
+        engine.add_backlog(&backlog);
+        let state = State {
+            base: None,
+            scopes: Vec::new(),
+            prologues: handle::Prologues::default(),
+            cache: VariantCache::new(scopes.variants),
+        };
+        Ok(Self(Arc::new(Shared {
+            engine: engine.clone(),
+            backlog,
+            // The next scope of this shape may differ in any node.
+            options: scopes.clone().patch_all_nodes(true),
+            no_values: Arc::default(),
+            may_record: AtomicBool::new(false),
+            state: Mutex::new(Rank::Queue, state),
+        })))
+    }
+
+    fn id(&self) -> u64 {
+        self.0.backlog.id
+    }
+
+    /// The device that it belongs to.
+    pub fn device(&self) -> Device {
+        Device::from_engine(&self.0.engine)
+    }
+
+    /// Whether each submission follows the one before.
+    pub fn is_in_order(&self) -> bool {
+        self.0.backlog.in_order
+    }
+
+    /// The `CUstream`, immediate `ze_command_list_handle_t` or `cl_command_queue` of an in-order
+    /// queue, valid while it lives; null on `host`. Work that is held has not reached it yet.
+    pub fn native_handle(&self) -> Option<*mut std::ffi::c_void> {
+        self.is_in_order().then(|| self.0.backlog.lanes[0].native as _)
+    }
+
+    /// Runs a command or an executable, or records it. Blocks only at the
+    /// [in-flight cap](QueueOptions::max_in_flight).
+    ///
+    /// A command uses the first value of each parameter and group. A graph, or a command that holds
+    /// others, is finalized and run once, as a [scope](Self::pop) is.
+    #[inline]
+    pub fn submit(&self, command: impl Into<Command>) -> Result<Event> {
+        self.submit_after(command, &[])
+    }
+
+    /// As [`submit`](Self::submit), and after `events`, which may be any device's. If one of them
+    /// fails, the work is [cancelled](crate::ErrorKind::Cancelled).
+    #[inline]
+    pub fn submit_after(&self, command: impl Into<Command>, events: &[&Event]) -> Result<Event> {
+        during("submit", || self.dispatch(command.into(), events, true))
+    }
+
+    /// As [`submit`](Self::submit), but fails with [`Busy`](crate::ErrorKind::Busy) where that would
+    /// block.
+    pub fn try_submit(&self, command: impl Into<Command>) -> Result<Event> {
+        self.try_submit_after(command, &[])
+    }
+
+    /// As [`try_submit`](Self::try_submit), and after `events`.
+    pub fn try_submit_after(
+        &self,
+        command: impl Into<Command>,
+        events: &[&Event],
+    ) -> Result<Event> {
+        during("try_submit", || self.dispatch(command.into(), events, false))
+    }
+
+    fn dispatch(&self, command: Command, events: &[&Event], block: bool) -> Result<Event> {
+        let command = match self.try_record(command, events, false)? {
+            ControlFlow::Break(recorded) => return Ok(recorded),
+            ControlFlow::Continue(command) => command,
+        };
+        let _span = tracing::trace_span!("submit").entered();
+        self.with_room(block, || {
+            let after = self.dependencies(events)?;
+            match &command.0 {
+                Form::Executable(executable, _) => {
+                    self.0.engine.owns(executable.engine(), "the executable")?;
+                    executable.0.submit(&self.0.backlog, after)
+                }
+                Form::Spec(spec) => self.run_now(spec, after),
+            }
+        })
+    }
+
+    /// Calls `submit` once the queue is below its cap, perhaps more than once.
+    #[inline]
+    fn with_room(&self, block: bool, submit: impl FnMut() -> Result<Ticket>) -> Result<Event> {
+        let ticket = self.0.backlog.with_room(&self.0.engine, block, submit)?;
+        Ok(Event(Origin::Job(ticket)))
+    }
+
+    #[inline]
+    fn dependencies(&self, events: &[&Event]) -> Result<Dependencies> {
+        let mut dependencies = Dependencies::new();
+        for event in events {
+            dependencies
+                .push(Dependency { job: event.job()?.seen_from(&self.0.engine), explicit: true });
+        }
+        Ok(dependencies)
+    }
+
+    /// Makes all later work of this queue follow all its earlier work, and `events`.
+    pub fn barrier(&self, events: &[&Event]) -> Result<Event> {
+        during("barrier", || match self.try_record_barrier(events)? {
+            Some(recorded) => Ok(recorded),
+            None => self.with_room(true, || self.start_barrier(self.dependencies(events)?, true)),
+        })
+    }
+
+    /// The backlog, for work that cannot be recorded.
+    pub(crate) fn executing_backlog(&self, engine: &Engine) -> Result<&Arc<Backlog>> {
+        self.0.engine.owns(engine, "the executable")?;
+        ensure!(
+            self.recording_graph().is_none(),
+            InvalidState,
+            "the queue is recording, so nothing on it runs"
+        );
+        Ok(&self.0.backlog)
+    }
+
+    /// Submits a [`Command::write`]. The data is copied before this returns.
+    pub fn write<T: Pod>(&self, buffer: &Buffer<T>, data: &[T]) -> Result<Event> {
+        during("write", || self.submit(Command::write(buffer, data)))
+    }
+
+    /// Waits for the work that writes `buffer`, and returns its elements. Fails too if earlier work of
+    /// this queue has, with an error that nobody has been given.
+    pub fn read<T: Pod>(&self, buffer: &Buffer<T>) -> Result<Vec<T>> {
+        during("read", || {
+            let (backlog, readback) =
+                (self.executing_backlog(&self.0.engine)?, Readback::new(buffer));
+            let data = self.submit(&readback)?.output(&readback)?;
+            backlog.poll(Cleanup::Here);
+            backlog.take_error().map_or(Ok(data), Err)
+        })
+    }
+
+    /// Blocks until all work submitted so far has finished. Returns the first error among it that no
+    /// wait has returned yet; the queue stays usable.
+    pub fn wait(&self) -> Result<()> {
+        during("wait", || self.wait_until(None))
+    }
+
+    /// As [`wait`](Self::wait), but gives up with [`ErrorKind::Timeout`](crate::ErrorKind::Timeout).
+    pub fn wait_timeout(&self, timeout: Duration) -> Result<()> {
+        during("wait_timeout", || self.wait_until(deadline(timeout)))
+    }
+
+    fn wait_until(&self, deadline: Option<Instant>) -> Result<()> {
+        let backlog = self.executing_backlog(&self.0.engine)?;
+        backlog.settle(deadline)?;
+        backlog.take_error().map_or_else(|| self.0.engine.alive(), Err)
+    }
+}
+
+impl PartialEq for Queue {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Queue {}
+
+impl std::fmt::Debug for Queue {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Queue")
+            .field("device", &self.0.engine.name)
+            .field("in_order", &self.is_in_order())
+            .finish()
+    }
+}

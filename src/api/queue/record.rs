@@ -1,0 +1,289 @@
+//! A queue's side of recording.
+
+use std::ops::ControlFlow;
+use std::sync::atomic::Ordering;
+
+use smallvec::SmallVec;
+
+use super::{Queue, State};
+use crate::api::command::Form;
+use crate::api::event::Origin;
+use crate::api::graph::{Offer, Recording, WeakGraph};
+use crate::error::{Error, Result, during, ensure, error};
+use crate::{Command, Event, Graph, Node};
+
+/// A recording that was begun or joined.
+pub(super) struct Base {
+    graph: WeakGraph,
+    paused: bool,
+}
+
+impl State {
+    /// The graph of a recording that has not ended, paused or not.
+    fn base_graph(&mut self, queue: u64) -> Option<Graph> {
+        let graph =
+            self.base.as_ref()?.graph.upgrade().filter(|graph| graph.is_recorded_by(Some(queue)));
+        if graph.is_none() {
+            self.base = None;
+        }
+        graph
+    }
+
+    /// The graph that a submission goes into now.
+    pub(super) fn target(&mut self, queue: u64) -> Option<Graph> {
+        let scope = self.scopes.last().cloned();
+        scope.or_else(|| {
+            self.base_graph(queue).filter(|_| self.base.as_ref().is_some_and(|base| !base.paused))
+        })
+    }
+}
+
+/// Ends a recording, even if its closure panics.
+struct Ending<'a>(&'a Queue, &'a Graph);
+
+impl Drop for Ending<'_> {
+    fn drop(&mut self) {
+        let Self(queue, graph) = *self;
+        queue
+            .with_state(|state| std::mem::take(&mut state.scopes))
+            .iter()
+            .for_each(Graph::end_scope);
+        graph.end(queue.id(), true);
+    }
+}
+
+impl Queue {
+    /// Changes the recording state, and keeps the hint for the submit path true to it.
+    pub(super) fn with_state<T>(&self, body: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.0.state.lock();
+        let result = body(&mut state);
+        self.0
+            .may_record
+            .store(state.base.is_some() || !state.scopes.is_empty(), Ordering::Release);
+        result
+    }
+
+    /// The graph that submissions go into, if the queue records or is inside a scope.
+    #[inline]
+    pub fn recording_graph(&self) -> Option<Graph> {
+        self.0
+            .may_record
+            .load(Ordering::Acquire)
+            .then(|| self.with_state(|state| state.target(self.id())))?
+    }
+
+    /// Records what `body` submits to this queue into `graph`; none of it runs.
+    ///
+    /// An in-order queue chains its nodes. Another queue joins the recording when it is given a
+    /// dependency on a recorded event, and leaves when this returns.
+    ///
+    /// ```
+    /// use cmdgraph::{Command, Device, Graph};
+    ///
+    /// let device = Device::best()?;
+    /// let (queue, data, graph) = (device.queue()?, device.zeros::<u32>(2)?, Graph::new(&device));
+    /// queue.record(&graph, |queue| queue.submit(Command::fill(&data, 1)))?;
+    /// assert_eq!(queue.read(&data)?, [0, 0]);
+    /// queue.submit(&graph.finalize()?)?;
+    /// assert_eq!(queue.read(&data)?, [1, 1]);
+    /// # Ok::<(), cmdgraph::Error>(())
+    /// ```
+    pub fn record<T>(&self, graph: &Graph, body: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        self.begin_recording(graph)?;
+        let _ending = Ending(self, graph);
+        let result = body(self)?;
+        during("record", || {
+            ensure!(
+                self.with_state(|state| state.scopes.is_empty()),
+                InvalidState,
+                "a scope was pushed and not popped"
+            );
+            Ok(result)
+        })
+    }
+
+    /// Starts to record into `graph`, going on from where this queue last left it. Several queues may
+    /// record into one graph. The recording also ends with the graph's last handle.
+    pub fn begin_recording(&self, graph: &Graph) -> Result<()> {
+        during("begin_recording", || self.attach(graph))
+    }
+
+    fn attach(&self, graph: &Graph) -> Result<()> {
+        self.0.engine.owns(graph.engine(), "the graph")?;
+        let known = self.with_state(|state| {
+            let known = state.scopes.last().cloned().or_else(|| state.base_graph(self.id()));
+            if known.is_none() {
+                graph.begin(self.id());
+                state.base = Some(Base { graph: graph.downgrade(), paused: false });
+            }
+            known
+        });
+        ensure!(known.is_none(), InvalidState, "the queue is recording already");
+        Ok(())
+    }
+
+    /// Ends this queue's recording, if it has one.
+    pub fn end_recording(&self) -> Result<()> {
+        during("end_recording", || {
+            self.change_base(|state, graph| {
+                state.base = None;
+                graph.inspect(|graph| graph.end(self.id(), false));
+                Ok(())
+            })
+        })
+    }
+
+    /// Has submissions run at once until [`resume_recording`](Self::resume_recording).
+    pub fn pause_recording(&self) -> Result<()> {
+        during("pause_recording", || self.set_paused(true))
+    }
+
+    /// Records again after [`pause_recording`](Self::pause_recording). An in-order queue's chain goes
+    /// on across the gap.
+    pub fn resume_recording(&self) -> Result<()> {
+        during("resume_recording", || self.set_paused(false))
+    }
+
+    fn set_paused(&self, paused: bool) -> Result<()> {
+        self.change_base(|state, _| {
+            let base = state.base.as_mut().filter(|base| base.paused != paused);
+            base.map(|base| base.paused = paused).ok_or_else(|| {
+                error!(
+                    InvalidState,
+                    "the queue is not {}",
+                    if paused { "recording" } else { "paused" }
+                )
+            })
+        })
+    }
+
+    fn change_base(
+        &self,
+        change: impl FnOnce(&mut State, Option<&Graph>) -> Result<()>,
+    ) -> Result<()> {
+        // The graph is dropped outside the lock, in case this has become its last handle.
+        let (_graph, result) = self.with_state(|state| {
+            let graph = state.base_graph(self.id());
+            let result = if state.scopes.is_empty() {
+                change(state, graph.as_ref())
+            } else {
+                Err(error!(InvalidState, "the queue is inside a scope; pop it first"))
+            };
+            (graph, result)
+        });
+        result
+    }
+
+    /// The graph that a submission with these dependencies goes into, if it is recorded.
+    #[inline]
+    fn destination(&self, after: &[&Event]) -> Result<Option<Graph>> {
+        let joins = after.iter().find_map(|event| match &event.0 {
+            Origin::Recorded(graph, _) => Some(graph),
+            Origin::Job(_) => None,
+        });
+        match (self.recording_graph(), joins) {
+            (None, Some(graph)) => {
+                let graph = graph.upgrade().filter(|graph| graph.is_recorded_by(None));
+                graph.map(Some).ok_or_else(|| {
+                    error!(
+                        InvalidArgument,
+                        "the event was recorded into a graph, and that recording has ended"
+                    )
+                })
+            }
+            (own, _) => Ok(own),
+        }
+    }
+
+    /// Records a submission and breaks with its event, or hands the command back to be run at once.
+    #[inline]
+    pub(super) fn try_record(
+        &self,
+        mut command: Command,
+        after: &[&Event],
+        is_barrier: bool,
+    ) -> Result<ControlFlow<Event, Command>> {
+        // The command is checked under no lock. If the recording ends meanwhile, the submission
+        // counts as made after that end, and its destination is chosen again.
+        while let Some(graph) = self.destination(after)? {
+            match self.record_into(&graph, command, after, is_barrier)? {
+                ControlFlow::Continue(returned) => command = returned,
+                recorded => return Ok(recorded),
+            }
+        }
+        Ok(ControlFlow::Continue(command))
+    }
+
+    /// Records a barrier, unless it is to run at once.
+    pub(super) fn try_record_barrier(&self, after: &[&Event]) -> Result<Option<Event>> {
+        // Making the empty command allocates, which a barrier that runs at once need not.
+        if self.destination(after)?.is_none() {
+            return Ok(None);
+        }
+        Ok(self.try_record(Command::empty(), after, true)?.break_value())
+    }
+
+    fn record_into(
+        &self,
+        graph: &Graph,
+        command: Command,
+        after: &[&Event],
+        is_barrier: bool,
+    ) -> Result<ControlFlow<Event, Command>> {
+        let own_node = |event: &&Event| match &event.0 {
+            Origin::Recorded(other, node) if other.upgrade().as_ref() == Some(graph) => Ok(*node),
+            Origin::Recorded(..) => {
+                Err(error!(InvalidArgument, "the event was recorded into another graph"))
+            }
+            Origin::Job(_) => Err(error!(
+                InvalidArgument,
+                "a recorded command cannot depend on an event from outside the recording; record `Command::wait_for` before it"
+            )),
+        };
+        let nodes = after.iter().map(own_node).collect::<Result<SmallVec<[Node; 4]>, Error>>()?;
+        // Checking turns an executable into a child graph, which would not run as the executable.
+        let executable = matches!(command.0, Form::Executable(..)).then(|| command.clone());
+        let spec = graph.checked(command)?;
+        let by = Recording { queue: self.id(), in_order: self.is_in_order() };
+        let offer = |joins| graph.offer(by, joins, spec, &nodes, is_barrier);
+        let offer = if after.is_empty() { offer(false) } else { self.offer_or_join(graph, offer) };
+        Ok(match offer? {
+            Offer::Taken(node) => {
+                ControlFlow::Break(Event(Origin::Recorded(graph.downgrade(), node)))
+            }
+            Offer::TooLate(spec) => {
+                ControlFlow::Continue(executable.unwrap_or(Command(Form::Spec(spec))))
+            }
+        })
+    }
+
+    /// Calls `offer` with whether this queue has to join `graph`. The queue stays locked meanwhile,
+    /// so that it and the graph always agree on whether it records.
+    fn offer_or_join(
+        &self,
+        graph: &Graph,
+        offer: impl FnOnce(bool) -> Result<Offer>,
+    ) -> Result<Offer> {
+        // An offer that is not made, and another graph, are dropped outside the lock.
+        let mut offer = Some(offer);
+        let (_target, result) = self.with_state(|state| {
+            let target = state.target(self.id());
+            let joins = target.is_none();
+            let is_paused = joins && state.base.is_some();
+            let result = offer.take_if(|_| !is_paused).map(|offer| offer(joins));
+            if joins && matches!(result, Some(Ok(Offer::Taken(_)))) {
+                state.base = Some(Base { graph: graph.downgrade(), paused: false });
+            }
+            (target, result)
+        });
+        result.unwrap_or_else(|| Err(error!(InvalidState, "the queue is recording already")))
+    }
+}
+
+impl Drop for super::Shared {
+    fn drop(&mut self) {
+        let (id, state) = (self.backlog.id, self.state.get_mut());
+        state.scopes.iter().for_each(Graph::end_scope);
+        state.base_graph(id).inspect(|graph| graph.end(id, false));
+    }
+}

@@ -1,0 +1,88 @@
+//! Checking one command where it is submitted or added.
+
+use std::sync::Arc;
+
+use cmdgraph_adapter::Op;
+
+use super::Resolver;
+use crate::engine::Engine;
+use crate::error::{Result, ensure};
+use crate::extent::Use;
+use crate::ir::{KeyKind, Kind, NodeSpec, Overrides, Snapshot, Spec, Structure};
+use crate::plan::{Layout, Optimizations, Order, Uses};
+
+/// Where a command stands: in a graph with its values, or, by default, alone.
+#[derive(Default)]
+pub(crate) struct Setting<'a> {
+    pub values: Arc<Overrides>,
+    /// The graphs whose temporaries it may use.
+    pub graphs: &'a [u64],
+}
+
+impl Setting<'_> {
+    /// A graph of just this command.
+    pub fn around(&self, spec: &Arc<Spec>) -> Snapshot {
+        let nodes = vec![NodeSpec::new(spec.clone(), 0)];
+        Snapshot {
+            structure: Arc::new(Structure { nodes, size: spec.size, ..Structure::default() }),
+            values: self.values.clone(),
+        }
+    }
+
+    /// Checks a command that is not composite, and resolves it into `op`.
+    #[inline]
+    pub fn resolve(&self, engine: &Engine, spec: &Spec, op: &mut Op) -> Result<()> {
+        let mut owned = true;
+        spec.keys(&mut |key| {
+            owned &= !matches!(key.kind, KeyKind::Temporary(owner) if !self.graphs.contains(&owner))
+        });
+        ensure!(owned, InvalidArgument, "a temporary is used outside the graph that owns it");
+        let resolver = Resolver { engine, env: &*self.values, validate: true };
+        resolver.admit(spec)?;
+        resolver.write_op(spec, op)
+    }
+
+    #[inline]
+    pub fn check(&self, engine: &Engine, spec: &Arc<Spec>) -> Result<()> {
+        spec.size.check()?;
+        if !spec.is_composite() {
+            return self.resolve(engine, spec, &mut Op::Nothing);
+        }
+        // Its nodes were checked as they were added, and nothing here changes their values.
+        if let Kind::Child { graph, bindings } = &spec.kind
+            && bindings.is_empty()
+            && self.values.0.is_empty()
+            && graph.structure.borrows.iter().all(|owner| self.graphs.contains(owner))
+        {
+            return Resolver { engine, env: &*self.values, validate: false }.admit(spec);
+        }
+        check_graph(engine, &self.around(spec), self.graphs)
+    }
+
+    /// Visits the bytes that a checked command may use.
+    pub fn uses(&self, spec: &Arc<Spec>, visit: &mut impl FnMut(Use)) {
+        if !spec.is_composite() {
+            return spec.uses(&*self.values, visit);
+        }
+        if let Ok((layout, values)) = Layout::new(&self.around(spec), self.graphs) {
+            Uses::new(&layout, &values).within(&layout, 0).iter().copied().for_each(visit);
+        }
+    }
+
+    /// Visits the id of each key through which a graph's values reach a checked command.
+    pub fn keys(&self, spec: &Arc<Spec>, visit: &mut impl FnMut(u64)) {
+        if !spec.is_composite() {
+            return spec.keys(&mut |key| visit(key.id));
+        }
+        if let Ok((layout, _)) = Layout::new(&self.around(spec), self.graphs) {
+            layout.settable.keys().copied().for_each(visit);
+        }
+    }
+}
+
+/// Checks every command of a graph under its values, and that its edges have no cycle.
+pub(crate) fn check_graph(engine: &Engine, graph: &Snapshot, enclosing: &[u64]) -> Result<()> {
+    let (layout, values) = Layout::new(graph, enclosing)?;
+    layout.validate(engine, &values)?;
+    Order::new(&layout, &Uses::new(&layout, &values), Optimizations::empty()).map(drop)
+}

@@ -1,0 +1,411 @@
+//! From a layout to native graphs: the slow half of finalize, and of an update that plans again.
+
+use std::sync::Arc;
+
+use cmdgraph_adapter::{Capabilities, MemoryKind, Patch};
+
+use super::Resolver;
+use super::pool::Pool;
+use super::version::{Plan, Version};
+use super::{FinalizeOptions, Lowering, Profiling, UpdateReport};
+use super::{Piece, Policy, Variant, Variants, carry_out};
+use crate::engine::{Engine, Region, Reservation, count};
+use crate::error::{ErrorKind, Result, ensure, error};
+use crate::ir::{Kind, Snapshot, Temporary, Value};
+use crate::plan::{
+    Abilities, Item, Layout, Optimizations, Order, Placement, Schedule, Users, Uses, Values, Work,
+};
+
+/// The runs in flight that an executable is made ready for.
+pub(crate) const RUNS_READY: usize = 16;
+/// The most driver calls that a submit makes itself.
+const SHORT_RUN: usize = 8;
+
+/// An executable's plan, with what later updates need of it.
+pub(crate) struct Lowered {
+    pub version: Arc<Version>,
+    pub order: Order,
+    /// By segment; none for one that is replayed.
+    pub variants: Vec<Option<Variants>>,
+    pub placement: Placement,
+    pub storage: Option<Region>,
+    _signals: Reservation,
+}
+
+impl Lowered {
+    /// Makes the table of who uses each slot.
+    pub fn users(&self) -> Users {
+        let Plan { layout, schedule, .. } = &*self.version.plan;
+        Users::new(layout, schedule, |segment| self.variants[segment as usize].is_some())
+    }
+}
+
+pub(crate) struct Lowerer<'a> {
+    pub engine: &'a Arc<Engine>,
+    pub options: &'a Arc<FinalizeOptions>,
+    pub policy: Policy,
+    /// Native graphs that may be patched to serve, where there is a cache to look in.
+    pub pool: Option<&'a Pool<'a>>,
+    /// Storage for temporaries that may serve again.
+    pub storage: Option<&'a Region>,
+    /// Whether building a native graph counts as a rebuild.
+    pub is_update: bool,
+}
+
+/// What the driver's graphs are not used for, and why.
+#[derive(Default)]
+struct Exclusions {
+    graphs: Option<String>,
+    control: Option<String>,
+    native_commands: Option<String>,
+}
+
+/// Each segment's variant with the patches that it still needs, or why it is replayed.
+type Natives = Vec<Result<(Variant, Vec<Patch>), String>>;
+
+impl Lowerer<'_> {
+    /// On an error, no variant of the pool has new commands.
+    pub fn lower(
+        &self,
+        layout: &Arc<Layout>,
+        mut values: Values,
+        report: &mut UpdateReport,
+    ) -> Result<Lowered> {
+        let engine = self.engine;
+        let order = Order::new(layout, &Uses::new(layout, &values), self.options.optimizations)?;
+        let placement =
+            Placement::new(layout, &order, &values, engine.info.limits.handle_alignment)?;
+        let storage = self.storage(&placement)?;
+        storage.iter().for_each(|storage| place_temporaries(&placement, storage, &mut values));
+        // The caller may hold a lock, so it has validated the items with kernel checks already.
+        let unchecked = |item: &Item| item.mutable && !item.spec.has_checks();
+        for (index, _) in (0..).zip(&layout.items).filter(|(_, item)| unchecked(item)) {
+            layout.validate_item(engine, index, &values)?;
+        }
+
+        let mut exclusions = self.exclusions();
+        let (schedule, natives) = loop {
+            let schedule = Schedule::new(layout, &order, self.abilities(&exclusions));
+            let mut attempt = report.clone();
+            if let Some(natives) =
+                self.natives(layout, &schedule, &values, &mut exclusions, &mut attempt)?
+            {
+                *report = attempt;
+                break (schedule, natives);
+            }
+        };
+        let plan = self.plan(layout, schedule, &natives, exclusions);
+        if self.options.strict {
+            self.refuse_fallbacks(&plan)?;
+        }
+        let signals = self.make_ready(&plan, &values)?;
+
+        let moves: Vec<_> = natives
+            .iter()
+            .flatten()
+            .map(|(variant, patches)| variant.moving(patches, self.policy))
+            .collect();
+        let mut bindings = carry_out(engine, &moves)?.into_iter();
+        let bindings = natives
+            .iter()
+            .map(|native| native.as_ref().ok().and_then(|_| bindings.next()))
+            .collect();
+        let variants = natives.into_iter().map(|native| {
+            native.ok().map(|(variant, _)| Variants::new(variant, self.options.variants))
+        });
+        let version = Arc::new(Version { plan: Arc::new(plan), values, natives: bindings });
+        Ok(Lowered {
+            version,
+            order,
+            variants: variants.collect(),
+            placement,
+            storage,
+            _signals: signals,
+        })
+    }
+
+    fn storage(&self, placement: &Placement) -> Result<Option<Region>> {
+        let needed = placement.bytes;
+        if let Some(region) = &self.options.arena {
+            self.engine.owns(&region.allocation.engine, "the arena")?;
+            ensure!(
+                needed <= region.bytes,
+                Limit,
+                "the temporaries need {needed} bytes, and the arena has {}",
+                region.bytes
+            );
+            return Ok(Some(region.part(0, needed)));
+        }
+        match self.storage {
+            _ if placement.is_empty() => Ok(None),
+            Some(storage) if needed <= storage.bytes => Ok(Some(storage.clone())),
+            _ => self.engine.allocate(MemoryKind::Device, needed, None).map(Some),
+        }
+    }
+
+    fn exclusions(&self) -> Exclusions {
+        let (engine, options) = (self.engine, self.options);
+        let driver_reason = || {
+            engine
+                .info
+                .replay_reason
+                .clone()
+                .unwrap_or_else(|| "the driver has no graphs".to_owned())
+        };
+        let graphs = match options.lowering {
+            Lowering::Replay => Some("replay was asked for".to_owned()),
+            _ if options.profiling == Profiling::Nodes => Some("each node is timed".to_owned()),
+            _ if !engine.can(Capabilities::GRAPHS) => Some(driver_reason()),
+            Lowering::Auto if !options.strict => engine.info.replay_reason.clone(),
+            _ => None,
+        };
+        let lacks = |capability, what: &str| {
+            (!engine.can(capability)).then(|| format!("the driver's graphs cannot hold {what}"))
+        };
+        Exclusions {
+            control: graphs
+                .clone()
+                .or_else(|| lacks(Capabilities::GRAPH_CONTROL, "loops and branches")),
+            native_commands: lacks(Capabilities::GRAPH_NATIVE_COMMANDS, "native commands")
+                .filter(|_| graphs.is_none()),
+            graphs,
+        }
+    }
+
+    fn abilities(&self, exclusions: &Exclusions) -> Abilities {
+        let replays = exclusions.graphs.is_some();
+        let programmatic = self.options.optimizations.contains(Optimizations::PROGRAMMATIC_EDGES);
+        Abilities {
+            uploads: replays || self.engine.can(Capabilities::GRAPH_UPLOADS),
+            native_commands: exclusions.native_commands.is_none(),
+            control: exclusions.control.is_none(),
+            programmatic: !replays
+                && programmatic
+                && self.engine.can(Capabilities::PROGRAMMATIC_EDGES),
+        }
+    }
+
+    /// None if the driver refused a segment and `exclusions` now hold more.
+    fn natives(
+        &self,
+        layout: &Layout,
+        schedule: &Schedule,
+        values: &Values,
+        exclusions: &mut Exclusions,
+        report: &mut UpdateReport,
+    ) -> Result<Option<Natives>> {
+        let mut pool = self.pool.cloned().unwrap_or_default();
+        let mut natives = Vec::new();
+        for (index, segment) in (0..).zip(&schedule.segments) {
+            if let Some(reason) = &exclusions.graphs {
+                report.replayed_nodes += segment.items.len();
+                natives.push(Err(reason.clone()));
+                continue;
+            }
+            let piece = Piece {
+                engine: self.engine,
+                layout,
+                segment,
+                values,
+                patch_all_nodes: self.options.patch_all_nodes,
+            };
+            let refusal = match self.native(index, &piece, &mut pool, report) {
+                Err(error) if error.kind() == ErrorKind::Unsupported && !self.options.strict => {
+                    format!("the driver refused: {error}")
+                }
+                result => {
+                    natives.push(Ok(result?));
+                    continue;
+                }
+            };
+            let holds = |test: fn(&Kind) -> bool| {
+                segment
+                    .items
+                    .iter()
+                    .filter_map(|item| layout.items.get(*item as usize))
+                    .any(|item| test(&item.spec.kind))
+            };
+            // A body is the likelier cause, and taking it out keeps the native commands captured.
+            if holds(|kind| matches!(kind, Kind::Control { .. })) {
+                exclusions.control = Some(refusal);
+            } else if holds(|kind| matches!(kind, Kind::Native(_))) {
+                exclusions.native_commands = Some(refusal);
+            } else {
+                natives.push(Err(refusal));
+                continue;
+            }
+            return Ok(None);
+        }
+        Ok(Some(natives))
+    }
+
+    fn native(
+        &self,
+        segment: u32,
+        piece: &Piece<'_>,
+        pool: &mut Pool<'_>,
+        report: &mut UpdateReport,
+    ) -> Result<(Variant, Vec<Patch>)> {
+        let (ops, counters) = (piece.ops()?, &self.engine.counters);
+        let reason = match pool.take(segment, &piece.segment.shape, &ops, self.policy) {
+            Ok((variant, patches)) => {
+                count(&counters.cache_hits, usize::from(!self.is_update));
+                report.patched_nodes += patches.len();
+                return Ok((variant.with_ops(ops), patches));
+            }
+            Err(reason) => reason,
+        };
+        ensure!(
+            !(self.is_update && self.options.strict),
+            Strict,
+            "the update needs a rebuild: {reason}"
+        );
+        count(&counters.cache_misses, usize::from(self.pool.is_some()));
+        report.note_rebuild(reason);
+        match Variant::build(piece, ops) {
+            Err(error) if error.kind() == ErrorKind::Unsupported && self.options.strict => {
+                Err(error!(Strict, "the driver refused the graph: {error}"))
+            }
+            built => Ok((built?, Vec::new())),
+        }
+    }
+
+    fn plan(
+        &self,
+        layout: &Arc<Layout>,
+        schedule: Schedule,
+        natives: &Natives,
+        exclusions: Exclusions,
+    ) -> Plan {
+        let replayed: Vec<_> =
+            natives.iter().map(|native| native.as_ref().err().cloned()).collect();
+        let calls = |work: Work| match work {
+            Work::Segment(index) if replayed[index as usize].is_some() => {
+                schedule.segments[index as usize].items.len()
+            }
+            _ => 1,
+        };
+        let top = &schedule.blocks[0];
+        let few_calls = top.list.iter().map(|step| calls(step.work)).sum::<usize>() <= SHORT_RUN;
+        let mut markers: Vec<u64> = outside_items(&schedule)
+            .filter_map(|item| match layout.items[item as usize].spec.kind {
+                Kind::Marker(id) => Some(id),
+                _ => None,
+            })
+            .collect();
+        markers.sort_unstable();
+        markers.dedup();
+        Plan {
+            engine: self.engine.clone(),
+            options: self.options.clone(),
+            layout: layout.clone(),
+            is_short: few_calls && !top.needs_host() && self.options.profiling != Profiling::Nodes,
+            schedule,
+            replayed,
+            control_reason: exclusions.control.unwrap_or_else(|| {
+                "its body has a command that no native graph can hold".to_owned()
+            }),
+            native_reason: exclusions.native_commands.unwrap_or_default(),
+            markers,
+        }
+    }
+
+    fn refuse_fallbacks(&self, plan: &Plan) -> Result<()> {
+        if self.options.lowering == Lowering::Replay || self.options.profiling == Profiling::Nodes {
+            return Ok(());
+        }
+        if let Some(reason) = plan.replayed.iter().flatten().next() {
+            return Err(error!(Strict, "the graph would be replayed: {reason}"));
+        }
+        for item in outside_items(&plan.schedule) {
+            let reason = match plan.layout.items[item as usize].spec.kind {
+                Kind::Control { .. } => Some(&plan.control_reason),
+                Kind::Native(_) => Some(&plan.native_reason),
+                _ => None,
+            };
+            if let Some(reason) = reason {
+                return Err(error!(Strict, "it would stand outside the native graph: {reason}")
+                    .at(plan.layout.name(item)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Sets signals and staging memory aside, so that the first runs in flight allocate nothing.
+    fn make_ready(&self, plan: &Plan, values: &Values) -> Result<Reservation> {
+        let mut results = Vec::new();
+        for index in outside_items(&plan.schedule) {
+            let item = &plan.layout.items[index as usize];
+            if matches!(item.spec.kind, Kind::Read { .. }) && plan.layout.is_active(item, values) {
+                results.push(
+                    Resolver {
+                        engine: self.engine,
+                        env: &plan.layout.env(item, values),
+                        validate: false,
+                    }
+                    .read_bytes(&item.spec)?,
+                );
+            }
+        }
+        self.engine.stock_staging(&results, RUNS_READY)?;
+        let top = &plan.schedule.blocks[0];
+        let per_run = top.list.len().clamp(1, 2 * SHORT_RUN) + if top.needs_host() { 3 } else { 0 };
+        self.engine.reclaiming(|| self.engine.signals.reserve(RUNS_READY * per_run))
+    }
+}
+
+/// The items that stand in no segment.
+fn outside_items(schedule: &Schedule) -> impl Iterator<Item = u32> + '_ {
+    schedule.blocks.iter().flat_map(|steps| &steps.list).filter_map(|step| match step.work {
+        Work::Item(item, _) => Some(item),
+        Work::Segment(_) => None,
+    })
+}
+
+/// Flattens a graph, with its values as a run needs them. It runs the kernel checks of the items
+/// that have keys, so the caller must hold no lock.
+pub(crate) fn flatten(engine: &Arc<Engine>, graph: &Snapshot) -> Result<(Arc<Layout>, Values)> {
+    let (layout, mut values) = Layout::new(graph, &[])?;
+    for slot in 0..layout.slots.len() as u32 {
+        values[slot].check_device(engine)?;
+        if matches!(values[slot], Value::Payload(_)) {
+            values.set(slot, values[slot].staged(engine)?);
+        }
+    }
+    for (index, item) in (0..).zip(&layout.items) {
+        if item.mutable && item.spec.has_checks() {
+            layout.validate_item(engine, index, &values)?;
+        }
+    }
+    Ok((Arc::new(layout), values))
+}
+
+/// Flattens and lowers a graph for a new executable.
+pub(crate) fn first_lowering(
+    engine: &Arc<Engine>,
+    graph: &Snapshot,
+    options: &FinalizeOptions,
+    pool: Option<&[&Variant]>,
+) -> Result<Lowered> {
+    engine.alive()?;
+    let options = Arc::new(options.in_environment()?);
+    let (layout, values) = flatten(engine, graph)?;
+    let pool = pool.map(|idle| Pool::new(&[], idle.iter().copied()));
+    let pool = pool.as_ref();
+    Policy::new(&options, true).or_without_patches(|policy| {
+        let lowerer =
+            Lowerer { engine, options: &options, policy, pool, storage: None, is_update: false };
+        lowerer.lower(&layout, values.clone(), &mut UpdateReport::unchanged())
+    })
+}
+
+/// Puts the temporaries in `storage`, which is at least as long as `placement` needs.
+fn place_temporaries(placement: &Placement, storage: &Region, values: &mut Values) {
+    for &(slot, offset) in &placement.offsets {
+        if let Value::Temporary(temporary) = &values[slot] {
+            let Temporary { id, bytes, .. } = **temporary;
+            let place = Some(storage.part(offset, bytes));
+            values.set(slot, Value::Temporary(Arc::new(Temporary { id, bytes, place })));
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! From a plan to native graphs.
+//!
+//! This is the first layer that asks the device. [`Resolver`] checks each command against it and gives
+//! the adapter's form, and [`Lowerer`] gives each segment a native graph. When values change, the
+//! fallbacks are tried in this order: patch in place, use a cached variant, record again, replay in
+//! software. Each fallback that is taken shows in an [`UpdateReport`] or in `explain`.
+//!
+//! It runs on the thread that adds, finalizes or commits. Only [`Binding::launch`] and
+//! [`Piece::replay`] run on the thread that issues a run.
+
+mod check;
+mod choice;
+mod lowerer;
+mod native;
+mod options;
+mod pool;
+mod report;
+mod resolve;
+mod segment;
+mod variants;
+mod version;
+
+pub(crate) use self::check::{Setting, check_graph};
+pub(crate) use self::choice::{Change, Choice, Variants};
+pub(crate) use self::lowerer::{Lowered, Lowerer, RUNS_READY, first_lowering, flatten};
+pub(crate) use self::native::{Binding, Fallback, Native};
+pub use self::options::{FinalizeOptions, Lowering, Profiling};
+pub(crate) use self::options::{disabled_optimizations, optimization_name};
+pub(crate) use self::pool::Pool;
+pub use self::report::{UpdateMethod, UpdateReport};
+pub(crate) use self::resolve::Resolver;
+pub(crate) use self::segment::Piece;
+pub(crate) use self::variants::{Policy, Variant, VariantCache, carry_out};
+pub(crate) use self::version::{Plan, Version};

@@ -1,0 +1,62 @@
+//! The native graphs that a lowering may patch instead of building new ones.
+//!
+//! Comparing every segment with every graph would be quadratic, so a segment is compared only with
+//! those that are likely to fit. Missing a closer graph costs patches or a build, never a result.
+
+use std::collections::BTreeSet;
+
+use cmdgraph_adapter::{Op, Patch};
+
+use super::{Policy, Variant, VariantCache, Variants};
+use crate::plan::{NONE, Shape};
+
+/// How many graphs of other segments one segment is compared with.
+const NEIGHBOURS: usize = 16;
+
+#[derive(Clone, Default)]
+pub(crate) struct Pool<'a> {
+    /// Each graph with its home: the segment that it served in the last plan, or `NONE`.
+    entries: Vec<(u32, &'a Variant)>,
+    /// The places in `entries` of the graphs that are not taken yet, under two keys.
+    by_home: BTreeSet<(u32, usize)>,
+    by_nodes: BTreeSet<(usize, usize)>,
+}
+
+impl<'a> Pool<'a> {
+    /// `segments` are those of the last plan, if there is one. `idle` come from a bounded cache.
+    pub fn new(segments: &'a [Option<Variants>], idle: impl Iterator<Item = &'a Variant>) -> Self {
+        let homes = || (0..).zip(segments).filter_map(|(home, it)| Some((home, it.as_ref()?)));
+        let active = homes().map(|(home, variants)| (home, &variants.active));
+        let cached = homes().flat_map(|(home, it)| it.iter().skip(1).map(move |it| (home, it)));
+        let entries: Vec<_> = active.chain(cached).chain(idle.map(|it| (NONE, it))).collect();
+        Self {
+            by_home: entries.iter().map(|(home, _)| *home).zip(0..).collect(),
+            by_nodes: entries.iter().map(|(_, variant)| variant.nodes()).zip(0..).collect(),
+            entries,
+        }
+    }
+
+    /// Takes out the graph that needs the fewest patches to have `ops`, or says why none will do.
+    ///
+    /// It looks at the segment's own graphs, which fit after `update_from`; at the first others of
+    /// its size, which fit when a new plan has renumbered the segments; and at the idle ones.
+    pub fn take(
+        &mut self,
+        segment: u32,
+        shape: &Shape,
+        ops: &[Op],
+        policy: Policy,
+    ) -> Result<(&'a Variant, Vec<Patch>), &'static str> {
+        let at_home = |home| self.by_home.range((home, 0)..(home, usize::MAX)).map(|it| it.1);
+        let same_size = self.by_nodes.range((ops.len(), 0)..(ops.len(), usize::MAX));
+        let neighbours = same_size.take(NEIGHBOURS).map(|it| it.1);
+        let neighbours = neighbours.filter(|at| ![segment, NONE].contains(&self.entries[*at].0));
+        let places = at_home(segment).chain(neighbours).chain(at_home(NONE));
+        let candidates = places.map(|at| (at, self.entries[at].1));
+        let (at, patches) = VariantCache::closest(candidates, shape, ops, policy)?;
+        let (home, variant) = self.entries[at];
+        self.by_home.remove(&(home, at));
+        self.by_nodes.remove(&(variant.nodes(), at));
+        Ok((variant, patches))
+    }
+}

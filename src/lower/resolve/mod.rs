@@ -1,0 +1,227 @@
+//! Checking a command under given values, and turning it into the adapter's.
+
+mod closure;
+mod items;
+mod launch;
+
+use std::sync::Arc;
+
+use cmdgraph_adapter::{Base, Condition, Control, MemoryKind, Op, Span};
+
+use crate::engine::{Engine, Job};
+use crate::error::{Result, ensure};
+use crate::extent::Extent;
+use crate::ir::{Env, Kind, Located, Operand, Payload, Rect, Spec, Test, Value, rows_overlap};
+
+pub(crate) struct Resolver<'a, E> {
+    pub engine: &'a Engine,
+    pub env: &'a E,
+    /// Whether to run the kernel's own checks too. Values that passed once need not again.
+    pub validate: bool,
+}
+
+/// Stands for staging memory that is not taken yet.
+fn unstaged(bytes: usize) -> Span {
+    Span { id: 0, base: Base::Address(0), kind: MemoryKind::Staging, offset: 0, bytes }
+}
+
+impl<E: Env> Resolver<'_, E> {
+    /// What the device does for an item. An item that the host handles is checked, and gives
+    /// `Op::Nothing`.
+    pub fn op(&self, spec: &Spec) -> Result<Op> {
+        let mut op = Op::Nothing;
+        self.write_op(spec, &mut op).map(|()| op)
+    }
+
+    /// As [`op`](Self::op), into a place that holds `Op::Nothing`. A command is large, and handing
+    /// it up by value costs as much as making it.
+    #[inline]
+    pub fn write_op(&self, spec: &Spec, op: &mut Op) -> Result<()> {
+        match &spec.kind {
+            Kind::Launch(launch) => self.launch(launch, op),
+            Kind::Variable { key, .. } => match self.env.lookup(key).0 {
+                Value::Launch(launch) => self.launch(launch, op),
+                other => Err(other.mismatch("a launch")),
+            },
+            Kind::Group { key, alternatives, single: true } => {
+                let index = self.env.lookup(key).0.index();
+                let Some(alternative) = alternatives.get(index) else { return Ok(()) };
+                self.write_op(alternative, op).map_err(|error| {
+                    error.about(format_args!("alternative {index} ({})", alternative.describe()))
+                })
+            }
+            _ => self.other(spec).map(|other| *op = other),
+        }
+    }
+
+    fn other(&self, spec: &Spec) -> Result<Op> {
+        match &spec.kind {
+            Kind::Copy { dst, src, rect, element } => self.copy(
+                dst.require(self.env, "the destination")?,
+                src.require(self.env, "the source")?,
+                rect.as_deref(),
+                *element,
+            ),
+            Kind::Fill { dst, pattern } => {
+                let (dst, pattern) =
+                    (dst.require(self.env, "the destination")?.span, pattern.bytes(self.env)?);
+                let (bytes, period) = (dst.bytes, pattern.len());
+                ensure!(
+                    period > 0 && bytes.is_multiple_of(period),
+                    InvalidArgument,
+                    "a pattern of {period} bytes does not divide {bytes} bytes"
+                );
+                Ok(if bytes == 0 { Op::Nothing } else { Op::Fill { dst, pattern: pattern.into() } })
+            }
+            Kind::Write { dst, payload, rect, element, .. } => {
+                let src = match payload.value(self.env) {
+                    Value::Payload(Payload::Staged(staging)) => staging.span(),
+                    Value::Payload(plain) => unstaged(plain.bytes().len()),
+                    other => return Err(other.mismatch("a payload")),
+                };
+                transfer(
+                    dst.require(self.env, "the destination")?.span,
+                    src,
+                    rect.as_deref(),
+                    *element,
+                )
+            }
+            Kind::Read { .. } => {
+                self.read(spec, unstaged(self.read_bytes(spec)?)).map(|_| Op::Nothing)
+            }
+            Kind::Hint(slice, hint) => {
+                let span = slice.require(self.env, "the slice")?.span;
+                Ok(if span.bytes == 0 { Op::Nothing } else { Op::Hint(span, *hint) })
+            }
+            Kind::Native(call) => self.native(call),
+            Kind::Task(call) => self.task(call).map(|_| Op::Nothing),
+            Kind::Wait(event) => self.event(event).map(|_| Op::Nothing),
+            Kind::Control { test, bodies } => Ok(Op::Control(Control {
+                condition: self.condition(test)?,
+                bodies: bodies.len() as u32,
+            })),
+            Kind::Empty
+            | Kind::Launch(_)
+            | Kind::Variable { .. }
+            | Kind::Marker(_)
+            | Kind::Group { .. }
+            | Kind::Child { .. } => Ok(Op::Nothing),
+        }
+    }
+
+    fn copy(
+        &self,
+        dst: Located<'_>,
+        src: Located<'_>,
+        rect: Option<&Rect>,
+        element: usize,
+    ) -> Result<Op> {
+        let op = transfer(dst.span, src.span, rect, element)?;
+        if let Op::Copy { dst: to, src: from, rect } = &op {
+            let narrowed = |whole: Located<'_>, span: &Span| {
+                let start = whole.extent.start + (span.offset - whole.span.offset) as u64;
+                Extent { start, end: start + span.bytes as u64, ..whole.extent }
+            };
+            let (to, from) = (narrowed(dst, to), narrowed(src, from));
+            let overlap = rect.map_or(to.overlaps(from), |rect| rows_overlap(rect, to, from));
+            ensure!(
+                !overlap,
+                InvalidArgument,
+                "the source ({from}) and the destination ({to}) overlap"
+            );
+        }
+        Ok(op)
+    }
+
+    /// The length of a read's result.
+    pub fn read_bytes(&self, spec: &Spec) -> Result<usize> {
+        match &spec.kind {
+            Kind::Read { rect: Some(rect), element, .. } => rect.packed_bytes(*element),
+            Kind::Read { src, .. } => Ok(src.require(self.env, "the source")?.span.bytes),
+            _ => Ok(0),
+        }
+    }
+
+    /// The copy that puts a read's result in `dst`.
+    pub fn read(&self, spec: &Spec, dst: Span) -> Result<Op> {
+        let Kind::Read { src, rect, element, .. } = &spec.kind else { return Ok(Op::Nothing) };
+        transfer(dst, src.require(self.env, "the source")?.span, rect.as_deref(), *element)
+    }
+
+    pub fn event<'a>(&'a self, event: &'a Operand) -> Result<&'a Arc<Job>> {
+        match event.value(self.env) {
+            Value::Event(job) => Ok(job),
+            other => Err(other.mismatch("an event")),
+        }
+    }
+
+    pub fn condition(&self, test: &Test) -> Result<Condition> {
+        let word = |operand: &Operand| {
+            let span = operand.require(self.env, "the condition")?.span;
+            ensure!(
+                span.bytes == size_of::<u32>(),
+                InvalidArgument,
+                "the condition must be one u32, and has {} bytes",
+                span.bytes
+            );
+            Ok(span)
+        };
+        Ok(match test {
+            Test::Repeat(count) => Condition::Repeat(count.count(self.env)?),
+            Test::While { flag, cap } => {
+                Condition::While { flag: word(flag)?, cap: cap.count(self.env)? }
+            }
+            Test::If(flag) => Condition::If(word(flag)?),
+            Test::Switch(index) => Condition::Switch(word(index)?),
+        })
+    }
+
+    /// Checks what holds of an item whether or not it is selected: that its kernels and fixed
+    /// buffers are this device's, and that alternatives with no parameter are valid.
+    pub fn admit(&self, spec: &Spec) -> Result<()> {
+        let mut failure = None;
+        let mut note = |outcome: Result<()>| {
+            if let Err(error) = outcome {
+                failure.get_or_insert(error);
+            }
+        };
+        spec.kernels(&mut |kernel| note(self.engine.owns(&kernel.engine, "the kernel")));
+        spec.operands(&mut |operand, _| note(operand.value(self.env).check_device(self.engine)));
+        if let Kind::Child { graph, .. } = &spec.kind {
+            graph
+                .structure
+                .engine
+                .iter()
+                .for_each(|engine| note(self.engine.owns(engine, "the graph")));
+        }
+        if let Kind::Group { alternatives, single: true, .. } = &spec.kind {
+            for (index, alternative) in alternatives.iter().enumerate() {
+                let mut fixed = true;
+                alternative.keys(&mut |_| fixed = false);
+                if fixed {
+                    note(
+                        self.op(alternative)
+                            .map(drop)
+                            .map_err(|error| error.about(format_args!("alternative {index}"))),
+                    );
+                }
+            }
+        }
+        failure.map_or(Ok(()), Err)
+    }
+}
+
+fn transfer(dst: Span, src: Span, rect: Option<&Rect>, element: usize) -> Result<Op> {
+    if let Some(rect) = rect {
+        return Ok(rect
+            .lower(dst, src, element)?
+            .map_or(Op::Nothing, |(dst, src, rect)| Op::Copy { dst, src, rect: Some(rect) }));
+    }
+    let [to, from] = [dst, src].map(|span| span.bytes / element.max(1));
+    ensure!(
+        dst.bytes == src.bytes,
+        InvalidArgument,
+        "the source has {from} elements, and the destination {to}"
+    );
+    Ok(if dst.bytes == 0 { Op::Nothing } else { Op::Copy { dst, src, rect: None } })
+}

@@ -1,0 +1,268 @@
+//! The variant cache: native graphs with the commands that each holds. One type serves a segment's
+//! swaps, a replanned executable and a queue's scopes.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use cmdgraph_adapter::{Op, Patch};
+use rustc_hash::FxHashMap;
+
+use super::choice::copy_bytes;
+use super::{Binding, FinalizeOptions, Lowering, Native, Piece};
+use crate::engine::{Engine, Job};
+use crate::error::Result;
+use crate::ir::Imprint;
+use crate::plan::{Optimizations, Shape};
+
+/// A native graph, and the commands that it has once its deferred patches are made. It keeps no
+/// buffer alive: an allocation's id is never used again, so a dead one just matches nothing.
+pub(crate) struct Variant {
+    native: Arc<Native>,
+    shape: Arc<Shape>,
+    ops: Vec<Op>,
+    /// While it is cached: the slots that have changed since it was active, with the values that its
+    /// commands have.
+    pub(super) stale: FxHashMap<u32, Imprint>,
+    /// The last run of an earlier executable on it.
+    pub after: Option<Arc<Job>>,
+}
+
+/// What an update may do.
+#[derive(Clone, Copy)]
+pub(crate) struct Policy {
+    /// Why nothing may be patched, if so.
+    pub no_patches: Option<&'static str>,
+    pub strict: bool,
+    pub cheap_swaps: bool,
+    /// Whether every run that was submitted has reached the driver.
+    pub quiet: bool,
+}
+
+impl Policy {
+    pub fn new(options: &FinalizeOptions, quiet: bool) -> Self {
+        let rerecords = options.lowering == Lowering::Rerecord;
+        Self {
+            no_patches: rerecords.then_some("re-recording was asked for"),
+            strict: options.strict,
+            cheap_swaps: options.optimizations.contains(Optimizations::CHEAP_SWAPS),
+            quiet,
+        }
+    }
+
+    /// Runs `attempt`, and once more without patches if the driver failed one that it had promised.
+    pub fn or_without_patches<T>(self, mut attempt: impl FnMut(Self) -> Result<T>) -> Result<T> {
+        match attempt(self) {
+            Err(error) if error.is_failed_patch() && !self.strict => {
+                tracing::warn!(%error, "a patch failed; recording again");
+                attempt(Self { no_patches: Some("a patch failed"), ..self })
+            }
+            result => result,
+        }
+    }
+}
+
+/// A native graph on its way to new commands.
+pub(crate) struct Move<'a> {
+    native: &'a Arc<Native>,
+    patches: &'a [Patch],
+    quiet: bool,
+}
+
+impl Variant {
+    pub fn build(piece: &Piece<'_>, ops: Vec<Op>) -> Result<Self> {
+        let native = Native::build(piece, &ops)?;
+        Ok(Self {
+            native,
+            shape: piece.segment.shape.clone(),
+            ops,
+            stale: Default::default(),
+            after: None,
+        })
+    }
+
+    /// The same native graph, to be patched to `ops`.
+    pub fn with_ops(&self, ops: Vec<Op>) -> Self {
+        Self {
+            native: self.native.clone(),
+            shape: self.shape.clone(),
+            ops,
+            stale: Default::default(),
+            after: self.after.clone(),
+        }
+    }
+
+    pub fn shares_graph(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.native, &other.native)
+    }
+
+    /// Equal for variants that [share a graph](Self::shares_graph), for as long as one is alive.
+    pub fn graph_id(&self) -> usize {
+        Arc::as_ptr(&self.native).addr()
+    }
+
+    pub fn nodes(&self) -> usize {
+        self.ops.len()
+    }
+
+    pub fn op(&self, node: u32) -> &Op {
+        &self.ops[node as usize]
+    }
+
+    pub fn moving<'a>(&'a self, patches: &'a [Patch], policy: Policy) -> Move<'a> {
+        Move {
+            native: &self.native,
+            patches,
+            quiet: policy.quiet && self.after.as_ref().is_none_or(|job| job.is_issued()),
+        }
+    }
+
+    /// Why it cannot take these commands in place, if it cannot.
+    fn refusal<'a>(
+        &self,
+        mut changes: impl Iterator<Item = (u32, &'a Op)>,
+        policy: Policy,
+    ) -> Option<&'static str> {
+        let Some(patcher) = self.native.patcher() else { return Some("an earlier patch failed") };
+        changes.find_map(|(node, op)| {
+            policy.no_patches.or_else(|| patcher.refusal(node, self.op(node), op))
+        })
+    }
+
+    /// The patches that give it the `wanted` commands, if it takes them and they are at most `most`.
+    fn patches<'a>(
+        &self,
+        wanted: impl Iterator<Item = (u32, &'a Op)>,
+        most: usize,
+        policy: Policy,
+    ) -> Result<Vec<Patch>, &'static str> {
+        let most = if policy.no_patches.is_some() { 0 } else { most };
+        let mut changes: Vec<_> = wanted
+            .filter(|(node, op)| self.op(*node) != *op)
+            .take(most.saturating_add(1))
+            .collect();
+        if let Some(reason) = self.refusal(changes.iter().copied(), policy) {
+            return Err(reason);
+        }
+        if changes.len() > most {
+            return Err("another variant is closer");
+        }
+        changes.sort_unstable_by_key(|(node, _)| *node);
+        Ok(changes.into_iter().map(|(node, op)| Patch { node, op: op.clone() }).collect())
+    }
+
+    pub(super) fn refusal_of(&self, patches: &[Patch], policy: Policy) -> Option<&'static str> {
+        self.refusal(patches.iter().map(|patch| (patch.node, &patch.op)), policy)
+    }
+
+    /// Whether no patch of it has failed.
+    pub(super) fn is_sound(&self) -> bool {
+        self.native.patcher().is_some()
+    }
+
+    pub(super) fn ops_with(&self, patches: &[Patch]) -> Vec<Op> {
+        let mut ops = self.ops.clone();
+        patches.iter().for_each(|patch| ops[patch.node as usize] = patch.op.clone());
+        ops
+    }
+
+    pub(super) fn take_ops(&mut self, patches: Vec<Patch>) {
+        patches.into_iter().for_each(|patch| self.ops[patch.node as usize] = patch.op);
+    }
+
+    /// As [`take_ops`](Self::take_ops), for patches that change only plain arguments.
+    pub(super) fn take_arguments(&mut self, patches: &[Patch]) {
+        for patch in patches {
+            match (&mut self.ops[patch.node as usize], &patch.op) {
+                (Op::Launch(old), Op::Launch(new)) => copy_bytes(&mut old.data, &new.data),
+                (old, new) => old.clone_from(new),
+            }
+        }
+    }
+}
+
+/// A bounded set of idle variants, the most recently used first.
+pub(crate) struct VariantCache {
+    entries: VecDeque<Variant>,
+    limit: usize,
+}
+
+impl VariantCache {
+    pub fn new(limit: usize) -> Self {
+        Self { entries: VecDeque::new(), limit }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Variant> {
+        self.entries.iter()
+    }
+
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Variant> {
+        self.entries.iter_mut()
+    }
+
+    pub(super) fn get(&self, index: usize) -> &Variant {
+        &self.entries[index]
+    }
+
+    pub(super) fn remove(&mut self, index: usize) -> Option<Variant> {
+        self.entries.remove(index)
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.entries.len() >= self.limit
+    }
+
+    /// Returns what no longer fits.
+    pub fn insert(&mut self, variant: Variant) -> Option<Variant> {
+        self.entries.push_front(variant);
+        if self.entries.len() > self.limit { self.entries.pop_back() } else { None }
+    }
+
+    /// Empties it, the least recently used first.
+    pub fn take(&mut self) -> Vec<Variant> {
+        self.entries.drain(..).rev().collect()
+    }
+
+    /// The number of the first candidate of this shape that needs the fewest patches to have `ops`;
+    /// or else why none will do.
+    pub fn closest<'a>(
+        candidates: impl Iterator<Item = (usize, &'a Variant)>,
+        shape: &Shape,
+        ops: &[Op],
+        policy: Policy,
+    ) -> Result<(usize, Vec<Patch>), &'static str> {
+        let mut best = Err("no native graph has this shape");
+        for (index, variant) in candidates.filter(|(_, variant)| *variant.shape == *shape) {
+            let most = match &best {
+                Ok((_, patches)) if Vec::is_empty(patches) => break,
+                Ok((_, patches)) => patches.len() - 1,
+                Err(_) => usize::MAX,
+            };
+            best = variant
+                .patches((0..).zip(ops), most, policy)
+                .map(|patches| (index, patches))
+                .or_else(|reason| best.map_err(|_| reason));
+        }
+        best
+    }
+}
+
+/// Makes every move or none, and gives the graphs as later runs have them. After an error, runs
+/// build the graphs that were touched again from their own values.
+pub(crate) fn carry_out(engine: &Engine, moves: &[Move<'_>]) -> Result<Vec<Binding>> {
+    let mut made: smallvec::SmallVec<[bool; 8]> = smallvec::SmallVec::new();
+    for it in moves {
+        let now = if it.quiet && !it.patches.is_empty() {
+            it.native.try_patch(engine, it.patches)
+        } else {
+            Ok(false)
+        };
+        made.push(now.inspect_err(|_| {
+            moves.iter().zip(&made).filter(|(_, made)| **made).for_each(|(it, _)| it.native.spoil())
+        })?);
+    }
+    Ok(moves
+        .iter()
+        .zip(made)
+        .map(|(it, made)| it.native.bind(if made { &[] } else { it.patches }))
+        .collect())
+}
