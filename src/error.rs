@@ -191,14 +191,6 @@ impl Error {
         self
     }
 
-    /// For a command that was checked as the only node of a graph: gives that node its real index.
-    pub(crate) fn renumbered(mut self, index: usize) -> Self {
-        if let Some(node) = &mut Arc::make_mut(&mut self.0).node {
-            *node = node.replacen("node 0", &format!("node {index}"), 1);
-        }
-        self
-    }
-
     /// Puts `subject` before the message.
     pub(crate) fn about(mut self, subject: impl fmt::Display) -> Self {
         let details = Arc::make_mut(&mut self.0);

@@ -24,7 +24,7 @@ use crate::engine::{
     Backlog, Bin, Dependencies, Engine, Job, JobRing, Ordered, Region, Submission, Ticket, deadline,
 };
 use crate::error::{Result, error};
-use crate::ir::{Key, LaunchSpec, Snapshot, Value};
+use crate::ir::{Key, Snapshot, Value};
 use crate::lower::{FinalizeOptions, RUNS_READY, UpdateReport, Variant, first_lowering, flatten};
 use crate::sync::{Mutex, Rank};
 
@@ -123,12 +123,12 @@ impl Executable {
         Ok(self.commit_expecting(&mut sets, &[])?.unwrap_or_else(UpdateReport::unchanged))
     }
 
-    /// Commits `sets` only if each key of `expected` still has that very launch, and otherwise gives
-    /// none. This lets a caller derive new launches from the current ones under no lock.
+    /// Commits `sets` only if each key of `expected` still has that value, and otherwise gives none.
+    /// This lets a caller derive the new values from the current ones under no lock.
     pub fn commit_expecting(
         &self,
         sets: &mut [(Arc<Key>, Value)],
-        expected: &[(Arc<Key>, Arc<LaunchSpec>)],
+        expected: &[(&Key, Value)],
     ) -> Result<Option<UpdateReport>> {
         let _span = tracing::debug_span!("commit", keys = sets.len()).entered();
         for (_, value) in &mut *sets {
@@ -136,14 +136,14 @@ impl Executable {
             if matches!(value, Value::Payload(_)) {
                 *value = value.staged(&self.engine)?;
             }
-            value.regions().into_iter().try_for_each(Region::wait_until_filled)?;
+            value.region().into_iter().try_for_each(Region::wait_until_filled)?;
         }
         let mut passed = None;
         loop {
             let attempt = self.change(|state| {
-                let is_current = expected.iter().all(|(key, launch)| {
-                    matches!(state.value(key), Ok(Value::Launch(now)) if Arc::ptr_eq(now, launch))
-                });
+                let holds =
+                    |(key, value): &(&Key, Value)| state.value(key).is_ok_and(|it| it.same(value));
+                let is_current = expected.iter().all(holds);
                 is_current.then(|| state.commit(sets, passed.as_ref())).transpose()
             })?;
             match attempt {

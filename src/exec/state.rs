@@ -9,7 +9,7 @@ use super::checks::{Checks, Passed, Revisions};
 use super::claims::Claims;
 use crate::engine::{Engine, Job, JobRing};
 use crate::error::{ErrorKind, Result, error};
-use crate::extent::{Mode, Use};
+use crate::extent::Mode;
 use crate::ir::{Key, Snapshot, Value};
 use crate::lower::{
     Change, Lowered, Lowerer, Policy, Pool, UpdateReport, Variant, VariantCache, Variants, Version,
@@ -129,9 +129,8 @@ impl State {
 
     fn advance(&mut self, old: &Version, values: &Values, changed: &[u32]) -> Result<UpdateReport> {
         let layout = &old.plan.layout;
-        let moved = |slot: &u32| {
-            reach(&old.values[*slot], Mode::Write) != reach(&values[*slot], Mode::Write)
-        };
+        let moved =
+            |slot: &u32| old.values[*slot].used(Mode::Write) != values[*slot].used(Mode::Write);
         let rebound: Vec<u32> = changed.iter().copied().filter(moved).collect();
         if !rebound.is_empty() {
             let order = &self.lowered.order;
@@ -288,12 +287,6 @@ impl State {
 fn unshared(mut graph: Snapshot) -> Snapshot {
     Arc::make_mut(&mut graph.values);
     graph
-}
-
-fn reach(value: &Value, mode: Mode) -> Vec<Use> {
-    let mut uses = Vec::new();
-    value.reach(mode, &mut |it| uses.push(it));
-    uses
 }
 
 fn fingerprint(layout: &Layout, values: &Values, changed: &[u32]) -> u64 {

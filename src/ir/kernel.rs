@@ -1,6 +1,5 @@
 //! Declared kernels, and resolving a launch.
 
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use cmdgraph_adapter::{self as adapter, ArgInfo, KernelInfo};
@@ -210,6 +209,8 @@ pub(crate) struct LaunchSpec {
     pub extras: Option<Box<Extras>>,
     pub cooperative: bool,
     pub disjoint: bool,
+    /// Whether it keeps its place in queue order, as an opaque kernel does.
+    pub keeps_order: bool,
 }
 
 /// What few launches have.
@@ -229,6 +230,7 @@ impl LaunchSpec {
             extras: None,
             cooperative: false,
             disjoint: false,
+            keeps_order: false,
         }
     }
 
@@ -254,18 +256,6 @@ impl LaunchSpec {
             extras.shared_bytes.iter().for_each(|bytes| visit(bytes, None));
             extras.touches.iter().for_each(|(slice, mode)| visit(slice, Some(marked(*mode))));
         }
-    }
-
-    pub(super) fn fingerprint(&self, hasher: &mut impl Hasher) {
-        Arc::as_ptr(&self.kernel.kernel).cast::<()>().hash(hasher);
-        if let RangeOperand::Fixed(range) = &self.range {
-            range.hash(hasher);
-        }
-        self.operands(&mut |operand, _| {
-            if let Operand::Fixed(value) = operand {
-                value.fingerprint(hasher);
-            }
-        });
     }
 
     pub fn range<'a>(&'a self, env: &'a impl Env) -> Result<&'a NdRange> {

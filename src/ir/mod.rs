@@ -26,7 +26,7 @@ pub(crate) use self::value::{
     Env, Imprint, Key, KeyKind, Located, Overrides, Part, Payload, Temporary, copied,
 };
 pub use self::value::{Operand, Value};
-use crate::error::{Result, ensure};
+use crate::error::{Error, Result, ensure};
 use crate::extent::{Mode, Use};
 
 /// The most nodes in a graph after flattening.
@@ -50,12 +50,9 @@ pub(crate) struct Spec {
 #[derive(Clone)]
 pub(crate) enum Kind {
     Empty,
+    /// What an infallible constructor could not make. It fails wherever it is submitted or added.
+    Invalid(Error),
     Launch(LaunchSpec),
-    /// A launch that is replaced whole: the key's value, always of one of `kernels`.
-    Variable {
-        key: Arc<Key>,
-        kernels: Vec<Arc<Declared>>,
-    },
     Copy {
         dst: Operand,
         src: Operand,
@@ -192,6 +189,9 @@ pub(crate) struct Structure {
     /// The enclosing graphs whose temporaries it may use.
     pub borrows: Vec<u64>,
     pub nodes: Vec<NodeSpec>,
+    /// The number that messages give the first node. It is zero, except for a lone command that is
+    /// checked on behalf of a graph: that takes the number that it has, or will have, there.
+    pub first_number: u32,
     /// Edges that were asked for, as from, to and why.
     pub edges: Vec<(u32, u32, Reason)>,
     pub size: Size,
@@ -247,16 +247,10 @@ impl Spec {
 
     /// Whether it is always one device command, or nothing.
     pub fn fits_one_node(&self) -> bool {
-        use Kind::{Copy, Empty, Fill, Group, Hint, Launch, Variable};
+        use Kind::{Copy, Empty, Fill, Group, Hint, Launch};
         matches!(
             self.kind,
-            Empty
-                | Launch(_)
-                | Variable { .. }
-                | Copy { .. }
-                | Fill { .. }
-                | Hint(..)
-                | Group { single: true, .. }
+            Empty | Launch(_) | Copy { .. } | Fill { .. } | Hint(..) | Group { single: true, .. }
         )
     }
 
@@ -310,7 +304,7 @@ impl Spec {
             }
             Kind::Empty
             | Kind::Marker(_)
-            | Kind::Variable { .. }
+            | Kind::Invalid(_)
             | Kind::Group { .. }
             | Kind::Child { .. } => {}
         }
@@ -327,34 +321,27 @@ impl Spec {
     /// Visits every key that this item reads.
     pub fn keys<'a>(&'a self, visit: &mut impl FnMut(&'a Arc<Key>)) {
         self.operands(&mut |operand, _| operand.key().into_iter().for_each(&mut *visit));
-        self.each_alternative(&mut |spec| match &spec.kind {
-            Kind::Group { key, .. } | Kind::Variable { key, .. } => visit(key),
-            _ => {}
+        self.each_alternative(&mut |spec| {
+            if let Kind::Group { key, .. } = &spec.kind {
+                visit(key);
+            }
         });
     }
 
     /// Visits every kernel that this item may run.
     pub fn kernels<'a>(&'a self, visit: &mut impl FnMut(&'a Arc<Declared>)) {
-        self.each_alternative(&mut |spec| match &spec.kind {
-            Kind::Launch(launch) => visit(&launch.kernel),
-            Kind::Variable { kernels, .. } => kernels.iter().for_each(&mut *visit),
-            _ => {}
+        self.each_alternative(&mut |spec| {
+            if let Kind::Launch(launch) = &spec.kind {
+                visit(&launch.kernel);
+            }
         });
     }
 
     /// Visits the bytes that this item may use, whichever alternative is selected.
     pub fn uses(&self, env: &impl Env, visit: &mut impl FnMut(Use)) {
-        let mut operand = |operand: &Operand, mode: Option<Mode>| {
+        self.operands(&mut |operand, mode| {
             mode.and_then(|mode| operand.used(env, mode)).into_iter().for_each(&mut *visit);
-        };
-        match &self.kind {
-            Kind::Variable { key, .. } => {
-                if let Value::Launch(launch) = env.lookup(key).0 {
-                    launch.operands(&mut operand);
-                }
-            }
-            _ => self.operands(&mut operand),
-        }
+        });
     }
 
     /// Whether this item may have effects that its operands do not declare.
@@ -362,12 +349,8 @@ impl Spec {
         let mut opaque = false;
         self.each_alternative(&mut |spec| {
             opaque |= match &spec.kind {
-                Kind::Launch(launch) => launch.kernel.opaque,
-                Kind::Variable { .. }
-                | Kind::Task(_)
-                | Kind::Native(_)
-                | Kind::Marker(_)
-                | Kind::Wait(_) => true,
+                Kind::Launch(launch) => launch.kernel.opaque || launch.keeps_order,
+                Kind::Task(_) | Kind::Native(_) | Kind::Marker(_) | Kind::Wait(_) => true,
                 _ => false,
             }
         });
@@ -376,23 +359,16 @@ impl Spec {
 
     /// Whether this item may stand at either end of a programmatic edge.
     pub fn is_programmatic(&self) -> bool {
-        let (mut kernels, mut fits) = (0, true);
-        self.kernels(&mut |kernel| {
-            kernels += 1;
-            fits &= kernel.info().programmatic;
-        });
-        let plain = |launch: &LaunchSpec| !launch.cooperative;
-        self.each_alternative(&mut |spec| {
-            fits &= match &spec.kind {
-                Kind::Launch(launch) => plain(launch),
-                Kind::Variable { key, .. } => {
-                    matches!(&key.initial, Value::Launch(launch) if plain(launch))
-                }
-                Kind::Empty | Kind::Group { .. } => true,
-                _ => false,
+        let (mut has_kernel, mut fits) = (false, true);
+        self.each_alternative(&mut |spec| match &spec.kind {
+            Kind::Launch(launch) => {
+                has_kernel = true;
+                fits &= launch.kernel.info().programmatic && !launch.cooperative;
             }
+            Kind::Empty | Kind::Group { .. } => {}
+            _ => fits = false,
         });
-        fits && kernels > 0
+        fits && has_kernel
     }
 
     /// A few words for messages and pictures.
@@ -401,7 +377,7 @@ impl Spec {
             Kind::Launch(launch) => return format!("kernel `{}`", launch.kernel.info().name),
             Kind::Group { alternatives, .. } => return format!("group of {}", alternatives.len()),
             Kind::Empty => "empty",
-            Kind::Variable { .. } => "updatable kernel",
+            Kind::Invalid(_) => "invalid command",
             Kind::Copy { .. } => "copy",
             Kind::Fill { .. } => "fill",
             Kind::Write { .. } => "write",

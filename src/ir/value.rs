@@ -7,7 +7,7 @@ use cmdgraph_adapter::{Base, MemoryKind, Span};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{ArgDecl, LaunchSpec, NdRange};
+use super::{ArgDecl, NdRange};
 use crate::engine::{Allocation, Engine, Job, Region, Staging};
 use crate::error::{Error, Result, ensure, error};
 use crate::extent::{Extent, Mode, Use};
@@ -30,7 +30,6 @@ pub enum Value {
     Range(Arc<NdRange>),
     Payload(Payload),
     Event(Arc<Job>),
-    Launch(Arc<LaunchSpec>),
     /// What an infallible constructor could not make; reported where the command is used.
     Invalid(Error),
 }
@@ -84,10 +83,6 @@ impl Value {
     pub(crate) fn check_device(&self, engine: &Engine) -> Result<()> {
         match self {
             Self::Slice(Some(region)) => engine.owns(&region.allocation.engine, "a buffer"),
-            Self::Launch(_) => self
-                .regions()
-                .iter()
-                .try_for_each(|region| engine.owns(&region.allocation.engine, "a buffer")),
             Self::Invalid(error) => Err(error.clone()),
             _ => Ok(()),
         }
@@ -105,32 +100,16 @@ impl Value {
         staged.check_device(engine).map(|()| staged)
     }
 
-    /// Visits the buffers that it holds. A slice has `mode`, and a launch's arguments their own.
+    /// The buffer slice that it is, unless that is null.
     #[inline]
-    fn each_region<'a>(&'a self, mode: Mode, visit: &mut impl FnMut(&'a Region, Mode)) {
-        match self {
-            Self::Slice(Some(region)) => visit(region, mode),
-            Self::Launch(launch) => launch.operands(&mut |operand, mode| {
-                if let (Operand::Fixed(Self::Slice(Some(region))), Some(mode)) = (operand, mode) {
-                    visit(region, mode);
-                }
-            }),
-            _ => {}
-        }
+    pub(crate) fn region(&self) -> Option<&Region> {
+        if let Self::Slice(region) = self { region.as_ref() } else { None }
     }
 
-    pub(crate) fn regions(&self) -> SmallVec<[&Region; 4]> {
-        let mut regions = SmallVec::new();
-        self.each_region(Mode::Read, &mut |region, _| regions.push(region));
-        regions
-    }
-
-    /// Visits the bytes that a holder of this value may use.
+    /// The bytes of buffers that a command uses through this value, if there are any.
     #[inline]
-    pub(crate) fn reach(&self, mode: Mode, visit: &mut impl FnMut(Use)) {
-        self.each_region(mode, &mut |region, mode| {
-            region.used(mode).into_iter().for_each(&mut *visit)
-        });
+    pub(crate) fn used(&self, mode: Mode) -> Option<Use> {
+        self.region()?.used(mode)
     }
 
     /// A group's selection; past any group's end for another value.
@@ -173,7 +152,6 @@ impl Value {
             Self::Local(number) | Self::Index(number) => number.hash(hasher),
             Self::Range(range) => range.hash(hasher),
             Self::Pointer(address) => address.hash(hasher),
-            Self::Launch(launch) => launch.fingerprint(hasher),
             _ => {}
         }
     }
@@ -441,7 +419,7 @@ impl Value {
             Self::Pointer(_) => "a raw pointer",
             Self::Payload(_) => "a payload",
             Self::Event(_) => "an event",
-            Self::Index(_) | Self::Launch(_) => "a selection",
+            Self::Index(_) => "a selection",
         };
         error!(InvalidArgument, "expected {wanted}, found {found}")
     }

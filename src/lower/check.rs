@@ -11,12 +11,13 @@ use crate::extent::Use;
 use crate::ir::{KeyKind, Kind, NodeSpec, Overrides, Snapshot, Spec, Structure};
 use crate::plan::{Layout, Optimizations, Order, Uses};
 
-/// Where a command stands: in a graph with its values, or, by default, alone.
-#[derive(Default)]
+/// Where a command stands: in a graph with its values, or alone on a queue.
 pub(crate) struct Setting<'a> {
     pub values: Arc<Overrides>,
     /// The graphs whose temporaries it may use.
     pub graphs: &'a [u64],
+    /// The command's node number, for messages.
+    pub number: u32,
 }
 
 impl Setting<'_> {
@@ -24,7 +25,12 @@ impl Setting<'_> {
     pub fn around(&self, spec: &Arc<Spec>) -> Snapshot {
         let nodes = vec![NodeSpec::new(spec.clone(), 0)];
         Snapshot {
-            structure: Arc::new(Structure { nodes, size: spec.size, ..Structure::default() }),
+            structure: Arc::new(Structure {
+                nodes,
+                size: spec.size,
+                first_number: self.number,
+                ..Structure::default()
+            }),
             values: self.values.clone(),
         }
     }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use cmdgraph_adapter::{Arg, Op, Patch};
 
 use super::Piece;
-use super::variants::{Move, Policy, Variant, VariantCache};
+use super::variants::{Move, Policy, Variant, VariantCache, closest};
 use crate::engine::{Engine, count};
 use crate::error::{Result, ensure};
 use crate::ir::Value;
@@ -35,14 +35,9 @@ pub(crate) struct Variants {
     cache: VariantCache,
     /// Fingerprints of the states that large updates left and entered.
     history: VecDeque<u64>,
-    scalars: Option<Scalars>,
-}
-
-/// The patches of the last commit, if it changed only plain arguments. Most programs set the same
-/// ones at every step, and editing a command costs far less than copying it.
-struct Scalars {
-    slots: Vec<u32>,
-    patches: Vec<Patch>,
+    /// The slots of the last commit, and the commands that its patches replaced. Most programs set
+    /// the same slots at every step, and editing a command costs far less than copying one.
+    replaced: (Vec<u32>, Vec<Patch>),
 }
 
 /// How a segment takes a change.
@@ -73,74 +68,62 @@ impl Change<'_> {
 
     /// Checks the users of `slots`, and gives those whose commands `variant` lacks. Its other
     /// commands were checked when it got them, and those with kernel checks before the lock was taken.
-    fn patches(&self, variant: &Variant, slots: &[u32]) -> Result<Vec<Patch>> {
+    ///
+    /// `patches` is empty, or holds commands that differ from the variant's only through `slots`.
+    fn patches(
+        &self,
+        variant: &Variant,
+        slots: &[u32],
+        mut patches: Vec<Patch>,
+    ) -> Result<Vec<Patch>> {
         let Piece { engine, layout, segment, values, .. } = self.piece;
-        let users = self.users.of_all(slots, self.segment);
-        let mut patches = Vec::with_capacity(users.len().min(segment.items.len()));
+        let (users, mut kept) = (self.users.of_all(slots, self.segment), 0);
+        patches.reserve(users.len().min(segment.items.len()).saturating_sub(patches.len()));
         for uses in users.chunk_by(|a, b| a.0.node == b.0.node) {
-            let node = uses[0].0.node;
-            let (had, patch) =
-                (variant.op(node), patches.push_mut(Patch { node, op: Op::Nothing }));
-            let differs = match self.with_arguments(had, uses, &mut patch.op) {
-                Some(differs) => differs,
-                None => {
-                    patch.op = Op::Nothing;
-                    let item = segment.items[node as usize];
-                    layout.write_op(engine, item, values, !uses[0].0.has_checks, &mut patch.op)?;
-                    patch.op != *had
+            let (user, had) = (uses[0].0, variant.op(uses[0].0.node));
+            if patches.get(kept).is_none_or(|patch| patch.node != user.node) {
+                patches.truncate(kept);
+                let op = user.argument.map_or(Op::Nothing, |_| had.clone());
+                patches.push(Patch { node: user.node, op });
+            }
+            let op = &mut patches[kept].op;
+            let differs = match (self.set_scalars(uses, op), had) {
+                (Some(data), Op::Launch(old)) => *data != *old.data,
+                _ => {
+                    *op = Op::Nothing;
+                    let item = segment.items[user.node as usize];
+                    layout.write_op(engine, item, values, !user.has_checks, op)?;
+                    op != had
                 }
             };
-            if !differs {
-                patches.pop();
-            }
+            kept += usize::from(differs);
         }
+        patches.truncate(kept);
         Ok(patches)
     }
 
-    /// The short way for new scalars: copies a launch into `op`, overwrites them, and says whether
-    /// that changed it. None if more than scalars changes.
+    /// Writes new scalars over a launch's argument bytes, which saves resolving it again, and gives
+    /// those bytes. None if more than scalars changes.
     #[inline]
-    fn with_arguments(&self, had: &Op, uses: &[(User, u32)], op: &mut Op) -> Option<bool> {
-        uses[0].0.argument?;
-        op.clone_from(had);
-        self.set_arguments(uses, op)?;
-        Some(matches!((had, op), (Op::Launch(old), Op::Launch(new)) if old.data != new.data))
-    }
-
-    #[inline]
-    fn set_arguments(&self, uses: &[(User, u32)], op: &mut Op) -> Option<()> {
+    fn set_scalars<'a>(&self, uses: &[(User, u32)], op: &'a mut Op) -> Option<&'a [u8]> {
         let Op::Launch(launch) = op else { return None };
-        uses.iter().try_for_each(|(user, slot)| {
-            let (&Arg::Value { start, .. }, Value::Bytes(new)) =
+        for (user, slot) in uses {
+            let (&Arg::Value { start, bytes }, Value::Bytes(new)) =
                 (launch.args.get(usize::from(user.argument?))?, &self.piece.values[*slot])
             else {
                 return None;
             };
-            copy_bytes(launch.data.get_mut(start as usize..start as usize + new.len())?, new);
-            Some(())
-        })
-    }
-
-    fn is_of_scalars(&self) -> bool {
-        let mut users = self.slots.iter().flat_map(|slot| self.users.of(*slot, self.segment));
-        users.all(|user| user.argument.is_some())
-    }
-
-    /// The shortest way: the last commit's patches with new values, if it set the same slots.
-    fn repeating(&self, last: Scalars) -> Option<Vec<Patch>> {
-        let mut patches = (last.slots == self.slots).then_some(last.patches)?;
-        let (users, mut rest) = (self.users.of_all(self.slots, self.segment), patches.iter_mut());
-        for uses in users.chunk_by(|a, b| a.0.node == b.0.node) {
-            let patch = rest.next().filter(|patch| patch.node == uses[0].0.node)?;
-            self.set_arguments(uses, &mut patch.op)?;
+            // An untyped argument may have any size, and resolving reports a wrong one.
+            let old = launch.data.get_mut(start as usize..(start + bytes) as usize);
+            copy_bytes(old.filter(|old| old.len() == new.len())?, new);
         }
-        Some(patches)
+        Some(&launch.data)
     }
 }
 
 /// As `copy_from_slice`, with no call for the usual sizes.
 #[inline]
-pub(super) fn copy_bytes(to: &mut [u8], from: &[u8]) {
+fn copy_bytes(to: &mut [u8], from: &[u8]) {
     match from.len() {
         4 => to[..4].copy_from_slice(&from[..4]),
         8 => to[..8].copy_from_slice(&from[..8]),
@@ -150,7 +133,12 @@ pub(super) fn copy_bytes(to: &mut [u8], from: &[u8]) {
 
 impl Variants {
     pub fn new(active: Variant, limit: usize) -> Self {
-        Self { active, cache: VariantCache::new(limit), history: VecDeque::new(), scalars: None }
+        Self {
+            active,
+            cache: VariantCache::new(limit),
+            history: VecDeque::new(),
+            replaced: Default::default(),
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Variant> {
@@ -164,7 +152,10 @@ impl Variants {
 
     /// Checks the new commands, decides, and builds if it must; changes no graph.
     pub fn choose(&mut self, change: &Change<'_>, policy: Policy) -> Result<Choice> {
-        let (cost, last) = (change.cost(change.slots), self.scalars.take());
+        let (cost, mut spare) = (change.cost(change.slots), std::mem::take(&mut self.replaced.1));
+        if self.replaced.0 != change.slots {
+            spare.clear();
+        }
         // Going by slots alone, so that a return to a cached state looks at no node.
         if policy.cheap_swaps
             && cost >= LARGE_UPDATE
@@ -173,11 +164,8 @@ impl Variants {
             return Ok(choice);
         }
 
-        let patches = match last.and_then(|last| change.repeating(last)) {
-            Some(patches) => patches,
-            None => change.patches(&self.active, change.slots)?,
-        };
-        let refusal = self.active.refusal_of(&patches, policy).filter(|_| !patches.is_empty());
+        let patches = change.patches(&self.active, change.slots, spare)?;
+        let refusal = self.active.refusal(&patches, policy).filter(|_| !patches.is_empty());
         let recurs = policy.cheap_swaps
             && patches.len() >= LARGE_UPDATE
             && self.history.contains(&change.states[1]);
@@ -207,23 +195,17 @@ impl Variants {
         &self,
         change: &Change<'_>,
         reach: usize,
-        mut most: usize,
+        most: usize,
         policy: Policy,
     ) -> Result<Option<Choice>> {
         let near = |(index, variant)| Some((index, (variant, change.distance(variant, reach)?)));
         let mut near: Vec<_> = self.cache.iter().enumerate().filter_map(near).collect();
         near.sort_by_cached_key(|(_, (_, slots))| change.cost(slots));
-        let mut best = None;
-        for (index, (variant, slots)) in near {
-            let patches = change.patches(variant, &slots)?;
-            if patches.len() <= most && variant.refusal_of(&patches, policy).is_none() {
-                let fewer = patches.len().checked_sub(1);
-                best = Some(Choice::Reuse { index, patches });
-                let Some(fewer) = fewer else { break };
-                most = fewer;
-            }
-        }
-        Ok(best)
+        let near = near.iter().map(|(index, (variant, slots))| ((*index, slots), *variant));
+        let best = closest(near, most, policy, |(_, slots), variant, _| {
+            change.patches(variant, slots, Vec::new()).map(Some)
+        })?;
+        Ok(best.ok().map(|((index, _), patches)| Choice::Reuse { index, patches }))
     }
 
     pub fn moving<'a>(&'a self, choice: &'a Choice, policy: Policy) -> Move<'a> {
@@ -242,18 +224,15 @@ impl Variants {
             self.history.drain(..self.history.len().saturating_sub(HISTORY));
         }
         let next = match choice {
-            Choice::Patch(patches) if change.is_of_scalars() => {
-                self.active.take_arguments(&patches);
-                self.scalars = Some(Scalars { slots: change.slots.to_vec(), patches });
+            Choice::Patch(mut patches) => {
+                self.active.swap_ops(&mut patches);
+                change.slots.clone_into(&mut self.replaced.0);
+                self.replaced.1 = patches;
                 None
             }
-            Choice::Patch(patches) => {
-                self.active.take_ops(patches);
-                None
-            }
-            Choice::Reuse { index, patches } => self.cache.remove(index).map(|mut variant| {
+            Choice::Reuse { index, mut patches } => self.cache.remove(index).map(|mut variant| {
                 count(&engine.counters.cache_hits, 1);
-                variant.take_ops(patches);
+                variant.swap_ops(&mut patches);
                 variant.stale.clear();
                 variant
             }),

@@ -247,7 +247,7 @@ impl Lowerer<'_> {
         report: &mut UpdateReport,
     ) -> Result<(Variant, Vec<Patch>)> {
         let (ops, counters) = (piece.ops()?, &self.engine.counters);
-        let reason = match pool.take(segment, &piece.segment.shape, &ops, self.policy) {
+        let reason = match pool.take(segment, &piece.segment.shape, &ops, self.policy)? {
             Ok((variant, patches)) => {
                 count(&counters.cache_hits, usize::from(!self.is_update));
                 report.patched_nodes += patches.len();

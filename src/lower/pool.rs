@@ -5,9 +5,11 @@
 
 use std::collections::BTreeSet;
 
-use cmdgraph_adapter::{Op, Patch};
+use cmdgraph_adapter::Op;
 
-use super::{Policy, Variant, VariantCache, Variants};
+use super::variants::{Closest, closest};
+use super::{Policy, Variant, Variants};
+use crate::error::Result;
 use crate::plan::{NONE, Shape};
 
 /// How many graphs of other segments one segment is compared with.
@@ -46,17 +48,21 @@ impl<'a> Pool<'a> {
         shape: &Shape,
         ops: &[Op],
         policy: Policy,
-    ) -> Result<(&'a Variant, Vec<Patch>), &'static str> {
+    ) -> Result<Closest<&'a Variant>> {
         let at_home = |home| self.by_home.range((home, 0)..(home, usize::MAX)).map(|it| it.1);
         let same_size = self.by_nodes.range((ops.len(), 0)..(ops.len(), usize::MAX));
         let neighbours = same_size.take(NEIGHBOURS).map(|it| it.1);
         let neighbours = neighbours.filter(|at| ![segment, NONE].contains(&self.entries[*at].0));
         let places = at_home(segment).chain(neighbours).chain(at_home(NONE));
         let candidates = places.map(|at| (at, self.entries[at].1));
-        let (at, patches) = VariantCache::closest(candidates, shape, ops, policy)?;
-        let (home, variant) = self.entries[at];
-        self.by_home.remove(&(home, at));
-        self.by_nodes.remove(&(variant.nodes(), at));
-        Ok((variant, patches))
+        let candidates = candidates.filter(|(_, variant)| variant.has_shape(shape));
+        let best =
+            closest(candidates, usize::MAX, policy, |_, it, most| Ok(it.patches_to(ops, most)))?;
+        Ok(best.map(|(at, patches)| {
+            let (home, variant) = self.entries[at];
+            self.by_home.remove(&(home, at));
+            self.by_nodes.remove(&(variant.nodes(), at));
+            (variant, patches)
+        }))
     }
 }

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use cmdgraph_adapter::{Op, Patch};
 use rustc_hash::FxHashMap;
 
-use super::choice::copy_bytes;
 use super::{Binding, FinalizeOptions, Lowering, Native, Piece};
 use crate::engine::{Engine, Job};
 use crate::error::Result;
@@ -116,42 +115,24 @@ impl Variant {
         }
     }
 
-    /// Why it cannot take these commands in place, if it cannot.
-    fn refusal<'a>(
-        &self,
-        mut changes: impl Iterator<Item = (u32, &'a Op)>,
-        policy: Policy,
-    ) -> Option<&'static str> {
+    /// Why it cannot take these patches, if it cannot.
+    pub(super) fn refusal(&self, patches: &[Patch], policy: Policy) -> Option<&'static str> {
         let Some(patcher) = self.native.patcher() else { return Some("an earlier patch failed") };
-        changes.find_map(|(node, op)| {
-            policy.no_patches.or_else(|| patcher.refusal(node, self.op(node), op))
+        patches.iter().find_map(|Patch { node, op }| {
+            policy.no_patches.or_else(|| patcher.refusal(*node, self.op(*node), op))
         })
     }
 
-    /// The patches that give it the `wanted` commands, if it takes them and they are at most `most`.
-    fn patches<'a>(
-        &self,
-        wanted: impl Iterator<Item = (u32, &'a Op)>,
-        most: usize,
-        policy: Policy,
-    ) -> Result<Vec<Patch>, &'static str> {
-        let most = if policy.no_patches.is_some() { 0 } else { most };
-        let mut changes: Vec<_> = wanted
-            .filter(|(node, op)| self.op(*node) != *op)
-            .take(most.saturating_add(1))
-            .collect();
-        if let Some(reason) = self.refusal(changes.iter().copied(), policy) {
-            return Err(reason);
-        }
-        if changes.len() > most {
-            return Err("another variant is closer");
-        }
-        changes.sort_unstable_by_key(|(node, _)| *node);
-        Ok(changes.into_iter().map(|(node, op)| Patch { node, op: op.clone() }).collect())
+    pub(super) fn has_shape(&self, shape: &Shape) -> bool {
+        *self.shape == *shape
     }
 
-    pub(super) fn refusal_of(&self, patches: &[Patch], policy: Policy) -> Option<&'static str> {
-        self.refusal(patches.iter().map(|patch| (patch.node, &patch.op)), policy)
+    /// The patches that give it `ops`; none if they would be more than `most`.
+    pub(super) fn patches_to(&self, ops: &[Op], most: usize) -> Option<Vec<Patch>> {
+        let differing = (0..).zip(ops).filter(|(node, op)| self.op(*node) != *op);
+        let differing: Vec<_> = differing.take(most.saturating_add(1)).collect();
+        let patch = |&(node, op): &(u32, &Op)| Patch { node, op: op.clone() };
+        (differing.len() <= most).then(|| differing.iter().map(patch).collect())
     }
 
     /// Whether no patch of it has failed.
@@ -165,17 +146,10 @@ impl Variant {
         ops
     }
 
-    pub(super) fn take_ops(&mut self, patches: Vec<Patch>) {
-        patches.into_iter().for_each(|patch| self.ops[patch.node as usize] = patch.op);
-    }
-
-    /// As [`take_ops`](Self::take_ops), for patches that change only plain arguments.
-    pub(super) fn take_arguments(&mut self, patches: &[Patch]) {
-        for patch in patches {
-            match (&mut self.ops[patch.node as usize], &patch.op) {
-                (Op::Launch(old), Op::Launch(new)) => copy_bytes(&mut old.data, &new.data),
-                (old, new) => old.clone_from(new),
-            }
+    /// Takes the commands of `patches`, and leaves there the ones that it had.
+    pub(super) fn swap_ops(&mut self, patches: &mut [Patch]) {
+        for Patch { node, op } in patches {
+            std::mem::swap(&mut self.ops[*node as usize], op);
         }
     }
 }
@@ -221,29 +195,32 @@ impl VariantCache {
     pub fn take(&mut self) -> Vec<Variant> {
         self.entries.drain(..).rev().collect()
     }
+}
 
-    /// The number of the first candidate of this shape that needs the fewest patches to have `ops`;
-    /// or else why none will do.
-    pub fn closest<'a>(
-        candidates: impl Iterator<Item = (usize, &'a Variant)>,
-        shape: &Shape,
-        ops: &[Op],
-        policy: Policy,
-    ) -> Result<(usize, Vec<Patch>), &'static str> {
-        let mut best = Err("no native graph has this shape");
-        for (index, variant) in candidates.filter(|(_, variant)| *variant.shape == *shape) {
-            let most = match &best {
-                Ok((_, patches)) if Vec::is_empty(patches) => break,
-                Ok((_, patches)) => patches.len() - 1,
-                Err(_) => usize::MAX,
-            };
-            best = variant
-                .patches((0..).zip(ops), most, policy)
-                .map(|patches| (index, patches))
-                .or_else(|reason| best.map_err(|_| reason));
+/// A candidate's key with the patches that it needs, or why no candidate will do.
+pub(super) type Closest<K> = Result<(K, Vec<Patch>), &'static str>;
+
+/// The search for a native graph to use again: the first candidate that needs the fewest patches, and
+/// no more than `most`. `patches` gives what a candidate needs, and may give up beyond the count that
+/// it is passed.
+pub(super) fn closest<'a, K>(
+    candidates: impl Iterator<Item = (K, &'a Variant)>,
+    most: usize,
+    policy: Policy,
+    mut patches: impl FnMut(&K, &Variant, usize) -> Result<Option<Vec<Patch>>>,
+) -> Result<Closest<K>> {
+    let mut most = if policy.no_patches.is_some() { 0 } else { most };
+    let mut best = Err("no native graph has this shape");
+    for (key, variant) in candidates {
+        let patches = patches(&key, variant, most)?.filter(|patches| patches.len() <= most);
+        let patches = patches.ok_or(policy.no_patches.unwrap_or("it would take too many patches"));
+        match patches.and_then(|it| variant.refusal(&it, policy).map_or(Ok(it), Err)) {
+            Ok(patches) if patches.is_empty() => return Ok(Ok((key, patches))),
+            Ok(patches) => (most, best) = (patches.len() - 1, Ok((key, patches))),
+            Err(reason) => best = best.map_err(|_| reason),
         }
-        best
     }
+    Ok(best)
 }
 
 /// Makes every move or none, and gives the graphs as later runs have them. After an error, runs

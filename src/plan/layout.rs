@@ -155,8 +155,9 @@ impl Layout {
     pub fn name(&self, index: u32) -> String {
         let Some(item) = self.items.get(index as usize) else { return "a join".to_owned() };
         let outer = |item: &&Item| self.items.get(self.scopes[item.scope as usize].opener as usize);
-        let mut path: Vec<_> =
-            std::iter::successors(Some(item), outer).map(|item| item.node.to_string()).collect();
+        let first = |item: &Item| self.scopes[item.scope as usize].structure.first_number;
+        let number = |item: &Item| (first(item) + item.node).to_string();
+        let mut path: Vec<_> = std::iter::successors(Some(item), outer).map(number).collect();
         path.reverse();
         let node = &self.scopes[item.scope as usize].structure.nodes[item.node as usize];
         // An alternative or a body may have a label of its own.

@@ -1,7 +1,6 @@
 //! Whether a plan still orders every conflict after some slices were rebound.
 
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 
 use super::dag::Reach;
 use super::hazard::{Phase, Tracker};
@@ -27,24 +26,17 @@ pub(crate) struct Rebinder {
 }
 
 struct Holder {
-    /// `Write` if any user writes through the slot, and otherwise `Read`.
+    /// `Write` if any user writes through the slot, and otherwise `Read`. The index does not know
+    /// which `disjoint` uses may overlap, so they count as writes.
     mode: Mode,
     /// A length for which the plan is known to order the slot's users among themselves.
-    length: Option<usize>,
+    length: usize,
     /// What the index has for the slot.
-    indexed: SmallVec<[(Extent, Mode); 1]>,
+    indexed: Option<Extent>,
 }
 
-/// The index does not know which `disjoint` uses may overlap, so it takes them for writes.
-fn plain(mode: Mode) -> Mode {
-    if mode.writes() { Mode::Write } else { Mode::Read }
-}
-
-fn length(value: &Value) -> Option<usize> {
-    match value {
-        Value::Slice(region) => Some(region.as_ref().map_or(0, |region| region.bytes)),
-        _ => None,
-    }
+fn length(value: &Value) -> usize {
+    value.region().map_or(0, |region| region.bytes)
 }
 
 impl Layout {
@@ -53,7 +45,7 @@ impl Layout {
         for (index, item) in (0..).zip(&self.items) {
             item.spec.operands(&mut |operand, mode| {
                 if let (Operand::Fixed(value), Some(mode)) = (operand, mode) {
-                    value.reach(mode, &mut |it| visit(index, it));
+                    value.used(mode).into_iter().for_each(|it| visit(index, it));
                 }
             });
         }
@@ -104,9 +96,11 @@ impl Rebinder {
 
         let mut holders = FxHashMap::default();
         for (slot, value) in values.iter() {
-            if matches!(value, Value::Slice(_) | Value::Launch(_)) {
-                let (length, indexed) = (length(value), SmallVec::new());
-                holders.insert(slot, Holder { mode: Mode::Read, length, indexed });
+            if matches!(value, Value::Slice(_)) {
+                holders.insert(
+                    slot,
+                    Holder { mode: Mode::Read, length: length(value), indexed: None },
+                );
             }
         }
         for item in layout.items.iter().filter(|item| item.mutable) {
@@ -130,17 +124,12 @@ impl Rebinder {
         }
         for slot in self.loose.drain(..).filter(|slot| rebound.binary_search(slot).is_err()) {
             let Some(holder) = self.holders.get_mut(&slot) else { continue };
-            values[slot].reach(holder.mode, &mut |it| {
-                self.index.insert(it.extent, plain(it.mode), slot);
-                holder.indexed.push((it.extent, plain(it.mode)));
-            });
+            holder.indexed = values[slot].used(holder.mode).map(|it| it.extent);
+            holder.indexed.inspect(|extent| self.index.insert(*extent, holder.mode, slot));
         }
         for &slot in rebound {
             let Some(holder) = self.holders.get_mut(&slot) else { continue };
-            holder
-                .indexed
-                .drain(..)
-                .for_each(|(extent, mode)| self.index.remove(extent, mode, slot));
+            holder.indexed.take().inspect(|extent| self.index.remove(*extent, holder.mode, slot));
         }
         self.loose.extend(rebound);
     }
@@ -157,11 +146,11 @@ impl Rebinder {
         let (mut read, mut written, mut resized) = (Vec::new(), Vec::new(), false);
         for slot in rebound {
             let (holder, value) = (self.holders.get(slot), &values[*slot]);
-            value.reach(holder.map_or(Mode::Write, |holder| holder.mode), &mut |it| {
+            if let Some(it) = value.used(holder.map_or(Mode::Write, |holder| holder.mode)) {
                 if it.mode.writes() { &mut written } else { &mut read }.push(it.extent);
-            });
+            }
             // Uses of one slice conflict as they did, wherever it lies, if its length is the same.
-            resized |= length(value).is_none() || length(value) != holder.and_then(|it| it.length);
+            resized |= holder.is_none_or(|it| it.length != length(value));
         }
         let bytes = |extent: Extent| u128::from(extent.end - extent.start);
         let total: u128 = written.iter().copied().map(bytes).sum();

@@ -15,7 +15,7 @@ pub use self::input::{GraphSlice, Input, Param, ParamValue, Payload};
 pub use self::launch::{Access, Launch};
 pub use self::memory::{Advice, Readback};
 use crate::error::{Error, Result};
-use crate::ir::{Kind, Operand, Spec, Value};
+use crate::ir::{Kind, Operand, Spec};
 use crate::sync::unique_id;
 use crate::{Event, ExecutableGraph};
 
@@ -105,7 +105,7 @@ impl Command {
 
 /// A command that fails with `error` wherever it is used.
 fn invalid(error: Error) -> Arc<Spec> {
-    Spec::new(Kind::Wait(Operand::Fixed(Value::Invalid(error))))
+    Spec::new(Kind::Invalid(error))
 }
 
 impl From<&Command> for Command {

@@ -243,22 +243,24 @@ impl Graph {
         WeakGraph(Arc::downgrade(&self.0))
     }
 
+    /// The context of the next node that is added.
     fn setting(&self, state: &State) -> Setting<'_> {
-        Setting { values: state.snapshot.values.clone(), graphs: &self.0.ids }
+        let number = state.snapshot.structure.nodes.len() as u32;
+        Setting { values: state.snapshot.values.clone(), graphs: &self.0.ids, number }
     }
 
     /// Checks a command for this graph. That runs the user's checks, so it holds no lock.
     #[inline]
     pub(crate) fn checked(&self, command: Command) -> Result<Arc<Spec>> {
         let spec = command.into_spec()?;
-        let (setting, next) = {
+        let setting = {
             let state = self.0.state.lock();
             state.snapshot.structure.size.beside(spec.size).check()?;
-            (self.setting(&state), state.snapshot.structure.nodes.len())
+            self.setting(&state)
         };
-        setting.check(&self.0.engine, &spec).map_err(|error| {
-            error.renumbered(next).at(node_name(next, spec.label.as_deref(), &spec))
-        })?;
+        setting
+            .check(&self.0.engine, &spec)
+            .map_err(|error| error.at(node_name(setting.number, spec.label.as_deref(), &spec)))?;
         Ok(spec)
     }
 

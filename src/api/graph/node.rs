@@ -55,8 +55,9 @@ pub enum NodeKind {
 impl NodeKind {
     pub(super) fn of(kind: &Kind) -> Self {
         match kind {
-            Kind::Empty => Self::Empty,
-            Kind::Launch(_) | Kind::Variable { .. } => Self::Kernel,
+            // A graph refuses an invalid command, so no node holds one.
+            Kind::Empty | Kind::Invalid(_) => Self::Empty,
+            Kind::Launch(_) => Self::Kernel,
             Kind::Copy { .. } => Self::Copy,
             Kind::Fill { .. } => Self::Fill,
             Kind::Write { .. } => Self::Write,

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::edges::Edges;
 use super::{Graph, State};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ir::{Key, NodeSpec, Overrides, Structure, Value, node_name};
 use crate::lower::{Setting, check_graph};
 
@@ -53,7 +53,7 @@ impl Graph {
     pub(crate) fn commit(&self, sets: Vec<(Arc<Key>, Value)>) -> Result<()> {
         sets.iter().try_for_each(|(_, value)| value.check_device(&self.0.engine))?;
         let new = || sets.iter().map(|(key, value)| (key.id, value.clone()));
-        let names_memory = |value: &Value| matches!(value, Value::Slice(_) | Value::Launch(_));
+        let names_memory = |value: &Value| matches!(value, Value::Slice(_));
         loop {
             let mut state = self.0.state.lock();
             let (nodes, mut values) = self.readers_of(&mut state, &sets);
@@ -68,11 +68,11 @@ impl Graph {
                 check_graph(&self.0.engine, &whole, &self.0.ids)?;
             } else {
                 values.0.extend(new());
-                let setting = Setting { values: Arc::new(values), graphs: &self.0.ids };
-                for (index, NodeSpec { spec, label, .. }) in &nodes {
-                    setting.check(&self.0.engine, spec).map_err(|error| {
-                        error.renumbered(*index).at(node_name(index, label.as_deref(), spec))
-                    })?;
+                let values = Arc::new(values);
+                for &(number, NodeSpec { ref spec, ref label, .. }) in &nodes {
+                    let setting = Setting { values: values.clone(), graphs: &self.0.ids, number };
+                    let named = |error: Error| error.at(node_name(number, label.as_deref(), spec));
+                    setting.check(&self.0.engine, spec).map_err(named)?;
                 }
             }
 
@@ -83,11 +83,7 @@ impl Graph {
                 if rewires {
                     state.edges = Edges::default();
                 }
-                let values = &mut Arc::make_mut(&mut state.snapshot.values).0;
-                let replaced: Vec<_> = new().filter_map(|(id, it)| values.insert(id, it)).collect();
-                // An old value may own the user's objects, whose destructors run under no lock.
-                drop(state);
-                drop(replaced);
+                Arc::make_mut(&mut state.snapshot.values).0.extend(new());
                 return Ok(());
             }
         }
@@ -98,15 +94,16 @@ impl Graph {
         &self,
         state: &mut State,
         sets: &[(Arc<Key>, Value)],
-    ) -> (Vec<(usize, NodeSpec)>, Overrides) {
+    ) -> (Vec<(u32, NodeSpec)>, Overrides) {
         let (setting, structure) = (self.setting(state), &state.snapshot.structure);
         let indices = state.readers.of(structure, &setting, sets.iter().map(|(key, _)| key.id));
         let (mut nodes, mut values) = (Vec::new(), Overrides::default());
-        for index in indices.into_iter().map(|index| index as usize) {
-            setting.keys(&structure.nodes[index].spec, &mut |key| {
+        for index in indices {
+            let node = &structure.nodes[index as usize];
+            setting.keys(&node.spec, &mut |key| {
                 values.0.extend(setting.values.0.get(&key).map(|value| (key, value.clone())));
             });
-            nodes.push((index, structure.nodes[index].clone()));
+            nodes.push((index, node.clone()));
         }
         (nodes, values)
     }

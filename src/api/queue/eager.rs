@@ -26,7 +26,7 @@ impl Work for EagerRead {
 impl Queue {
     pub(super) fn run_now(&self, spec: &Arc<Spec>, after: Dependencies) -> Result<Ticket> {
         let engine = &self.0.engine;
-        let mut setting = Setting { values: self.0.no_values.clone(), graphs: &[] };
+        let mut setting = Setting { values: self.0.no_values.clone(), graphs: &[], number: 0 };
         spec.size.check()?;
         if spec.is_composite() {
             setting.check(engine, spec)?;

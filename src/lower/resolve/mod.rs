@@ -39,10 +39,6 @@ impl<E: Env> Resolver<'_, E> {
     pub fn write_op(&self, spec: &Spec, op: &mut Op) -> Result<()> {
         match &spec.kind {
             Kind::Launch(launch) => self.launch(launch, op),
-            Kind::Variable { key, .. } => match self.env.lookup(key).0 {
-                Value::Launch(launch) => self.launch(launch, op),
-                other => Err(other.mismatch("a launch")),
-            },
             Kind::Group { key, alternatives, single: true } => {
                 let index = self.env.lookup(key).0.index();
                 let Some(alternative) = alternatives.get(index) else { return Ok(()) };
@@ -100,9 +96,9 @@ impl<E: Env> Resolver<'_, E> {
                 condition: self.condition(test)?,
                 bodies: bodies.len() as u32,
             })),
+            Kind::Invalid(error) => Err(error.clone()),
             Kind::Empty
             | Kind::Launch(_)
-            | Kind::Variable { .. }
             | Kind::Marker(_)
             | Kind::Group { .. }
             | Kind::Child { .. } => Ok(Op::Nothing),

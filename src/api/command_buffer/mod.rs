@@ -1,18 +1,20 @@
 //! A flat list of commands, shaped like Unified Runtime's command-buffer.
+//!
+//! It adds a life cycle to a [`Graph`] and its executable, and no mechanism of its own.
+
+mod kernel;
 
 use std::borrow::Borrow;
-use std::collections::hash_map::Entry;
 use std::sync::{Arc, OnceLock};
 
-use rustc_hash::FxHashMap;
-
+pub use self::kernel::{KernelCommand, KernelUpdate};
+use self::kernel::{KernelKeys, try_updates};
 use crate::api::graph::Recording;
 use crate::error::{Result, during, ensure, error};
-use crate::ir::{Declared, Key, KeyKind, Kind, LaunchSpec, NdRange, Operand, RangeOperand, Value};
 use crate::sync::{Mutex, Rank};
 use crate::{
-    Arg, Capabilities, Command, Device, Event, ExecutableGraph, FinalizeOptions, Graph, Launch,
-    Node, Queue, UntypedKernel, UpdateReport,
+    Capabilities, Command, Device, Event, ExecutableGraph, FinalizeOptions, Graph, Launch, Node,
+    Queue, UntypedKernel, UpdateReport,
 };
 
 /// Options of [`CommandBuffer::new`].
@@ -49,138 +51,6 @@ impl CommandBufferOptions {
 /// The end of one appended command, for later ones of the same buffer to wait for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SyncPoint(Node);
-
-/// A kernel command of an updatable buffer, from [`CommandBuffer::append_kernel`].
-#[derive(Clone)]
-pub struct KernelCommand {
-    point: SyncPoint,
-    key: Arc<Key>,
-    kernels: Vec<Arc<Declared>>,
-}
-
-impl KernelCommand {
-    /// Its sync point.
-    pub fn sync_point(&self) -> SyncPoint {
-        self.point
-    }
-}
-
-impl std::fmt::Debug for KernelCommand {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("KernelCommand").field(&self.point).finish()
-    }
-}
-
-/// A change to one kernel command. What it does not name keeps its value.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct KernelUpdate {
-    command: KernelCommand,
-    kernel: Option<UntypedKernel>,
-    range: Option<NdRange>,
-    args: Vec<(usize, Arg)>,
-}
-
-impl KernelUpdate {
-    /// No change yet.
-    pub fn new(command: &KernelCommand) -> Self {
-        Self { command: command.clone(), kernel: None, range: None, args: Vec::new() }
-    }
-
-    /// Swaps in the first kernel or one of the alternatives. Every argument of another kernel than the
-    /// current must be set too.
-    pub fn kernel(self, kernel: &UntypedKernel) -> Self {
-        Self { kernel: Some(kernel.clone()), ..self }
-    }
-
-    /// Replaces the whole range: dimensions, sizes and offset.
-    pub fn range(self, range: NdRange) -> Self {
-        Self { range: Some(range), ..self }
-    }
-
-    /// Replaces one argument.
-    pub fn arg(mut self, index: usize, arg: Arg) -> Self {
-        self.args.push((index, arg));
-        self
-    }
-
-    fn apply(&self, launch: &mut LaunchSpec) -> Result<()> {
-        let mut args: Vec<Option<Operand>> =
-            std::mem::take(&mut launch.args).into_iter().map(Some).collect();
-        if let Some(UntypedKernel(kernel)) =
-            self.kernel.clone().filter(|kernel| !Arc::ptr_eq(&kernel.0, &launch.kernel))
-        {
-            let declared = self.command.kernels.iter().any(|known| Arc::ptr_eq(known, &kernel));
-            ensure!(
-                declared,
-                InvalidArgument,
-                "kernel `{}` was not among the command's alternatives",
-                kernel.info().name
-            );
-            args = vec![None; kernel.args.len()];
-            launch.kernel = kernel;
-        }
-        let count = args.len();
-        for (index, arg) in &self.args {
-            *args.get_mut(*index).ok_or_else(|| {
-                error!(
-                    InvalidArgument,
-                    "argument {index} is out of range for a kernel with {count}"
-                )
-            })? = Some(arg.0.clone());
-        }
-        let given = |(index, arg): (usize, Option<Operand>)| {
-            arg.ok_or_else(|| {
-                error!(InvalidArgument, "argument {index} of the new kernel is not set")
-            })
-        };
-        launch.args = args.into_iter().enumerate().map(given).collect::<Result<_>>()?;
-        launch.range = self.range.map_or(launch.range.clone(), RangeOperand::Fixed);
-        refuse_parameters(launch)
-    }
-}
-
-/// Applies `updates` to the current launches and commits them. None if another commit changed one of
-/// those launches in between.
-fn try_updates(
-    executable: &ExecutableGraph,
-    updates: &[KernelUpdate],
-) -> Result<Option<UpdateReport>> {
-    let (mut launches, mut expected) = (FxHashMap::default(), Vec::new());
-    for update in updates {
-        let (key, index) = (&update.command.key, update.command.point.0.index());
-        let (_, launch) = match launches.entry(key.id) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => {
-                let Ok(Value::Launch(current)) = executable.0.value(key) else {
-                    return Err(error!(
-                        InvalidArgument,
-                        "command {index} belongs to another command buffer"
-                    ));
-                };
-                expected.push((key.clone(), current.clone()));
-                entry.insert((key.clone(), current))
-            }
-        };
-        update
-            .apply(Arc::make_mut(launch))
-            .map_err(|error| error.at(format!("command {index}")))?;
-    }
-    let mut sets: Vec<_> =
-        launches.into_values().map(|(key, launch)| (key, Value::Launch(launch))).collect();
-    executable.0.commit_expecting(&mut sets, &expected)
-}
-
-fn refuse_parameters(launch: &LaunchSpec) -> Result<()> {
-    let mut fixed = true;
-    launch.operands(&mut |operand, _| fixed &= operand.key().is_none());
-    ensure!(
-        fixed,
-        InvalidArgument,
-        "a kernel command takes values and no parameters; `append` takes a launch with parameters"
-    );
-    Ok(())
-}
 
 /// Commands that are appended, finalized once, and enqueued many times.
 ///
@@ -263,9 +133,8 @@ impl CommandBuffer {
             let finalizing = self.0.finalizing.lock();
             self.ensure_open()?;
             ensure!(*finalizing == 0, InvalidState, "the command buffer is being finalized");
-            // The graph gets a clone, so that a refused command's closures outlive the lock.
             let recording = Recording { queue: 0, in_order: self.is_in_order() };
-            graph.record(recording, spec.clone(), &after, false).map(SyncPoint)
+            graph.record(recording, spec, &after, false).map(SyncPoint)
         })
     }
 
@@ -282,22 +151,8 @@ impl CommandBuffer {
                 InvalidState,
                 "the command buffer is not updatable; use `append`"
             );
-            let (Kind::Launch(launch), label) = (&launch.0.kind, &launch.0.label) else {
-                return Err(error!(InvalidArgument, "the command is not a launch"));
-            };
-            refuse_parameters(launch)?;
-            let kernels: Vec<_> = [&launch.kernel]
-                .into_iter()
-                .chain(alternatives.iter().map(|kernel| &kernel.0))
-                .cloned()
-                .collect();
-            let key = Key::new(Value::Launch(Arc::new(launch.clone())), KeyKind::Parameter);
-            key.initial.check_device(self.0.graph.engine())?;
-            let command =
-                Command::of(Kind::Variable { key: key.clone(), kernels: kernels.clone() });
-            let point =
-                self.append(label.iter().fold(command, |it, label| it.label(label)), after)?;
-            Ok(KernelCommand { point, key, kernels })
+            let (keys, command) = KernelKeys::new(&launch, alternatives)?;
+            Ok(KernelCommand { point: self.append(command, after)?, keys: Arc::new(keys) })
         })
     }
 
@@ -338,10 +193,10 @@ impl CommandBuffer {
         during("update_kernels", || {
             ensure!(self.is_updatable(), InvalidState, "the command buffer is not updatable");
             let (executable, updates) = (self.executable()?, Vec::from_iter(updates));
-            // Kernel checks run under no lock, so another batch may change one of these commands
+            // Kernel checks run under no lock, so another batch may swap one of these kernels
             // first. The updates are then applied again, to what that batch left.
             loop {
-                if let Some(report) = try_updates(executable, &updates)? {
+                if let Some(report) = try_updates(&executable.0, &updates)? {
                     return Ok(report);
                 }
             }
