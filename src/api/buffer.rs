@@ -10,7 +10,7 @@ use cmdgraph_adapter as adapter;
 use crate::engine::{Engine, Region};
 use crate::error::{Result, during, ensure, error};
 use crate::extent::Mode;
-use crate::ir::Part;
+use crate::ir::SubRange;
 use crate::{Device, DeviceSlice};
 
 /// What every allocation is aligned to.
@@ -67,7 +67,7 @@ pub(crate) fn bytes_of<T>(len: usize) -> Result<usize> {
 }
 
 /// The bytes of a range of elements.
-pub(crate) fn part_of<T>(range: &impl RangeBounds<usize>) -> Result<Part> {
+pub(crate) fn part_of<T>(range: &impl RangeBounds<usize>) -> Result<SubRange> {
     let after =
         |index: &usize| index.checked_add(1).ok_or_else(|| error!(Limit, "the range overflows"));
     let start = match range.start_bound() {
@@ -84,7 +84,7 @@ pub(crate) fn part_of<T>(range: &impl RangeBounds<usize>) -> Result<Part> {
         end.checked_sub(start)
             .ok_or_else(|| error!(InvalidArgument, "the range {start}..{end} runs backwards"))
     });
-    Ok(Part {
+    Ok(SubRange {
         offset: bytes_of::<T>(start)?,
         bytes: len.map(|len| bytes_of::<T>(len?)).transpose()?,
     })
@@ -134,7 +134,7 @@ impl<T: Pod> Buffer<T> {
     /// Some of its elements. Work on slices that do not overlap is not ordered.
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
         during("slice", || {
-            let (Part { offset, bytes }, total) = (part_of::<T>(&range)?, self.region.bytes);
+            let (SubRange { offset, bytes }, total) = (part_of::<T>(&range)?, self.region.bytes);
             let bytes = bytes.unwrap_or(total.saturating_sub(offset));
             let [start, end] =
                 [offset, offset.saturating_add(bytes)].map(|bytes| bytes / size_of::<T>());

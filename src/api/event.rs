@@ -163,16 +163,16 @@ impl std::fmt::Debug for Event {
 /// it is held by the library, and takes no place on the device. If the last clone is dropped
 /// unopened, that work is [cancelled](crate::ErrorKind::Cancelled).
 #[derive(Clone)]
-pub struct Gate(Arc<Latch>);
+pub struct Gate(Arc<GateState>);
 
-struct Latch {
+struct GateState {
     job: Arc<Job>,
     opened: AtomicBool,
 }
 
 impl Gate {
     pub(crate) fn new(engine: &Arc<Engine>) -> Self {
-        Self(Arc::new(Latch { job: Job::new(engine), opened: AtomicBool::new(false) }))
+        Self(Arc::new(GateState { job: Job::new(engine), opened: AtomicBool::new(false) }))
     }
 
     /// The event to wait for.
@@ -188,7 +188,7 @@ impl Gate {
     }
 }
 
-impl Drop for Latch {
+impl Drop for GateState {
     fn drop(&mut self) {
         if !*self.opened.get_mut() && !is_forked() {
             self.job.abandon();

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use cmdgraph_adapter::MemoryKind;
 
-use super::{Dependencies, InsideJob, Job, Ordered, Region, Submission, block_on};
+use super::{Dependencies, InsideJob, Job, JobOrder, Region, Submission, block_on};
 use crate::error::{Result, ensure};
 use crate::extent::Mode;
 
 /// Lets the job's dependants go, even if the user's closure panics.
-struct Held(Arc<Job>);
+struct ReleaseOnDrop(Arc<Job>);
 
-impl Drop for Held {
+impl Drop for ReleaseOnDrop {
     fn drop(&mut self) {
         self.0.release();
     }
@@ -38,19 +38,19 @@ impl Region {
         engine.utility.enter(
             engine,
             &job,
-            Submission::new(None, Ordered::Uses(&[used]), Dependencies::new()),
+            Submission::new(None, JobOrder::Uses(&[used]), Dependencies::new()),
         )?;
-        let held = Held(job);
-        held.0.wait_for_dependencies(Job::settle)?;
+        let release = ReleaseOnDrop(job);
+        release.0.wait_for_dependencies(Job::settle)?;
         engine.alive()?;
-        let _inside = InsideJob::enter(&held.0);
+        let _inside = InsideJob::enter(&release.0);
 
         if let Some(host) = allocation.host {
             // SAFETY: the region lies inside its allocation.
             return Ok(body(Some(unsafe { host.add(self.offset) })));
         }
         // The driver does not map this memory, so the closure gets a copy.
-        let issue = held
+        let issue = release
             .0
             .issuer()
             .ok_or_else(|| crate::error::error!(InvalidState, "the access has no stream"))?;

@@ -27,7 +27,7 @@ const ROOM: usize = 4 * POLL_EVERY;
 
 /// How a job is ordered against others by the memory that it uses.
 #[derive(Clone, Copy)]
-pub(crate) enum Ordered<'a> {
+pub(crate) enum JobOrder<'a> {
     /// An eager command or a host access.
     Uses(&'a [Use]),
     /// A run of an executable that has claimed its memory.
@@ -39,15 +39,15 @@ pub(crate) enum Ordered<'a> {
 pub(crate) struct Submission<'a> {
     /// None for a job that the caller does itself.
     pub work: Option<Arc<dyn Work>>,
-    pub ordered: Ordered<'a>,
+    pub order: JobOrder<'a>,
     pub after: Dependencies,
     /// Whether it is refused at the in-flight cap. An epilogue, which may not wait, is not.
     pub is_capped: bool,
 }
 
 impl<'a> Submission<'a> {
-    pub fn new(work: Option<Arc<dyn Work>>, ordered: Ordered<'a>, after: Dependencies) -> Self {
-        Self { work, ordered, after, is_capped: true }
+    pub fn new(work: Option<Arc<dyn Work>>, order: JobOrder<'a>, after: Dependencies) -> Self {
+        Self { work, order, after, is_capped: true }
     }
 }
 
@@ -279,7 +279,7 @@ impl Backlog {
         job: &Arc<Job>,
         submission: Submission<'_>,
     ) -> Result<()> {
-        let Submission { work, ordered, after: mut dependencies, is_capped } = submission;
+        let Submission { work, order, after: mut dependencies, is_capped } = submission;
         engine.alive()?;
         let needs_host = self.wrapped && work.as_ref().is_some_and(|work| work.needs_host());
         let mut state = self.state.lock();
@@ -290,19 +290,19 @@ impl Backlog {
 
         let mut follow = |other: &Arc<Job>| add_dependency(&mut dependencies, other);
         let earlier = state.jobs.iter().rev().map(Ticket::job);
-        match ordered {
+        match order {
             _ if self.in_order => earlier.take(1).for_each(&mut follow),
-            Ordered::Barrier => {
+            JobOrder::Barrier => {
                 let barrier = state.barrier.as_ref().map_or(0, |it| it.number.load(Relaxed));
                 earlier.take_while(|it| it.number.load(Relaxed) > barrier).for_each(&mut follow);
             }
             _ => {}
         }
         state.barrier.iter().for_each(&mut follow);
-        match ordered {
-            Ordered::Uses(uses) => ledger.before_uses(uses, &mut follow),
-            Ordered::Run(claimant) => ledger.before_run(claimant, &mut follow),
-            Ordered::Barrier => {}
+        match order {
+            JobOrder::Uses(uses) => ledger.before_uses(uses, &mut follow),
+            JobOrder::Run(claimant) => ledger.before_run(claimant, &mut follow),
+            JobOrder::Barrier => {}
         }
         if self.wrapped {
             refuse_on_wrapped_stream(needs_host, &dependencies)?;
@@ -311,12 +311,12 @@ impl Backlog {
         state.entered += 1;
         job.number.store(state.entered, Relaxed);
         job.chain.store(if self.in_order { self.id } else { 0 }, Relaxed);
-        match ordered {
-            Ordered::Uses(uses) => {
+        match order {
+            JobOrder::Uses(uses) => {
                 ledger.note_uses(uses, job, if self.in_order { self.id } else { unique_id() });
             }
-            Ordered::Run(claimant) => ledger.note_run(claimant, job),
-            Ordered::Barrier => state.barrier = (!self.in_order).then(|| job.clone()),
+            JobOrder::Run(claimant) => ledger.note_run(claimant, job),
+            JobOrder::Barrier => state.barrier = (!self.in_order).then(|| job.clone()),
         }
         let lane = if self.in_order { 0 } else { state.entered as usize % self.lanes.len() };
         state.jobs.push_back(Ticket::new(job.clone()));

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use cmdgraph_adapter as adapter;
 use rustc_hash::FxHashMap;
 
-use super::{Engine, Lease};
+use super::{Engine, SignalLease};
 use crate::sync::{Mutex, Rank, pause, unique_id};
 
 /// A wait that takes longer than this is a long one, and is not spun through.
@@ -33,7 +33,7 @@ pub(super) struct AwaitedSignals {
 
 #[derive(Clone)]
 struct Awaited {
-    lease: Lease,
+    lease: SignalLease,
     waker: Waker,
     /// When the wait began, if the driver will not call back.
     polled_since: Option<Instant>,
@@ -83,7 +83,7 @@ impl AwaitedSignals {
 
 impl Engine {
     /// Ends once the signal has fired, with its error. No thread is held meanwhile.
-    pub(super) async fn fired(&self, lease: &Lease) -> adapter::Result<()> {
+    pub(super) async fn fired(&self, lease: &SignalLease) -> adapter::Result<()> {
         let mut registration = None;
         std::future::poll_fn(|context| {
             if lease.signal().query()? {

@@ -33,9 +33,9 @@ pub(super) struct Exit {
 }
 
 /// Makes the exit wait.
-pub(super) struct Hold<'a>(&'a Exit);
+pub(super) struct ExitGuard<'a>(&'a Exit);
 
-impl Drop for Hold<'_> {
+impl Drop for ExitGuard<'_> {
     fn drop(&mut self) {
         self.0.holds.fetch_sub(1, SeqCst);
     }
@@ -47,9 +47,9 @@ impl Exit {
         Self { closing, closed, holds: AtomicUsize::new(0) }
     }
 
-    pub fn hold(&self) -> Hold<'_> {
+    pub fn hold(&self) -> ExitGuard<'_> {
         self.holds.fetch_add(1, SeqCst);
-        Hold(self)
+        ExitGuard(self)
     }
 
     pub fn is_closed(&self) -> bool {

@@ -44,7 +44,7 @@ pub(crate) enum Bin {
 const BINS: [Bin; 3] = [Bin::Work, Bin::DriverObjects, Bin::Memory];
 
 pub(crate) struct Garbage {
-    pile: Mutex<Pile>,
+    queues: Mutex<DropQueues>,
     swept: Condvar,
     reaper: Arc<ReaperWaker>,
     /// Bytes allocated by this device and not freed yet.
@@ -52,7 +52,7 @@ pub(crate) struct Garbage {
 }
 
 #[derive(Default)]
-struct Pile {
+struct DropQueues {
     bins: [VecDeque<DeferredDrop>; BINS.len()],
     bytes: usize,
     /// When the oldest graph or allocation came.
@@ -61,7 +61,7 @@ struct Pile {
     sweeps: Vec<(u64, Bin)>,
 }
 
-impl Pile {
+impl DropQueues {
     fn len(&self) -> usize {
         self.bins.iter().map(VecDeque::len).sum()
     }
@@ -88,17 +88,17 @@ pub(super) struct Sweep<'a> {
 impl Drop for Sweep<'_> {
     fn drop(&mut self) {
         let _ = SWEEPING.try_with(|sweeping| sweeping.set(self.nested));
-        self.garbage.pile.lock().sweeps.retain(|(number, _)| *number != self.number);
+        self.garbage.queues.lock().sweeps.retain(|(number, _)| *number != self.number);
         self.garbage.swept.notify_all();
     }
 }
 
 impl Garbage {
     pub(super) fn new(reaper: Arc<ReaperWaker>) -> Self {
-        let mut pile = Pile::default();
-        pile.bins[Bin::Work as usize].reserve(ROOM);
-        let pile = Mutex::new(Rank::Garbage, pile);
-        Self { pile, swept: Condvar::default(), reaper, allocated: AtomicU64::new(0) }
+        let mut queues = DropQueues::default();
+        queues.bins[Bin::Work as usize].reserve(ROOM);
+        let queues = Mutex::new(Rank::Garbage, queues);
+        Self { queues, swept: Condvar::default(), reaper, allocated: AtomicU64::new(0) }
     }
 
     pub fn push(&self, object: DeferredDrop) {
@@ -110,24 +110,24 @@ impl Garbage {
             DeferredDrop::DriverObject(_) => (Bin::DriverObjects, 0),
             DeferredDrop::Memory { bytes, .. } => (Bin::Memory, bytes),
         };
-        let mut pile = self.pile.lock();
+        let mut queues = self.queues.lock();
         if bin > Bin::Work {
-            pile.since.get_or_insert_with(Instant::now);
+            queues.since.get_or_insert_with(Instant::now);
         }
-        pile.bytes += bytes;
-        pile.bins[bin as usize].push_back(object);
-        drop(pile);
+        queues.bytes += bytes;
+        queues.bins[bin as usize].push_back(object);
+        drop(queues);
         self.reaper.note_activity();
     }
 
     /// Announces that this thread will drop a job's work without filing it.
     pub(super) fn sweep_of_work(&self) -> Sweep<'_> {
-        self.begin(self.pile.lock(), Bin::Work)
+        self.begin(self.queues.lock(), Bin::Work)
     }
 
-    fn begin(&self, mut pile: Guard<'_, Pile>, bin: Bin) -> Sweep<'_> {
+    fn begin(&self, mut queues: Guard<'_, DropQueues>, bin: Bin) -> Sweep<'_> {
         let number = unique_id();
-        pile.sweeps.push((number, bin));
+        queues.sweeps.push((number, bin));
         let nested = SWEEPING.try_with(|sweeping| sweeping.replace(true)).unwrap_or(true);
         Sweep { garbage: self, number, nested }
     }
@@ -135,33 +135,33 @@ impl Garbage {
     /// The last bin that a worker should empty now. Graphs and memory are left until the oldest has
     /// `age`, and while another thread is freeing some.
     pub(super) fn due(&self, age: Duration) -> Option<Bin> {
-        let pile = self.pile.lock();
-        let undisturbed = pile.sweeps.iter().all(|(_, bin)| *bin == Bin::Work);
-        if undisturbed && pile.since.is_some_and(|since| since.elapsed() >= age) {
+        let queues = self.queues.lock();
+        let undisturbed = queues.sweeps.iter().all(|(_, bin)| *bin == Bin::Work);
+        if undisturbed && queues.since.is_some_and(|since| since.elapsed() >= age) {
             return Some(Bin::Memory);
         }
-        (!pile.bins[Bin::Work as usize].is_empty()).then_some(Bin::Work)
+        (!queues.bins[Bin::Work as usize].is_empty()).then_some(Bin::Work)
     }
 
     /// Waits for the sweeps that have begun so far. False if there is none, and nothing is filed.
     fn wait_for_sweeps(&self, deadline: Instant) -> bool {
-        let mut pile = self.pile.lock();
-        let newest = pile.sweeps.last().map(|(number, _)| *number);
-        let any = newest.is_some() || pile.len() > 0;
-        while pile.sweeps.first().is_some_and(|(number, _)| Some(*number) <= newest)
+        let mut queues = self.queues.lock();
+        let newest = queues.sweeps.last().map(|(number, _)| *number);
+        let any = newest.is_some() || queues.len() > 0;
+        while queues.sweeps.first().is_some_and(|(number, _)| Some(*number) <= newest)
             && Instant::now() < deadline
         {
-            pile = self.swept.wait(pile, Some(deadline));
+            queues = self.swept.wait(queues, Some(deadline));
         }
         any
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.pile.lock().bytes
+        self.queues.lock().bytes
     }
 
     pub fn len(&self) -> usize {
-        self.pile.lock().len()
+        self.queues.lock().len()
     }
 }
 
@@ -174,16 +174,16 @@ impl Engine {
     /// Whether it held anything. Takes one at a time, so that other threads can free what stands
     /// behind a destructor that blocks.
     fn empty(&self, bin: Bin) -> bool {
-        let pile = self.garbage.pile.lock();
-        let filed = pile.bins[bin as usize].len();
+        let queues = self.garbage.queues.lock();
+        let filed = queues.bins[bin as usize].len();
         if filed == 0 {
             return false;
         }
-        let _sweep = self.garbage.begin(pile, bin);
+        let _sweep = self.garbage.begin(queues, bin);
         let take = || {
             // Freeing goes on while the exit waits for it, and stops for good after that.
             let _ = super::exit::checkpoint();
-            self.garbage.pile.lock().take(bin)
+            self.garbage.queues.lock().take(bin)
         };
         std::iter::from_fn(take).take(filed).for_each(|object| self.free(object));
         true

@@ -1,6 +1,6 @@
 //! Handing a job's work to the driver.
 //!
-//! All appends to a stream go through [`Issue`], on whichever thread issues the job. Work that has to
+//! All appends to a stream go through [`IssueContext`], on whichever thread issues the job. Work that has to
 //! wait half-way does so as a future, so it holds no thread meanwhile.
 
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use cmdgraph_adapter::{self as adapter, Op, Signal, Span, Stream, Timestamp};
 
 use super::coroutine::{BoxFuture, Coroutine, block_on};
 use super::job::{Jobs, Phase, State};
-use super::{Dependency, Engine, InsideJob, Job, Lane, Lease, Staging, exit};
+use super::{Dependency, Engine, InsideJob, Job, Lane, SignalLease, Staging, exit};
 use crate::error::Result;
 use crate::sync::Guard;
 
@@ -31,15 +31,18 @@ pub(crate) trait Work: IntoLast + Send + Sync {
 
     /// Appends [quick](Self::is_quick) work to the job's lane, and returns a signal that follows all of
     /// it there.
-    fn issue(self: Arc<Self>, issue: &Issue) -> Result<Lease>;
+    fn issue(self: Arc<Self>, issue: &IssueContext) -> Result<SignalLease>;
 
     /// As [`issue`](Self::issue), for work that is not quick and may have to wait between its steps.
-    fn issue_slowly<'a>(self: Arc<Self>, issue: &'a Issue) -> BoxFuture<'a, Result<Lease>> {
+    fn issue_slowly<'a>(
+        self: Arc<Self>,
+        issue: &'a IssueContext,
+    ) -> BoxFuture<'a, Result<SignalLease>> {
         Box::pin(std::future::ready(self.issue(issue)))
     }
 
     /// Whether it takes just one signal, which is then its last.
-    fn is_one_step(&self) -> bool {
+    fn is_one_partition(&self) -> bool {
         false
     }
 
@@ -80,11 +83,11 @@ impl<K: Send + Sync + 'static> SingleOp<K> {
 }
 
 impl<K: Send + Sync + 'static> Work for SingleOp<K> {
-    fn is_one_step(&self) -> bool {
+    fn is_one_partition(&self) -> bool {
         true
     }
 
-    fn issue(self: Arc<Self>, issue: &Issue) -> Result<Lease> {
+    fn issue(self: Arc<Self>, issue: &IssueContext) -> Result<SignalLease> {
         issue.run(&self.op)
     }
 }
@@ -103,15 +106,15 @@ pub(super) enum Issuer {
 /// A job's access to one lane. Every command passed here names memory that the job's work, or the
 /// job itself, keeps alive until the job is done.
 #[derive(Clone)]
-pub(crate) struct Issue {
+pub(crate) struct IssueContext {
     pub engine: Arc<Engine>,
     pub job: Arc<Job>,
     pub lane: Arc<Lane>,
     reserved: bool,
-    one_step: bool,
+    one_partition: bool,
 }
 
-impl Issue {
+impl IssueContext {
     /// The same job on a lane of its own, which is idle.
     pub fn on_side_lane(&self) -> Result<Self> {
         exit::checkpoint()?;
@@ -137,14 +140,14 @@ impl Issue {
     pub fn signalled(
         &self,
         append: impl FnOnce(&mut dyn Stream, &dyn Signal) -> Result<()>,
-    ) -> Result<Lease> {
+    ) -> Result<SignalLease> {
         let mut stream = self.stream()?;
         let lease = self.engine.check(self.engine.signals.take(self.reserved))?;
         let appended = append(&mut **stream, lease.signal());
         drop(stream);
         // Part of the work, or the signal, may have been appended all the same.
         appended.inspect_err(|_| self.drain(&self.lane))?;
-        if !self.one_step {
+        if !self.one_partition {
             self.job.state.lock().pending.inner.push(lease.clone());
         }
         Ok(lease)
@@ -163,13 +166,13 @@ impl Issue {
     }
 
     /// Appends one command and a signal.
-    pub fn run(&self, op: &Op) -> Result<Lease> {
+    pub fn run(&self, op: &Op) -> Result<SignalLease> {
         // SAFETY: the job keeps alive what the command names.
         self.signalled(|stream, signal| self.engine.check(unsafe { stream.run(op, Some(signal)) }))
     }
 
     /// Appends a signal.
-    pub fn signal(&self) -> Result<Lease> {
+    pub fn signal(&self) -> Result<SignalLease> {
         self.run(&Op::Nothing)
     }
 
@@ -179,7 +182,7 @@ impl Issue {
     }
 
     /// Makes the lane wait for a signal.
-    pub fn wait(&self, lease: &Lease) -> Result<()> {
+    pub fn wait(&self, lease: &SignalLease) -> Result<()> {
         let mut state = self.job.state.lock();
         // A loop waits for the same few signals at every turn.
         if !state.pending.waited.iter().rev().take(LEAD).any(|kept| kept.is(lease)) {
@@ -193,7 +196,7 @@ impl Issue {
     }
 
     /// Ends once a signal has fired, with its error.
-    pub async fn fired(&self, lease: &Lease) -> Result<()> {
+    pub async fn fired(&self, lease: &SignalLease) -> Result<()> {
         let (engine, start, mut fired) = (&self.engine, Instant::now(), Ok(false));
         let is_over = || {
             fired = lease.signal().query();
@@ -209,7 +212,7 @@ impl Issue {
 
     /// Makes the lane wait for an issued job.
     fn follow(&self, job: &Job) -> Result<()> {
-        let elsewhere = |(_, lane): &&(Lease, u64)| *lane != self.lane.id || *lane == 0;
+        let elsewhere = |(_, lane): &&(SignalLease, u64)| *lane != self.lane.id || *lane == 0;
         let signal = job.state.lock().pending.signal.as_ref().filter(elsewhere).cloned();
         signal.map_or(Ok(()), |(lease, _)| self.wait(&lease))
     }
@@ -254,7 +257,7 @@ impl Issue {
     }
 
     /// Lets a marker of this run fire with `lease`, unless it has been passed already.
-    pub fn pass_marker(&self, id: u64, lease: &Lease) {
+    pub fn pass_marker(&self, id: u64, lease: &SignalLease) {
         let marker = self.job.with_outputs(|outputs| outputs.marker(id));
         if let Some(marker) = marker.filter(|marker| !marker.is_issued()) {
             marker.issued(Some((lease.clone(), self.lane.id))).iter().for_each(Job::schedule);
@@ -278,14 +281,14 @@ impl Issue {
 
     /// Publishes how issuing went, and returns the jobs that this frees.
     #[inline]
-    fn finish(&self, result: Result<Lease>) -> Jobs {
+    fn finish(&self, result: Result<SignalLease>) -> Jobs {
         let lease = result.map_err(|error| self.job.fail(error)).ok();
         let lease = lease.or_else(|| self.close_after_failure());
         self.job.issued(lease.map(|lease| (lease, self.lane.id)))
     }
 
     /// A signal that follows whatever a failed job had appended; if even that cannot be had, waits.
-    fn close_after_failure(&self) -> Option<Lease> {
+    fn close_after_failure(&self) -> Option<SignalLease> {
         let side = self.job.state.lock().pending.side_lane.clone();
         side.inspect(|side| self.drain(side));
         self.signal().inspect_err(|_| self.drain(&self.lane)).ok()
@@ -294,17 +297,17 @@ impl Issue {
 
 impl Job {
     /// The job's own lane, if it was submitted to a queue.
-    pub fn issuer(self: &Arc<Self>) -> Option<Issue> {
+    pub fn issuer(self: &Arc<Self>) -> Option<IssueContext> {
         self.issuer_in(&self.state.lock())
     }
 
-    fn issuer_in(self: &Arc<Self>, state: &State) -> Option<Issue> {
+    fn issuer_in(self: &Arc<Self>, state: &State) -> Option<IssueContext> {
         let work = state.pending.work.as_ref();
-        let (reserved, one_step) =
-            work.map_or((false, false), |work| (work.is_reserved(), work.is_one_step()));
+        let (reserved, one_partition) =
+            work.map_or((false, false), |work| (work.is_reserved(), work.is_one_partition()));
         let (backlog, lane) = state.pending.backlog.as_ref()?;
         let (engine, lane) = (state.pending.engine.clone()?, backlog.lanes[*lane].clone());
-        Some(Issue { engine, job: self.clone(), lane, reserved, one_step })
+        Some(IssueContext { engine, job: self.clone(), lane, reserved, one_partition })
     }
 
     /// Issues a job that nothing holds back and no other thread will take. Returns the jobs that are

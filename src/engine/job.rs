@@ -19,7 +19,7 @@ use smallvec::SmallVec;
 use super::issue::{IntoLast, Issuer};
 use super::subscription::Wakers;
 use super::workers::Task;
-use super::{Backlog, DeferredDrop, Engine, Lane, Lease, Outputs, Work};
+use super::{Backlog, DeferredDrop, Engine, Lane, Outputs, SignalLease, Work};
 use crate::error::{Error, error};
 use crate::sync::{Condvar, Mutex, Rank, pause};
 
@@ -70,7 +70,7 @@ pub(crate) struct Job {
 
 #[derive(Default)]
 pub(super) struct State {
-    pub pending: Pending,
+    pub pending: InFlight,
     pub dependencies: Dependencies,
     /// The jobs that it holds back until it is issued, and until it is done.
     held_until_issued: Jobs,
@@ -85,17 +85,17 @@ pub(super) struct State {
 
 /// What a job keeps until it is done.
 #[derive(Default)]
-pub(super) struct Pending {
+pub(super) struct InFlight {
     /// None for a job that the host ends: a gate, a host access or a marker.
     pub work: Option<Arc<dyn Work>>,
     /// The queue that it was submitted to, and the index of its lane there.
     pub backlog: Option<(Arc<Backlog>, usize)>,
     /// The final signal, and the id of the lane that it stands on.
-    pub signal: Option<(Lease, u64)>,
+    pub signal: Option<(SignalLease, u64)>,
     /// Its own earlier signals, each of which may carry an error.
-    pub inner: SmallVec<[Lease; 8]>,
+    pub inner: SmallVec<[SignalLease; 8]>,
     /// Signals that its lanes wait for.
-    pub waited: SmallVec<[Lease; 4]>,
+    pub waited: SmallVec<[SignalLease; 4]>,
     /// A second lane that it uses.
     pub side_lane: Option<Arc<Lane>>,
     pub is_watched: bool,
@@ -252,7 +252,7 @@ impl Job {
     pub(super) fn schedule(self: &Arc<Self>) {
         self.set_phase(&mut self.state.lock(), Phase::Ready);
         match self.engine.upgrade() {
-            Some(engine) => engine.workers.push(Task::Issue(self.clone())),
+            Some(engine) => engine.workers.push(Task::IssueContext(self.clone())),
             // Only a gate outlives its device, and it has nothing to issue.
             None => drop(self.retire(Ok(()), Cleanup::Here)),
         }
@@ -285,7 +285,7 @@ impl Job {
 
     /// Publishes the final signal, or ends the job if there is none. Returns the jobs that nothing
     /// holds back any longer.
-    pub(super) fn issued(self: &Arc<Self>, signal: Option<(Lease, u64)>) -> Jobs {
+    pub(super) fn issued(self: &Arc<Self>, signal: Option<(SignalLease, u64)>) -> Jobs {
         let mut state = self.state.lock();
         // Two lanes may pass one marker at once.
         if self.is_issued() {

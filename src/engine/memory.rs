@@ -7,7 +7,9 @@ use std::sync::{Arc, OnceLock};
 
 use cmdgraph_adapter::{Base, DeviceType, Memory, MemoryKind, Op, Owner, Span};
 
-use super::{Bin, Cleanup, DeferredDrop, Dependencies, Engine, Job, Ordered, SingleOp, Submission};
+use super::{
+    Bin, Cleanup, DeferredDrop, Dependencies, Engine, Job, JobOrder, SingleOp, Submission,
+};
 use crate::error::{Result, ensure};
 use crate::extent::{Extent, Mode, Use};
 use crate::sync::unique_id;
@@ -136,7 +138,7 @@ impl Engine {
         };
         let work = SingleOp::new(op, (region.clone(), staging));
         let uses = [written];
-        let submission = Submission::new(Some(work), Ordered::Uses(&uses), Dependencies::new());
+        let submission = Submission::new(Some(work), JobOrder::Uses(&uses), Dependencies::new());
         let ticket = self.utility.submit(self, submission)?;
         if let Some(error) = ticket.job().error() {
             return Err(error);

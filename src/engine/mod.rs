@@ -31,18 +31,18 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use cmdgraph_adapter::{self as adapter, Capabilities, Fault};
 
-pub(crate) use self::backlog::{Backlog, Ordered, Submission};
+pub(crate) use self::backlog::{Backlog, JobOrder, Submission};
 pub(crate) use self::coroutine::{BoxFuture, Mailbox, block_on};
 pub(crate) use self::garbage::{Bin, DeferredDrop, Garbage};
 pub(crate) use self::inbox::Inbox;
-pub(crate) use self::issue::{Issue, SingleOp, Work};
+pub(crate) use self::issue::{IssueContext, SingleOp, Work};
 pub(crate) use self::job::{Cleanup, Dependencies, Dependency, Job, Phase};
 pub(crate) use self::lane::Lane;
 pub(crate) use self::ledger::{ClaimantId, Ledger};
 pub(crate) use self::memory::{Allocation, Region};
 pub(crate) use self::outputs::Outputs;
 use self::reaper::ReaperWaker;
-pub(crate) use self::signals::{Lease, Reservation, SignalPool};
+pub(crate) use self::signals::{Reservation, SignalLease, SignalPool};
 pub(crate) use self::staging::Staging;
 pub(crate) use self::ticket::{JobRing, Ticket};
 pub(crate) use self::wait::{InsideJob, deadline};

@@ -95,16 +95,16 @@ pub(super) fn start(engine: &Arc<Engine>) -> std::io::Result<()> {
 }
 
 fn run(engine: &Weak<Engine>, waker: &ReaperWaker) {
-    let mut schedule = Schedule { next_round: None, tick: SHORTEST_TICK, busy_at: Instant::now() };
+    let mut backoff = Backoff { next_round: None, tick: SHORTEST_TICK, busy_at: Instant::now() };
     while let Some(Some(until)) = exit::in_background(|| {
         let engine = engine.upgrade()?;
-        Some(engine.without_user_code(|| schedule.advance(&engine)))
+        Some(engine.without_user_code(|| backoff.advance(&engine)))
     }) {
         waker.sleep(until);
     }
 }
 
-struct Schedule {
+struct Backoff {
     /// None while the reaper sleeps.
     next_round: Option<Instant>,
     tick: Duration,
@@ -112,7 +112,7 @@ struct Schedule {
     busy_at: Instant,
 }
 
-impl Schedule {
+impl Backoff {
     /// Does what is due, and returns when to call again.
     fn advance(&mut self, engine: &Arc<Engine>) -> Option<Instant> {
         // `shuttle` has no clock, so there each wake-up stands for a whole tick.

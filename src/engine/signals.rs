@@ -10,16 +10,16 @@ use crate::sync::{Mutex, Rank, is_forked};
 
 const BATCH: usize = 256;
 
-type Slot = Arc<Box<dyn Signal>>;
+type PooledSignal = Arc<Box<dyn Signal>>;
 
 pub(crate) struct SignalPool {
-    stock: Mutex<Stock>,
+    stock: Mutex<FreeList>,
     device: Arc<dyn Device>,
 }
 
 #[derive(Default)]
-struct Stock {
-    free: Vec<Slot>,
+struct FreeList {
+    free: Vec<PooledSignal>,
     created: usize,
     reserved: usize,
 }
@@ -33,7 +33,7 @@ pub(crate) struct SignalCounts {
 
 impl SignalPool {
     pub fn new(device: Arc<dyn Device>) -> Arc<Self> {
-        Arc::new(Self { stock: Mutex::new(Rank::Pool, Stock::default()), device })
+        Arc::new(Self { stock: Mutex::new(Rank::Pool, FreeList::default()), device })
     }
 
     fn grow(&self, count: usize) -> cmdgraph_adapter::Result<()> {
@@ -48,13 +48,13 @@ impl SignalPool {
 
     /// Takes a signal. Only an executable's run may dip into what is `reserved`.
     #[inline]
-    pub fn take(self: &Arc<Self>, reserved: bool) -> cmdgraph_adapter::Result<Lease> {
+    pub fn take(self: &Arc<Self>, reserved: bool) -> cmdgraph_adapter::Result<SignalLease> {
         loop {
             let mut stock = self.stock.lock();
             if (reserved || stock.free.len() > stock.reserved)
                 && let Some(slot) = stock.free.pop()
             {
-                return Ok(Lease { slot: ManuallyDrop::new(slot), pool: self.clone() });
+                return Ok(SignalLease { slot: ManuallyDrop::new(slot), pool: self.clone() });
             }
             drop(stock);
             self.grow(BATCH)?;
@@ -76,7 +76,7 @@ impl SignalPool {
     }
 
     pub fn counts(&self) -> SignalCounts {
-        let Stock { ref free, created, reserved } = *self.stock.lock();
+        let FreeList { ref free, created, reserved } = *self.stock.lock();
         SignalCounts { created, reserved, in_use: created - free.len() }
     }
 }
@@ -97,12 +97,12 @@ impl Drop for Reservation {
 /// A signal in use. Whoever records it keeps a clone until it has fired, and whoever makes a stream
 /// wait for it keeps one until that stream has passed; the last clone returns it to the pool.
 #[derive(Clone)]
-pub(crate) struct Lease {
-    slot: ManuallyDrop<Slot>,
+pub(crate) struct SignalLease {
+    slot: ManuallyDrop<PooledSignal>,
     pool: Arc<SignalPool>,
 }
 
-impl Lease {
+impl SignalLease {
     pub fn signal(&self) -> &dyn Signal {
         &***self.slot
     }
@@ -112,7 +112,7 @@ impl Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for SignalLease {
     fn drop(&mut self) {
         if is_forked() {
             return;

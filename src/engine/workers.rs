@@ -15,7 +15,7 @@ use cmdgraph_adapter::{self as adapter, catch_panic};
 
 use super::Job;
 use super::coroutine::Coroutine;
-use super::exit::{self, EXIT, Hold};
+use super::exit::{self, EXIT, ExitGuard};
 use crate::sync::{Condvar, Mutex, Rank, pause, spawn};
 
 /// Idle threads that never end.
@@ -29,7 +29,7 @@ const STALL: Duration = Duration::from_millis(2);
 
 pub(super) enum Task {
     /// Issues a job that is ready.
-    Issue(Arc<Job>),
+    IssueContext(Arc<Job>),
     /// Retires a job as soon as the device has finished it.
     Watch(Arc<Job>),
     Resume(Arc<Coroutine>),
@@ -46,7 +46,7 @@ pub(super) struct Workers {
 
 struct State {
     /// The exit waits for each task but an adapter's, which goes on as a GPU would.
-    tasks: VecDeque<(Task, Option<Hold<'static>>)>,
+    tasks: VecDeque<(Task, Option<ExitGuard<'static>>)>,
     /// How many tasks have been taken from the queue.
     taken: u64,
     threads: usize,
@@ -145,7 +145,7 @@ impl Workers {
     }
 
     /// The next task, and whether this was the last idle thread. None ends the thread.
-    fn next(&self) -> Option<(Task, Option<Hold<'static>>, bool)> {
+    fn next(&self) -> Option<(Task, Option<ExitGuard<'static>>, bool)> {
         let mut state = self.state.lock();
         loop {
             if let Some((task, hold)) = state.tasks.pop_front() {
@@ -179,7 +179,7 @@ impl State {
 impl Task {
     fn run(self) {
         match self {
-            Self::Issue(job) => job.issue_if_ready(),
+            Self::IssueContext(job) => job.issue_if_ready(),
             Self::Watch(job) => Job::issue_all(job.start_watching()),
             Self::Resume(coroutine) => Job::issue_all(coroutine.resume()),
             Self::Call(body) => body(),

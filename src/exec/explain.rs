@@ -2,8 +2,8 @@
 
 use super::state::State;
 use crate::ir::Kind;
-use crate::lower::{Binding, Fallback, Plan, optimization_name};
-use crate::plan::{Class, Effects, Optimizations, Role, Work};
+use crate::lower::{Fallback, GraphRevision, Plan, optimization_name};
+use crate::plan::{Effects, ItemClass, Optimizations, PartitionKind, Role};
 
 /// The most lines for one block's steps.
 const SHOWN: usize = 200;
@@ -35,7 +35,7 @@ pub(super) fn explain(state: &State) -> String {
     }
     lines.push("optimisations:".to_owned());
     let Effects { relaxed_edges, redundant_edges, empty_nodes } = lowered.order.effects;
-    let edges = plan.schedule.segments.iter().flat_map(|segment| segment.shape.edges.all());
+    let edges = plan.schedule.segments.iter().flat_map(|segment| segment.topology.edges.all());
     for (name, flag) in Optimizations::all().iter_names() {
         let effect = match flag {
             _ if !plan.options.optimizations.contains(flag) => "off".to_owned(),
@@ -61,16 +61,16 @@ fn counted(count: usize, noun: &str) -> String {
 }
 
 fn block(state: &State, plan: &Plan, index: u32, depth: usize, lines: &mut Vec<String>) {
-    let (steps, indent) = (&plan.schedule.blocks[index as usize], "  ".repeat(depth));
-    for (number, step) in (0..).zip(&steps.list).take(SHOWN) {
-        let after = steps.preds.of(number);
+    let (partitions, indent) = (&plan.schedule.blocks[index as usize], "  ".repeat(depth));
+    for (number, partition) in (0..).zip(&partitions.list).take(SHOWN) {
+        let after = partitions.preds.of(number);
         let after = if after.is_empty() { String::new() } else { format!(", after {after:?}") };
-        let what = match step.work {
-            Work::Segment(index) => segment(state, plan, index as usize),
-            Work::Item(index, class) => item(plan, index, class),
+        let what = match partition.kind {
+            PartitionKind::Segment(index) => segment(state, plan, index as usize),
+            PartitionKind::Item(index, class) => item(plan, index, class),
         };
         lines.push(format!("{indent}partition {number}{after}: {what}"));
-        if let Work::Item(item, _) = step.work {
+        if let PartitionKind::Item(item, _) = partition.kind {
             for (number, body) in plan.schedule.bodies.get(&item).into_iter().flatten().enumerate()
             {
                 lines.push(format!("{indent}  body {number}:"));
@@ -78,8 +78,8 @@ fn block(state: &State, plan: &Plan, index: u32, depth: usize, lines: &mut Vec<S
             }
         }
     }
-    if steps.list.len() > SHOWN {
-        lines.push(format!("{indent}and {} more", steps.list.len() - SHOWN));
+    if partitions.list.len() > SHOWN {
+        lines.push(format!("{indent}and {} more", partitions.list.len() - SHOWN));
     }
 }
 
@@ -88,13 +88,13 @@ fn segment(state: &State, plan: &Plan, index: usize) -> String {
     let size = format!(
         "{}, {}",
         counted(segment.items.len(), "node"),
-        counted(segment.shape.edges.all().len(), "edge")
+        counted(segment.topology.edges.all().len(), "edge")
     );
     if let Some(reason) = &plan.replayed[index] {
         return format!("replayed, {size} ({reason})");
     }
     let mut text = format!("native graph, {size}");
-    match state.lowered.version.natives[index].as_ref().and_then(Binding::fallback) {
+    match state.lowered.version.natives[index].as_ref().and_then(GraphRevision::fallback) {
         Some(Fallback::Replayed(cause)) => {
             return format!(
                 "replayed, {size} (a patch failed, and so did building the graph again: {cause})"
@@ -115,14 +115,14 @@ fn segment(state: &State, plan: &Plan, index: usize) -> String {
     }
 }
 
-fn item(plan: &Plan, index: u32, class: Class) -> String {
+fn item(plan: &Plan, index: u32, class: ItemClass) -> String {
     let how = match (&plan.layout.items[index as usize].spec.kind, class) {
         (Kind::Control { .. }, _) => format!("driven by the host ({})", plan.control_reason),
         (Kind::Native(_), _) => format!("called at each run ({})", plan.native_reason),
         (Kind::Task(_), _) if plan.options.task_thread.is_some() => {
             "on the user's thread".to_owned()
         }
-        (_, Class::Host) => "on a worker thread".to_owned(),
+        (_, ItemClass::Host) => "on a worker thread".to_owned(),
         _ => "appended at each run".to_owned(),
     };
     format!("{}, {how}", plan.layout.name(index))

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::Executable;
 use super::state::State;
 use crate::engine::{
-    Backlog, Dependencies, InsideJob, Issue, Job, Lease, Ordered, Submission, Work,
+    Backlog, Dependencies, InsideJob, IssueContext, Job, JobOrder, SignalLease, Submission, Work,
 };
 use crate::error::Result;
 use crate::lower::Version;
@@ -35,7 +35,7 @@ impl Drop for Loan {
 struct Returned(Arc<Version>);
 
 impl Work for Returned {
-    fn issue(self: Arc<Self>, issue: &Issue) -> Result<Lease> {
+    fn issue(self: Arc<Self>, issue: &IssueContext) -> Result<SignalLease> {
         issue.signal().inspect(|lease| {
             self.0.natives.iter().flatten().for_each(|native| native.give_back(lease))
         })
@@ -53,7 +53,7 @@ impl Executable {
             let (job, version) = (Job::new(&self.engine), state.lowered.version.clone());
             version.only_native()?;
             let submission =
-                Submission::new(None, Ordered::Run(state.claims.id), Dependencies::new());
+                Submission::new(None, JobOrder::Run(state.claims.id), Dependencies::new());
             backlog.enter(&self.engine, &job, submission)?;
             state.last_run = Some(job.clone());
             Ok((job, version))
@@ -67,7 +67,7 @@ impl Executable {
             loan.stream = issue.lane.native;
         }
         let Version { plan, values, .. } = &*loan.version;
-        loan.graph = loan.version.only_native()?.lend(&plan.piece(0, values))?;
+        loan.graph = loan.version.only_native()?.lend(&plan.bound(0, values))?;
         Ok(loan)
     }
 }

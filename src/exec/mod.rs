@@ -21,7 +21,8 @@ pub use self::profile::{NodeTime, Profile};
 pub(crate) use self::run::read;
 use self::state::{Attempt, State};
 use crate::engine::{
-    Backlog, Bin, Dependencies, Engine, Job, JobRing, Ordered, Region, Submission, Ticket, deadline,
+    Backlog, Bin, Dependencies, Engine, Job, JobOrder, JobRing, Region, Submission, Ticket,
+    deadline,
 };
 use crate::error::{Result, error};
 use crate::ir::{Key, Snapshot, Value};
@@ -167,7 +168,7 @@ impl Executable {
                 .iter()
                 .map(|id| (*id, state.ring.take(&state.engine)))
                 .collect();
-            let submission = Submission::new(Some(version), Ordered::Run(state.claims.id), after);
+            let submission = Submission::new(Some(version), JobOrder::Run(state.claims.id), after);
             backlog.enter(&state.engine, job, submission)?;
             if !markers.is_empty() {
                 markers.iter().for_each(|(_, marker)| marker.stands_for(job));

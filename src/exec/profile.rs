@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use cmdgraph_adapter::Timestamp;
 
-use crate::engine::Issue;
+use crate::engine::IssueContext;
 use crate::error::{Result, driver, error};
 use crate::plan::Layout;
 use crate::sync::{Mutex, Rank};
@@ -126,7 +126,7 @@ enum Reading {
 
 impl Trace {
     /// Starts a trace of the whole run, which the job keeps.
-    pub(super) fn start(issue: &Issue, layout: &Arc<Layout>) -> Result<Arc<Self>> {
+    pub(super) fn start(issue: &IssueContext, layout: &Arc<Layout>) -> Result<Arc<Self>> {
         let trace = Arc::new(Self {
             layout: layout.clone(),
             start: issue.timestamp()?,
@@ -139,14 +139,17 @@ impl Trace {
     }
 
     /// Starts a trace of each node too. It waits for the first reading, to relate the two clocks.
-    pub(super) async fn start_with_nodes(issue: &Issue, layout: &Arc<Layout>) -> Result<Arc<Self>> {
+    pub(super) async fn start_with_nodes(
+        issue: &IssueContext,
+        layout: &Arc<Layout>,
+    ) -> Result<Arc<Self>> {
         let trace = Self::start(issue, layout)?;
         issue.fired(&issue.signal()?).await?;
         trace.host_start.get_or_init(Instant::now);
         Ok(trace)
     }
 
-    pub(super) fn finish(&self, issue: &Issue) -> Result<()> {
+    pub(super) fn finish(&self, issue: &IssueContext) -> Result<()> {
         issue.timestamp().map(|end| _ = self.end.set(end))
     }
 
@@ -157,7 +160,7 @@ impl Trace {
     /// Times what `append` adds to the lane.
     pub(super) fn on_device<T>(
         &self,
-        issue: &Issue,
+        issue: &IssueContext,
         item: u32,
         append: impl FnOnce() -> Result<T>,
     ) -> Result<T> {

@@ -9,12 +9,12 @@ use std::time::Instant;
 use cmdgraph_adapter::{Condition, Op, Span};
 
 use super::profile::Trace;
-use super::walk::Walk;
-use crate::engine::{self, BoxFuture, InsideJob, Issue, Job, Lease, Staging};
+use super::walk::PartitionWalk;
+use crate::engine::{self, BoxFuture, InsideJob, IssueContext, Job, SignalLease, Staging};
 use crate::error::{Result, guarded};
-use crate::ir::{ArgDecl, Bound, Call, Env, Kind, Spec, TaskBody};
+use crate::ir::{ArgDecl, Call, ClosureArg, Env, Kind, Spec, TaskBody};
 use crate::lower::{Profiling, Resolver, Version};
-use crate::plan::{Item, ScopeEnv, Work};
+use crate::plan::{InstanceEnv, Item, PartitionKind};
 
 #[derive(Clone)]
 pub(super) struct Runner {
@@ -23,11 +23,11 @@ pub(super) struct Runner {
 }
 
 /// How a step ended: with a signal if the device may still be at work on it.
-pub(super) type Outcome = Result<Option<Lease>>;
+pub(super) type Outcome = Result<Option<SignalLease>>;
 
 /// A step that needs the host, with its operands resolved.
-enum HostStep<'a> {
-    Task(&'a Call<TaskBody>, Vec<Bound>),
+enum HostPartition<'a> {
+    Task(&'a Call<TaskBody>, Vec<ClosureArg>),
     Wait(Arc<Job>),
     Control(Condition),
 }
@@ -42,7 +42,7 @@ impl engine::Work for Version {
         self.plan.schedule.blocks[0].needs_host()
     }
 
-    fn is_one_step(&self) -> bool {
+    fn is_one_partition(&self) -> bool {
         self.plan.schedule.blocks[0].list.len() == 1
             && !self.needs_host()
             && self.plan.options.profiling == Profiling::Off
@@ -52,7 +52,7 @@ impl engine::Work for Version {
         true
     }
 
-    fn issue(self: Arc<Self>, issue: &Issue) -> Result<Lease> {
+    fn issue(self: Arc<Self>, issue: &IssueContext) -> Result<SignalLease> {
         let is_timed = self.plan.options.profiling != Profiling::Off;
         let trace = is_timed.then(|| Trace::start(issue, &self.plan.layout)).transpose()?;
         let runner = Runner { version: self, trace };
@@ -60,7 +60,10 @@ impl engine::Work for Version {
         runner.finish(issue, last)
     }
 
-    fn issue_slowly<'a>(self: Arc<Self>, issue: &'a Issue) -> BoxFuture<'a, Result<Lease>> {
+    fn issue_slowly<'a>(
+        self: Arc<Self>,
+        issue: &'a IssueContext,
+    ) -> BoxFuture<'a, Result<SignalLease>> {
         Box::pin(async move {
             let layout = &self.plan.layout;
             let trace = match self.plan.options.profiling {
@@ -78,31 +81,35 @@ impl engine::Work for Version {
 impl Runner {
     /// Issues a run none of whose steps has to wait, and returns a signal that follows all of it.
     #[inline]
-    pub fn short_run(&self, issue: &Issue) -> Result<Lease> {
+    pub fn short_run(&self, issue: &IssueContext) -> Result<SignalLease> {
         let mut last = None;
-        for step in &self.version.plan.schedule.blocks[0].list {
-            last = self.append(issue, step.work)?.or(last);
+        for partition in &self.version.plan.schedule.blocks[0].list {
+            last = self.append(issue, partition.kind)?.or(last);
         }
         last.map_or_else(|| issue.signal(), Ok)
     }
 
     /// Ends a run whose steps `last` follows, and returns its final signal.
     #[inline]
-    pub fn finish(&self, issue: &Issue, last: Lease) -> Result<Lease> {
+    pub fn finish(&self, issue: &IssueContext, last: SignalLease) -> Result<SignalLease> {
         let Some(trace) = &self.trace else { return Ok(last) };
         trace.finish(issue).and_then(|()| issue.signal())
     }
 
     /// Issues a block, and returns a signal on the lane that follows all of it.
-    pub fn block<'a>(&'a self, issue: &'a Issue, block: u32) -> BoxFuture<'a, Result<Lease>> {
+    pub fn block<'a>(
+        &'a self,
+        issue: &'a IssueContext,
+        block: u32,
+    ) -> BoxFuture<'a, Result<SignalLease>> {
         Box::pin(async move {
-            let steps = &self.version.plan.schedule.blocks[block as usize];
-            if steps.needs_host() {
-                return Walk::new(self, issue, steps, block == 0)?.run().await;
+            let partitions = &self.version.plan.schedule.blocks[block as usize];
+            if partitions.needs_host() {
+                return PartitionWalk::new(self, issue, partitions, block == 0)?.run().await;
             }
             let mut last = None;
-            for step in &steps.list {
-                last = self.append_in_turn(issue, step.work).await?.or(last);
+            for partition in &partitions.list {
+                last = self.append_in_turn(issue, partition.kind).await?.or(last);
             }
             last.map_or_else(|| issue.signal(), Ok)
         })
@@ -116,7 +123,7 @@ impl Runner {
     fn if_active<'a, T>(
         &'a self,
         index: u32,
-        body: impl FnOnce(&'a Item, Resolver<'_, ScopeEnv<'_>>) -> Result<Option<T>>,
+        body: impl FnOnce(&'a Item, Resolver<'_, InstanceEnv<'_>>) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
         let Version { plan, values, .. } = &*self.version;
         let item = plan.layout.items.get(index as usize);
@@ -129,9 +136,9 @@ impl Runner {
     }
 
     /// As [`append`](Self::append), after waiting for whatever would make that block.
-    pub async fn append_in_turn(&self, issue: &Issue, work: Work) -> Outcome {
+    pub async fn append_in_turn(&self, issue: &IssueContext, kind: PartitionKind) -> Outcome {
         issue.throttle().await?;
-        let Work::Segment(segment) = work else { return self.append(issue, work) };
+        let PartitionKind::Segment(segment) = kind else { return self.append(issue, kind) };
         match &self.version.natives[segment as usize] {
             Some(native) => {
                 if let Some(earlier_run) = native.busy_until(&issue.engine) {
@@ -149,25 +156,25 @@ impl Runner {
             }
             None => {}
         }
-        self.append(issue, work)
+        self.append(issue, kind)
     }
 
     /// Appends a step that does not need the host.
     #[inline]
-    fn append(&self, issue: &Issue, work: Work) -> Outcome {
-        let segment = match work {
-            Work::Segment(segment) => segment,
-            Work::Item(item, _) => return self.append_item(issue, item),
+    fn append(&self, issue: &IssueContext, kind: PartitionKind) -> Outcome {
+        let segment = match kind {
+            PartitionKind::Segment(segment) => segment,
+            PartitionKind::Item(item, _) => return self.append_item(issue, item),
         };
         let plan = &self.version.plan;
-        let piece = plan.piece(segment, &self.version.values);
+        let bound = plan.bound(segment, &self.version.values);
         match &self.version.natives[segment as usize] {
-            Some(native) => native.launch(&piece, issue, plan.options.strict).map(Some),
-            None => piece.replay(issue).map(Some),
+            Some(native) => native.launch(&bound, issue, plan.options.strict).map(Some),
+            None => bound.replay(issue).map(Some),
         }
     }
 
-    fn append_item(&self, issue: &Issue, index: u32) -> Outcome {
+    fn append_item(&self, issue: &IssueContext, index: u32) -> Outcome {
         self.if_active(index, |item, resolver| {
             let append = || match &item.spec.kind {
                 Kind::Read { .. } => read(issue, &resolver, &item.spec, index).map(Some),
@@ -184,20 +191,29 @@ impl Runner {
     }
 
     /// Runs a step that needs the host. What it follows on the device is `after`, all on its lane.
-    pub async fn host_step(&self, issue: &Issue, index: u32, after: &[Lease]) -> Outcome {
-        let step = self.if_active(index, |item, resolver| {
+    pub async fn host_partition(
+        &self,
+        issue: &IssueContext,
+        index: u32,
+        after: &[SignalLease],
+    ) -> Outcome {
+        let partition = self.if_active(index, |item, resolver| {
             Ok(match &item.spec.kind {
-                Kind::Task(call) => Some(HostStep::Task(call, resolver.task(call)?)),
-                Kind::Wait(event) => Some(HostStep::Wait(resolver.event(event)?.clone())),
-                Kind::Control { test, .. } => Some(HostStep::Control(resolver.condition(test)?)),
+                Kind::Task(call) => Some(HostPartition::Task(call, resolver.task(call)?)),
+                Kind::Wait(event) => Some(HostPartition::Wait(resolver.event(event)?.clone())),
+                Kind::Control { test, .. } => {
+                    Some(HostPartition::Control(resolver.condition(test)?))
+                }
                 _ => None,
             })
         })?;
-        let is_task = matches!(step, Some(HostStep::Task(..)));
-        let result = match step {
-            Some(HostStep::Task(call, args)) => self.task(issue, index, call, args, after).await,
-            Some(HostStep::Wait(event)) => issue.await_event(&event).await,
-            Some(HostStep::Control(condition)) => self.control(issue, index, condition).await,
+        let is_task = matches!(partition, Some(HostPartition::Task(..)));
+        let result = match partition {
+            Some(HostPartition::Task(call, args)) => {
+                self.task(issue, index, call, args, after).await
+            }
+            Some(HostPartition::Wait(event)) => issue.await_event(&event).await,
+            Some(HostPartition::Control(condition)) => self.control(issue, index, condition).await,
             None => Ok(()),
         };
         result.map_err(|error| error.at(self.version.plan.layout.name(index)))?;
@@ -205,7 +221,7 @@ impl Runner {
         if is_task { Ok(None) } else { issue.signal().map(Some) }
     }
 
-    async fn control(&self, issue: &Issue, index: u32, condition: Condition) -> Result<()> {
+    async fn control(&self, issue: &IssueContext, index: u32, condition: Condition) -> Result<()> {
         let bodies = self.version.plan.schedule.bodies.get(&index).map_or(&[][..], |bodies| bodies);
         let value = async |span: Span| {
             issue.download(span).await.map(|word| bytemuck::pod_read_unaligned::<u32>(word.bytes()))
@@ -231,11 +247,11 @@ impl Runner {
 
     async fn task(
         &self,
-        issue: &Issue,
+        issue: &IssueContext,
         index: u32,
         call: &Call<TaskBody>,
-        mut args: Vec<Bound>,
-        after: &[Lease],
+        mut args: Vec<ClosureArg>,
+        after: &[SignalLease],
     ) -> Result<()> {
         for lease in after {
             issue.fired(lease).await?;
@@ -245,7 +261,7 @@ impl Runner {
         for (decl, arg) in call.decls.iter().zip(&mut args) {
             if let (
                 ArgDecl::Slice { mode, by_address: false, .. },
-                Bound::Slice { span, host: host @ 0 },
+                ClosureArg::Slice { span, host: host @ 0 },
             ) = (decl, arg)
                 && span.bytes > 0
             {
@@ -280,11 +296,11 @@ impl Runner {
 
 /// Appends a read, whose result the job keeps. `position` is its place in program order.
 pub(crate) fn read(
-    issue: &Issue,
+    issue: &IssueContext,
     resolver: &Resolver<'_, impl Env>,
     spec: &Spec,
     position: u32,
-) -> Result<Lease> {
+) -> Result<SignalLease> {
     let Kind::Read { id, .. } = spec.kind else { return issue.run(&Op::Nothing) };
     let key = (id, position);
     // Each turn of a loop overwrites the same result.

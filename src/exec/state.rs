@@ -12,10 +12,10 @@ use crate::error::{ErrorKind, Result, error};
 use crate::extent::Mode;
 use crate::ir::{Key, Snapshot, Value};
 use crate::lower::{
-    Change, Lowered, Lowerer, Policy, Pool, UpdateReport, Variant, VariantCache, Variants, Version,
-    carry_out,
+    Lowered, Lowerer, ReusePool, SegmentChange, SegmentVariants, UpdatePolicy, UpdateReport,
+    Variant, VariantCache, Version, apply_all,
 };
-use crate::plan::{Layout, NONE, Order, Rebinder, Users, Uses, Values};
+use crate::plan::{Layout, NONE, Order, RebindCheck, Users, Uses, Values};
 
 /// A slot with this many users is what makes an update large; the others may change at every step.
 const POPULAR: usize = 8;
@@ -30,7 +30,7 @@ pub(super) struct State {
     pub last_run: Option<Arc<Job>>,
     pub ring: JobRing,
     /// Both are made when a commit first needs them.
-    rebinder: Option<Rebinder>,
+    rebind_check: Option<RebindCheck>,
     users: Option<Users>,
     /// Native graphs of earlier plans.
     spare: VariantCache,
@@ -54,15 +54,15 @@ impl State {
             lowered,
             last_run: None,
             ring,
-            rebinder: None,
+            rebind_check: None,
             users: None,
             spare,
             revisions: Revisions::default(),
         }
     }
 
-    fn policy(&self) -> Policy {
-        Policy::new(
+    fn policy(&self) -> UpdatePolicy {
+        UpdatePolicy::new(
             &self.lowered.version.plan.options,
             self.last_run.as_ref().is_none_or(|job| job.is_issued()),
         )
@@ -134,9 +134,10 @@ impl State {
         let rebound: Vec<u32> = changed.iter().copied().filter(moved).collect();
         if !rebound.is_empty() {
             let order = &self.lowered.order;
-            let rebinder =
-                self.rebinder.get_or_insert_with(|| Rebinder::new(layout, order, &old.values));
-            if !rebinder.holds(layout, order, values, &rebound) {
+            let rebind_check = self
+                .rebind_check
+                .get_or_insert_with(|| RebindCheck::new(layout, order, &old.values));
+            if !rebind_check.holds(layout, order, values, &rebound) {
                 let report = self.relower(layout, values)?;
                 return Ok(UpdateReport { replanned: true, ..report });
             }
@@ -163,7 +164,7 @@ impl State {
         old: &Version,
         values: &Values,
         changed: &[u32],
-        policy: Policy,
+        policy: UpdatePolicy,
     ) -> Result<UpdateReport> {
         let users = &*self.users.get_or_insert_with(|| self.lowered.users());
         let (plan, Lowered { variants, order, .. }) = (&*old.plan, &mut self.lowered);
@@ -185,25 +186,25 @@ impl State {
         let (mut rest, mut chosen) = (&slots[..], Vec::new());
         for share in shares.chunk_by(|a, b| a.0 == b.0) {
             let (segment, slots) = (share[0].0, rest.split_off(..share.len()).unwrap_or_default());
-            let piece = plan.piece(segment, values);
-            let change = Change { piece, segment, users, slots, old: &old.values, states };
+            let bound = plan.bound(segment, values);
+            let change = SegmentChange { bound, segment, users, slots, old: &old.values, states };
             if let Some(variants) = &mut variants[segment as usize] {
                 chosen.push((variants.choose(&change, policy)?, change));
             }
         }
-        let moves = chosen.iter().filter_map(|(choice, change)| {
-            Some(variants[change.segment as usize].as_ref()?.moving(choice, policy))
+        let patch_sets = chosen.iter().filter_map(|(choice, change)| {
+            Some(variants[change.segment as usize].as_ref()?.patch_set(choice, policy))
         });
-        let bindings = carry_out(&self.engine, &moves.collect::<Vec<_>>())?;
+        let revisions = apply_all(&self.engine, &patch_sets.collect::<Vec<_>>())?;
 
         let mut version = Version {
             plan: old.plan.clone(),
             values: values.clone(),
             natives: old.natives.clone(),
         };
-        for ((choice, change), binding) in chosen.into_iter().zip(bindings) {
+        for ((choice, change), revision) in chosen.into_iter().zip(revisions) {
             report.note(&choice);
-            version.natives[change.segment as usize] = Some(binding);
+            version.natives[change.segment as usize] = Some(revision);
             if let Some(variants) = &mut variants[change.segment as usize] {
                 variants.settle(&self.engine, choice, &change);
             }
@@ -215,7 +216,7 @@ impl State {
     /// Plans and lowers again, patching the native graphs at hand where they fit.
     fn relower(&mut self, layout: &Arc<Layout>, values: &Values) -> Result<UpdateReport> {
         let options = self.lowered.version.plan.options.clone();
-        let pool = Pool::new(&self.lowered.variants, self.spare.iter());
+        let pool = ReusePool::new(&self.lowered.variants, self.spare.iter());
         let (lowered, mut report) = self.policy().or_without_patches(|policy| {
             let (engine, storage, mut report) =
                 (&self.engine, self.lowered.storage.as_ref(), UpdateReport::unchanged());
@@ -242,11 +243,11 @@ impl State {
             .spare
             .take()
             .into_iter()
-            .chain(old.variants.into_iter().flatten().flat_map(Variants::into_all));
+            .chain(old.variants.into_iter().flatten().flat_map(SegmentVariants::into_all));
         for variant in idle.filter(|variant| !now_active(variant)) {
             self.spare.insert(variant);
         }
-        (self.rebinder, self.users) = (None, None);
+        (self.rebind_check, self.users) = (None, None);
         self.claims.replace(&self.lowered);
         Ok(report)
     }
@@ -274,7 +275,7 @@ impl State {
         let active = std::mem::take(&mut self.lowered.variants)
             .into_iter()
             .flatten()
-            .flat_map(Variants::into_all);
+            .flat_map(SegmentVariants::into_all);
         let mut variants: Vec<_> = self.spare.take().into_iter().chain(active).collect();
         if self.last_run.is_some() {
             variants.iter_mut().for_each(|variant| variant.after.clone_from(&self.last_run));

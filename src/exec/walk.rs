@@ -9,51 +9,52 @@ use std::collections::BinaryHeap;
 use std::sync::Arc;
 
 use super::run::{Outcome, Runner};
-use crate::engine::{Issue, Lease, Mailbox};
+use crate::engine::{IssueContext, Mailbox, SignalLease};
 use crate::error::{Error, Result};
-use crate::plan::{Class, Steps, Work};
+use crate::plan::{ItemClass, PartitionKind, Partitions};
 
 /// One walk of a block. Steps that feed the host go on a lane of their own, so that
 /// no other device work stands between them and their tasks.
-pub(super) struct Walk<'a> {
+pub(super) struct PartitionWalk<'a> {
     runner: &'a Runner,
-    steps: &'a Steps,
-    main: &'a Issue,
-    feed: Issue,
+    partitions: &'a Partitions,
+    main: &'a IssueContext,
+    feed: IssueContext,
     /// Follows all that came before the block.
-    entry: Lease,
+    entry: SignalLease,
     /// For each step: its unfinished predecessors, whether one failed, and the signals of those
     /// that have finished.
     waiting: Vec<usize>,
     skipped: Vec<bool>,
-    signals: Vec<Vec<Lease>>,
+    signals: Vec<Vec<SignalLease>>,
     ready: BinaryHeap<Reverse<u32>>,
     failure: Option<Error>,
 }
 
-impl<'a> Walk<'a> {
+impl<'a> PartitionWalk<'a> {
     pub fn new(
         runner: &'a Runner,
-        main: &'a Issue,
-        steps: &'a Steps,
+        main: &'a IssueContext,
+        partitions: &'a Partitions,
         outermost: bool,
     ) -> Result<Self> {
-        let count = steps.list.len();
+        let count = partitions.list.len();
         let entry = main.signal()?;
         let mut feed = main.clone();
-        if outermost && steps.list.iter().any(|step| !step.feeds) {
+        if outermost && partitions.list.iter().any(|partition| !partition.feeds_host) {
             feed = main.on_side_lane()?;
             feed.wait(&entry)?;
         }
-        let waiting: Vec<_> = (0..count as u32).map(|step| steps.preds.of(step).len()).collect();
+        let waiting: Vec<_> =
+            (0..count as u32).map(|partition| partitions.preds.of(partition).len()).collect();
         let ready = (0..)
             .zip(&waiting)
             .filter(|(_, count)| **count == 0)
-            .map(|(step, _)| Reverse(step))
+            .map(|(partition, _)| Reverse(partition))
             .collect();
         Ok(Self {
             runner,
-            steps,
+            partitions,
             main,
             feed,
             entry,
@@ -66,37 +67,39 @@ impl<'a> Walk<'a> {
     }
 
     /// Returns a signal on the main lane that follows the whole block.
-    pub async fn run(mut self) -> Result<Lease> {
+    pub async fn run(mut self) -> Result<SignalLease> {
         let (mailbox, mut running) = (Mailbox::new(), 0);
         loop {
-            while let Some(Reverse(step)) = self.ready.pop() {
-                let after = self.take_signals(step);
-                let outcome = match self.steps.list[step as usize].work {
-                    _ if self.skipped[step as usize] => Ok(None),
-                    Work::Item(item, Class::Host) if running == 0 && self.ready.is_empty() => {
-                        self.runner.host_step(&self.feed, item, &after).await
+            while let Some(Reverse(partition)) = self.ready.pop() {
+                let after = self.take_signals(partition);
+                let outcome = match self.partitions.list[partition as usize].kind {
+                    _ if self.skipped[partition as usize] => Ok(None),
+                    PartitionKind::Item(item, ItemClass::Host)
+                        if running == 0 && self.ready.is_empty() =>
+                    {
+                        self.runner.host_partition(&self.feed, item, &after).await
                     }
-                    Work::Item(item, Class::Host) => {
+                    PartitionKind::Item(item, ItemClass::Host) => {
                         let (runner, feed, mailbox) =
                             (self.runner.clone(), self.feed.clone(), mailbox.clone());
                         self.main.engine.spawn(async move {
-                            let outcome = runner.host_step(&feed, item, &after).await;
+                            let outcome = runner.host_partition(&feed, item, &after).await;
                             drop((runner, feed, after));
-                            mailbox.post((step, outcome));
+                            mailbox.post((partition, outcome));
                         });
                         running += 1;
                         continue;
                     }
-                    work => self.device_step(step, work, &after).await,
+                    kind => self.device_partition(partition, kind, &after).await,
                 };
-                self.finish(step, outcome);
+                self.finish(partition, outcome);
             }
             if running == 0 {
                 break;
             }
-            let (step, outcome) = mailbox.receive().await;
+            let (partition, outcome) = mailbox.receive().await;
             running -= 1;
-            self.finish(step, outcome);
+            self.finish(partition, outcome);
         }
         if self.has_two_lanes() {
             self.main.wait(&self.feed.signal()?)?;
@@ -109,20 +112,25 @@ impl<'a> Walk<'a> {
     }
 
     /// The signals of the feeding lane that a step must follow.
-    fn take_signals(&mut self, step: u32) -> Vec<Lease> {
-        if self.steps.preds.of(step).is_empty() {
+    fn take_signals(&mut self, partition: u32) -> Vec<SignalLease> {
+        if self.partitions.preds.of(partition).is_empty() {
             vec![self.entry.clone()]
         } else {
-            std::mem::take(&mut self.signals[step as usize])
+            std::mem::take(&mut self.signals[partition as usize])
         }
     }
 
-    async fn device_step(&self, step: u32, work: Work, after: &[Lease]) -> Outcome {
-        if self.steps.list[step as usize].feeds {
+    async fn device_partition(
+        &self,
+        partition: u32,
+        kind: PartitionKind,
+        after: &[SignalLease],
+    ) -> Outcome {
+        if self.partitions.list[partition as usize].feeds_host {
             // A step that appended nothing still has to hand its predecessors on.
             return self
                 .runner
-                .append_in_turn(&self.feed, work)
+                .append_in_turn(&self.feed, kind)
                 .await?
                 .map_or_else(|| self.feed.signal(), Ok)
                 .map(Some);
@@ -133,16 +141,16 @@ impl<'a> Walk<'a> {
                 .filter(|lease| !lease.is(&self.entry))
                 .try_for_each(|lease| self.main.wait(lease))?;
         }
-        self.runner.append_in_turn(self.main, work).await.map(|_| None)
+        self.runner.append_in_turn(self.main, kind).await.map(|_| None)
     }
 
-    fn finish(&mut self, step: u32, outcome: Outcome) {
-        let failed = self.skipped[step as usize] || outcome.is_err();
+    fn finish(&mut self, partition: u32, outcome: Outcome) {
+        let failed = self.skipped[partition as usize] || outcome.is_err();
         let signal = outcome.unwrap_or_else(|error| {
             self.failure.get_or_insert(error);
             None
         });
-        for &next in self.steps.succs.of(step) {
+        for &next in self.partitions.succs.of(partition) {
             self.skipped[next as usize] |= failed;
             self.signals[next as usize].extend(signal.clone());
             self.waiting[next as usize] -= 1;

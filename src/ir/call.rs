@@ -19,12 +19,13 @@ pub(crate) struct Call<B: ?Sized> {
 
 /// May be called only with arguments that match the call's signature, in which each slice that is
 /// not by address has a host pointer that nothing else uses in a conflicting way.
-pub(crate) type TaskBody = dyn Fn(&[Bound]) -> Result<(), BoxError> + Send + Sync;
-pub(crate) type NativeBody = dyn Fn(NativeTarget, &[Bound]) -> Result<(), BoxError> + Send + Sync;
+pub(crate) type TaskBody = dyn Fn(&[ClosureArg]) -> Result<(), BoxError> + Send + Sync;
+pub(crate) type NativeBody =
+    dyn Fn(NativeTarget, &[ClosureArg]) -> Result<(), BoxError> + Send + Sync;
 
 /// One resolved argument of a closure.
 #[derive(Clone)]
-pub enum Bound {
+pub enum ClosureArg {
     Null,
     /// `host` is the host address of the span, or zero.
     Slice {
@@ -34,7 +35,7 @@ pub enum Bound {
     Bytes(SmallVec<[u8; 16]>),
 }
 
-impl Bound {
+impl ClosureArg {
     /// A slice's bytes; none for anything else.
     pub(crate) fn span(&self) -> Span {
         match self {

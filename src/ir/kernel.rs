@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cmdgraph_adapter::{self as adapter, ArgInfo, KernelInfo};
 
-use super::{Env, LaunchShape, Located, NdRange, Operand, Value};
+use super::{Env, LaunchShape, NdRange, Operand, ResolvedSlice, Value};
 use crate::engine::Engine;
 use crate::error::{Result, ensure};
 use crate::extent::Mode;
@@ -80,7 +80,7 @@ impl ArgDecl {
         &self,
         operand: &'a Operand,
         env: &'a impl Env,
-    ) -> Result<Option<Located<'a>>> {
+    ) -> Result<Option<ResolvedSlice<'a>>> {
         let located = operand.locate(env)?;
         if let Self::Slice { nullable, align, .. } = *self {
             ensure!(
@@ -118,7 +118,7 @@ pub(crate) type Check =
 
 /// A kernel with its signature.
 #[derive(Clone)]
-pub(crate) struct Declared {
+pub(crate) struct DeclaredKernel {
     pub engine: Arc<Engine>,
     pub kernel: Arc<dyn adapter::Kernel>,
     pub args: Arc<[ArgDecl]>,
@@ -126,7 +126,7 @@ pub(crate) struct Declared {
     pub opaque: bool,
 }
 
-impl Declared {
+impl DeclaredKernel {
     pub fn new(
         engine: &Arc<Engine>,
         kernel: Arc<dyn adapter::Kernel>,
@@ -203,7 +203,7 @@ pub(crate) enum RangeOperand {
 
 #[derive(Clone)]
 pub(crate) struct LaunchSpec {
-    pub kernel: Arc<Declared>,
+    pub kernel: Arc<DeclaredKernel>,
     pub range: RangeOperand,
     pub args: Vec<Operand>,
     pub extras: Option<Box<Extras>>,
@@ -222,7 +222,7 @@ pub(crate) struct Extras {
 }
 
 impl LaunchSpec {
-    pub fn new(kernel: &Arc<Declared>, range: RangeOperand, args: Vec<Operand>) -> Self {
+    pub fn new(kernel: &Arc<DeclaredKernel>, range: RangeOperand, args: Vec<Operand>) -> Self {
         Self {
             kernel: kernel.clone(),
             range,

@@ -15,15 +15,15 @@ use std::sync::Arc;
 use cmdgraph_adapter::Hint;
 use rustc_hash::FxHashMap;
 
-pub use self::call::Bound;
+pub use self::call::ClosureArg;
 pub(crate) use self::call::{Call, NativeBody, TaskBody};
 pub use self::kernel::{ArgDecl, ArgSize};
-pub(crate) use self::kernel::{Declared, Extras, LaunchSpec, RangeOperand};
+pub(crate) use self::kernel::{DeclaredKernel, Extras, LaunchSpec, RangeOperand};
 pub use self::range::{Dims, LaunchShape, NdRange};
 pub use self::rect::Rect;
 pub(crate) use self::rect::rows_overlap;
 pub(crate) use self::value::{
-    Env, Imprint, Key, KeyKind, Located, Overrides, Part, Payload, Temporary, copied,
+    Env, Key, KeyKind, Overrides, Payload, ResolvedSlice, SubRange, Temporary, WeakValue, copied,
 };
 pub use self::value::{Operand, Value};
 use crate::error::{Error, Result, ensure};
@@ -94,13 +94,13 @@ pub(crate) enum Kind {
         bindings: FxHashMap<u64, Operand>,
     },
     Control {
-        test: Test,
+        test: ControlTest,
         bodies: Vec<Arc<Spec>>,
     },
 }
 
 #[derive(Clone)]
-pub(crate) enum Test {
+pub(crate) enum ControlTest {
     Repeat(Operand),
     While { flag: Operand, cap: Operand },
     If(Operand),
@@ -193,7 +193,7 @@ pub(crate) struct Structure {
     /// checked on behalf of a graph: that takes the number that it has, or will have, there.
     pub first_number: u32,
     /// Edges that were asked for, as from, to and why.
-    pub edges: Vec<(u32, u32, Reason)>,
+    pub edges: Vec<(u32, u32, EdgeReason)>,
     pub size: Size,
 }
 
@@ -213,7 +213,7 @@ impl NodeSpec {
 
 /// Why one node follows another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Reason {
+pub(crate) enum EdgeReason {
     Explicit,
     Event,
     Barrier,
@@ -288,12 +288,14 @@ impl Spec {
             Kind::Fill { dst, pattern: data } | Kind::Write { dst, payload: data, .. } => {
                 both((data, None), (dst, write))
             }
-            Kind::Control { test: Test::While { flag, cap }, .. } => {
+            Kind::Control { test: ControlTest::While { flag, cap }, .. } => {
                 both((flag, read), (cap, None))
             }
             Kind::Read { src, .. } | Kind::Hint(src, _) => visit(src, read),
-            Kind::Control { test: Test::If(flag) | Test::Switch(flag), .. } => visit(flag, read),
-            Kind::Control { test: Test::Repeat(value), .. } | Kind::Wait(value) => {
+            Kind::Control { test: ControlTest::If(flag) | ControlTest::Switch(flag), .. } => {
+                visit(flag, read)
+            }
+            Kind::Control { test: ControlTest::Repeat(value), .. } | Kind::Wait(value) => {
                 visit(value, None)
             }
             Kind::Launch(launch) => launch.operands(visit),
@@ -329,7 +331,7 @@ impl Spec {
     }
 
     /// Visits every kernel that this item may run.
-    pub fn kernels<'a>(&'a self, visit: &mut impl FnMut(&'a Arc<Declared>)) {
+    pub fn kernels<'a>(&'a self, visit: &mut impl FnMut(&'a Arc<DeclaredKernel>)) {
         self.each_alternative(&mut |spec| {
             if let Kind::Launch(launch) = &spec.kind {
                 visit(&launch.kernel);
@@ -388,10 +390,10 @@ impl Spec {
             Kind::Marker(_) => "marker",
             Kind::Wait(_) => "wait",
             Kind::Child { .. } => "child graph",
-            Kind::Control { test: Test::Repeat(_), .. } => "repeat",
-            Kind::Control { test: Test::While { .. }, .. } => "while",
-            Kind::Control { test: Test::If(_), .. } => "if",
-            Kind::Control { test: Test::Switch(_), .. } => "switch",
+            Kind::Control { test: ControlTest::Repeat(_), .. } => "repeat",
+            Kind::Control { test: ControlTest::While { .. }, .. } => "while",
+            Kind::Control { test: ControlTest::If(_), .. } => "if",
+            Kind::Control { test: ControlTest::Switch(_), .. } => "switch",
         };
         word.to_owned()
     }

@@ -132,15 +132,15 @@ impl Value {
         }
     }
 
-    pub(crate) fn imprint(&self) -> Imprint {
+    pub(crate) fn downgrade(&self) -> WeakValue {
         match self {
-            Self::Slice(region) => Imprint::Slice(region.as_ref().map(Region::span)),
+            Self::Slice(region) => WeakValue::Slice(region.as_ref().map(Region::span)),
             Self::Bytes(_)
             | Self::Local(_)
             | Self::Index(_)
             | Self::Range(_)
-            | Self::Pointer(_) => Imprint::Plain(self.clone()),
-            _ => Imprint::Unknown,
+            | Self::Pointer(_) => WeakValue::Plain(self.clone()),
+            _ => WeakValue::Unknown,
         }
     }
 
@@ -158,13 +158,13 @@ impl Value {
 }
 
 /// What recognises a value later, and keeps no memory alive.
-pub(crate) enum Imprint {
+pub(crate) enum WeakValue {
     Plain(Value),
     Slice(Option<Span>),
     Unknown,
 }
 
-impl Imprint {
+impl WeakValue {
     /// Whether `value` is known to be the [same](Value::same).
     pub fn is(&self, value: &Value) -> bool {
         match (self, value) {
@@ -210,13 +210,13 @@ impl Key {
 
 /// Bytes of a slice that is not known yet.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Part {
+pub(crate) struct SubRange {
     pub offset: usize,
     /// None runs to the end.
     pub bytes: Option<usize>,
 }
 
-impl Part {
+impl SubRange {
     /// `inner`, taken from this part.
     pub fn then(self, inner: Self) -> Result<Self> {
         let bytes = match self.bytes {
@@ -256,13 +256,13 @@ impl Part {
 #[expect(private_interfaces, reason = "public only to appear in sealed traits; cannot be named")]
 pub enum Operand {
     Fixed(Value),
-    Key(Arc<Key>, Part),
+    Key(Arc<Key>, SubRange),
 }
 
 /// Gives keys their values.
 pub(crate) trait Env {
     /// The value, and the part of it that the key is bound to.
-    fn lookup<'a>(&'a self, key: &'a Key) -> (&'a Value, Part);
+    fn lookup<'a>(&'a self, key: &'a Key) -> (&'a Value, SubRange);
 }
 
 /// Values by key id; any other key has its initial value.
@@ -270,14 +270,14 @@ pub(crate) trait Env {
 pub(crate) struct Overrides(pub FxHashMap<u64, Value>);
 
 impl Env for Overrides {
-    fn lookup<'a>(&'a self, key: &'a Key) -> (&'a Value, Part) {
-        (self.0.get(&key.id).unwrap_or(&key.initial), Part::default())
+    fn lookup<'a>(&'a self, key: &'a Key) -> (&'a Value, SubRange) {
+        (self.0.get(&key.id).unwrap_or(&key.initial), SubRange::default())
     }
 }
 
 /// A slice operand, looked up and checked.
 #[derive(Clone, Copy)]
-pub(crate) struct Located<'a> {
+pub(crate) struct ResolvedSlice<'a> {
     /// None for a temporary that has no place yet.
     pub allocation: Option<&'a Allocation>,
     /// A stand-in while there is no allocation.
@@ -287,7 +287,7 @@ pub(crate) struct Located<'a> {
 
 impl Operand {
     pub(crate) fn of(key: &Arc<Key>) -> Self {
-        Self::Key(key.clone(), Part::default())
+        Self::Key(key.clone(), SubRange::default())
     }
 
     pub(crate) fn key(&self) -> Option<&Arc<Key>> {
@@ -306,9 +306,9 @@ impl Operand {
     }
 
     #[inline]
-    fn with_part<'a>(&'a self, env: &'a impl Env) -> Result<(&'a Value, Part)> {
+    fn with_part<'a>(&'a self, env: &'a impl Env) -> Result<(&'a Value, SubRange)> {
         match self {
-            Self::Fixed(value) => Ok((value, Part::default())),
+            Self::Fixed(value) => Ok((value, SubRange::default())),
             Self::Key(key, part) => {
                 let (value, outer) = env.lookup(key);
                 Ok((value, outer.then(*part)?))
@@ -336,10 +336,10 @@ impl Operand {
 
     /// A slice operand; None if it is null.
     #[inline(always)]
-    pub(crate) fn locate<'a>(&'a self, env: &'a impl Env) -> Result<Option<Located<'a>>> {
+    pub(crate) fn locate<'a>(&'a self, env: &'a impl Env) -> Result<Option<ResolvedSlice<'a>>> {
         let placed = |region: &'a Region, (offset, bytes)| {
             let span = region.allocation.span(region.offset + offset, bytes);
-            Located {
+            ResolvedSlice {
                 allocation: Some(&region.allocation),
                 span,
                 extent: Extent::new(span.base, span.offset, bytes),
@@ -352,7 +352,7 @@ impl Operand {
                 let (offset, bytes) = part.within(temporary.bytes)?;
                 let extent = Extent::temporary(temporary.id, offset, bytes);
                 Some(match &temporary.place {
-                    Some(region) => Located { extent, ..placed(region, (offset, bytes)) },
+                    Some(region) => ResolvedSlice { extent, ..placed(region, (offset, bytes)) },
                     None => {
                         let span = Span {
                             id: 0,
@@ -361,7 +361,7 @@ impl Operand {
                             offset,
                             bytes,
                         };
-                        Located { allocation: None, span, extent }
+                        ResolvedSlice { allocation: None, span, extent }
                     }
                 })
             }
@@ -370,7 +370,11 @@ impl Operand {
     }
 
     /// A slice operand that may not be null; `what` names it.
-    pub(crate) fn require<'a>(&'a self, env: &'a impl Env, what: &str) -> Result<Located<'a>> {
+    pub(crate) fn require<'a>(
+        &'a self,
+        env: &'a impl Env,
+        what: &str,
+    ) -> Result<ResolvedSlice<'a>> {
         let located = self.locate(env).map_err(|error| error.about(what))?;
         located.ok_or_else(|| error!(InvalidArgument, "{what} is null"))
     }

@@ -12,7 +12,7 @@ use crate::ir::{KeyKind, Kind, NodeSpec, Overrides, Snapshot, Spec, Structure};
 use crate::plan::{Layout, Optimizations, Order, Uses};
 
 /// Where a command stands: in a graph with its values, or alone on a queue.
-pub(crate) struct Setting<'a> {
+pub(crate) struct CheckContext<'a> {
     pub values: Arc<Overrides>,
     /// The graphs whose temporaries it may use.
     pub graphs: &'a [u64],
@@ -20,7 +20,7 @@ pub(crate) struct Setting<'a> {
     pub number: u32,
 }
 
-impl Setting<'_> {
+impl CheckContext<'_> {
     /// A graph of just this command.
     pub fn around(&self, spec: &Arc<Spec>) -> Snapshot {
         let nodes = vec![NodeSpec::new(spec.clone(), 0)];

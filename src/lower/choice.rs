@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 
 use cmdgraph_adapter::{Arg, Op, Patch};
 
-use super::Piece;
-use super::variants::{Move, Policy, Variant, VariantCache, closest};
+use super::BoundSegment;
+use super::variants::{PatchSet, UpdatePolicy, Variant, VariantCache, closest};
 use crate::engine::{Engine, count};
 use crate::error::{Result, ensure};
 use crate::ir::Value;
@@ -17,9 +17,9 @@ const LARGE_UPDATE: usize = 32;
 const HISTORY: usize = 16;
 
 /// One segment's part of a commit.
-pub(crate) struct Change<'a> {
+pub(crate) struct SegmentChange<'a> {
     /// With the new values.
-    pub piece: Piece<'a>,
+    pub bound: BoundSegment<'a>,
     pub segment: u32,
     pub users: &'a Users,
     /// The slots that change and that the segment uses, ascending.
@@ -30,7 +30,7 @@ pub(crate) struct Change<'a> {
 }
 
 /// The native graphs of one segment.
-pub(crate) struct Variants {
+pub(crate) struct SegmentVariants {
     pub active: Variant,
     cache: VariantCache,
     /// Fingerprints of the states that large updates left and entered.
@@ -47,7 +47,7 @@ pub(crate) enum Choice {
     Build { variant: Variant, reason: &'static str },
 }
 
-impl Change<'_> {
+impl SegmentChange<'_> {
     fn cost(&self, slots: &[u32]) -> usize {
         self.users.count(slots, self.segment)
     }
@@ -56,7 +56,7 @@ impl Change<'_> {
     /// soon as they have more than `reach` users, so that a distant variant costs little to reject.
     fn distance(&self, variant: &Variant, reach: usize) -> Option<Vec<u32>> {
         let differs =
-            variant.stale.iter().filter(|(slot, had)| !had.is(&self.piece.values[**slot]));
+            variant.stale.iter().filter(|(slot, had)| !had.is(&self.bound.values[**slot]));
         let fresh = self.slots.iter().filter(|slot| !variant.stale.contains_key(slot));
         let mut left = reach;
         let within_reach = |&slot: &u32| {
@@ -76,7 +76,7 @@ impl Change<'_> {
         slots: &[u32],
         mut patches: Vec<Patch>,
     ) -> Result<Vec<Patch>> {
-        let Piece { engine, layout, segment, values, .. } = self.piece;
+        let BoundSegment { engine, layout, segment, values, .. } = self.bound;
         let (users, mut kept) = (self.users.of_all(slots, self.segment), 0);
         patches.reserve(users.len().min(segment.items.len()).saturating_sub(patches.len()));
         for uses in users.chunk_by(|a, b| a.0.node == b.0.node) {
@@ -109,7 +109,7 @@ impl Change<'_> {
         let Op::Launch(launch) = op else { return None };
         for (user, slot) in uses {
             let (&Arg::Value { start, bytes }, Value::Bytes(new)) =
-                (launch.args.get(usize::from(user.argument?))?, &self.piece.values[*slot])
+                (launch.args.get(usize::from(user.argument?))?, &self.bound.values[*slot])
             else {
                 return None;
             };
@@ -131,7 +131,7 @@ fn copy_bytes(to: &mut [u8], from: &[u8]) {
     }
 }
 
-impl Variants {
+impl SegmentVariants {
     pub fn new(active: Variant, limit: usize) -> Self {
         Self {
             active,
@@ -151,7 +151,7 @@ impl Variants {
     }
 
     /// Checks the new commands, decides, and builds if it must; changes no graph.
-    pub fn choose(&mut self, change: &Change<'_>, policy: Policy) -> Result<Choice> {
+    pub fn choose(&mut self, change: &SegmentChange<'_>, policy: UpdatePolicy) -> Result<Choice> {
         let (cost, mut spare) = (change.cost(change.slots), std::mem::take(&mut self.replaced.1));
         if self.replaced.0 != change.slots {
             spare.clear();
@@ -183,7 +183,7 @@ impl Variants {
         let reason =
             refusal.unwrap_or("large updates return to this state, so it gets a graph of its own");
         ensure!(!policy.strict, Strict, "the update needs a rebuild: {reason}");
-        match Variant::build(&change.piece, self.active.ops_with(&patches)) {
+        match Variant::build(&change.bound, self.active.ops_with(&patches)) {
             Err(_) if refusal.is_none() => Ok(Choice::Patch(patches)),
             built => built.map(|variant| Choice::Build { variant, reason }),
         }
@@ -193,10 +193,10 @@ impl Variants {
     /// have at most `reach` nodes to look at.
     fn reuse(
         &self,
-        change: &Change<'_>,
+        change: &SegmentChange<'_>,
         reach: usize,
         most: usize,
-        policy: Policy,
+        policy: UpdatePolicy,
     ) -> Result<Option<Choice>> {
         let near = |(index, variant)| Some((index, (variant, change.distance(variant, reach)?)));
         let mut near: Vec<_> = self.cache.iter().enumerate().filter_map(near).collect();
@@ -208,16 +208,16 @@ impl Variants {
         Ok(best.ok().map(|((index, _), patches)| Choice::Reuse { index, patches }))
     }
 
-    pub fn moving<'a>(&'a self, choice: &'a Choice, policy: Policy) -> Move<'a> {
+    pub fn patch_set<'a>(&'a self, choice: &'a Choice, policy: UpdatePolicy) -> PatchSet<'a> {
         match choice {
-            Choice::Patch(patches) => self.active.moving(patches, policy),
-            Choice::Reuse { index, patches } => self.cache.get(*index).moving(patches, policy),
-            Choice::Build { variant, .. } => variant.moving(&[], policy),
+            Choice::Patch(patches) => self.active.patch_set(patches, policy),
+            Choice::Reuse { index, patches } => self.cache.get(*index).patch_set(patches, policy),
+            Choice::Build { variant, .. } => variant.patch_set(&[], policy),
         }
     }
 
     /// Notes a choice that was carried out.
-    pub fn settle(&mut self, engine: &Engine, choice: Choice, change: &Change<'_>) {
+    pub fn settle(&mut self, engine: &Engine, choice: Choice, change: &SegmentChange<'_>) {
         if change.cost(change.slots) >= LARGE_UPDATE {
             self.history.retain(|state| !change.states.contains(state));
             self.history.extend(change.states);
@@ -242,10 +242,10 @@ impl Variants {
             }
         };
         let left = next.map(|next| std::mem::replace(&mut self.active, next));
-        left.filter(Variant::is_sound).into_iter().for_each(|left| drop(self.cache.insert(left)));
+        left.filter(Variant::is_intact).into_iter().for_each(|left| drop(self.cache.insert(left)));
         for variant in self.cache.iter_mut() {
             for slot in change.slots {
-                variant.stale.entry(*slot).or_insert_with(|| change.old[*slot].imprint());
+                variant.stale.entry(*slot).or_insert_with(|| change.old[*slot].downgrade());
             }
         }
     }

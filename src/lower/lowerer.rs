@@ -5,15 +5,16 @@ use std::sync::Arc;
 use cmdgraph_adapter::{Capabilities, MemoryKind, Patch};
 
 use super::Resolver;
-use super::pool::Pool;
+use super::pool::ReusePool;
 use super::version::{Plan, Version};
+use super::{BoundSegment, SegmentVariants, UpdatePolicy, Variant, apply_all};
 use super::{FinalizeOptions, Lowering, Profiling, UpdateReport};
-use super::{Piece, Policy, Variant, Variants, carry_out};
 use crate::engine::{Engine, Region, Reservation, count};
 use crate::error::{ErrorKind, Result, ensure, error};
 use crate::ir::{Kind, Snapshot, Temporary, Value};
 use crate::plan::{
-    Abilities, Item, Layout, Optimizations, Order, Placement, Schedule, Users, Uses, Values, Work,
+    Item, Layout, NativeSupport, Optimizations, Order, PartitionKind, Placement, Schedule, Users,
+    Uses, Values,
 };
 
 /// The runs in flight that an executable is made ready for.
@@ -26,7 +27,7 @@ pub(crate) struct Lowered {
     pub version: Arc<Version>,
     pub order: Order,
     /// By segment; none for one that is replayed.
-    pub variants: Vec<Option<Variants>>,
+    pub variants: Vec<Option<SegmentVariants>>,
     pub placement: Placement,
     pub storage: Option<Region>,
     _signals: Reservation,
@@ -43,9 +44,9 @@ impl Lowered {
 pub(crate) struct Lowerer<'a> {
     pub engine: &'a Arc<Engine>,
     pub options: &'a Arc<FinalizeOptions>,
-    pub policy: Policy,
+    pub policy: UpdatePolicy,
     /// Native graphs that may be patched to serve, where there is a cache to look in.
-    pub pool: Option<&'a Pool<'a>>,
+    pub pool: Option<&'a ReusePool<'a>>,
     /// Storage for temporaries that may serve again.
     pub storage: Option<&'a Region>,
     /// Whether building a native graph counts as a rebuild.
@@ -85,7 +86,7 @@ impl Lowerer<'_> {
 
         let mut exclusions = self.exclusions();
         let (schedule, natives) = loop {
-            let schedule = Schedule::new(layout, &order, self.abilities(&exclusions));
+            let schedule = Schedule::new(layout, &order, self.support(&exclusions));
             let mut attempt = report.clone();
             if let Some(natives) =
                 self.natives(layout, &schedule, &values, &mut exclusions, &mut attempt)?
@@ -100,20 +101,20 @@ impl Lowerer<'_> {
         }
         let signals = self.make_ready(&plan, &values)?;
 
-        let moves: Vec<_> = natives
+        let patch_sets: Vec<_> = natives
             .iter()
             .flatten()
-            .map(|(variant, patches)| variant.moving(patches, self.policy))
+            .map(|(variant, patches)| variant.patch_set(patches, self.policy))
             .collect();
-        let mut bindings = carry_out(engine, &moves)?.into_iter();
-        let bindings = natives
+        let mut revisions = apply_all(engine, &patch_sets)?.into_iter();
+        let revisions = natives
             .iter()
-            .map(|native| native.as_ref().ok().and_then(|_| bindings.next()))
+            .map(|native| native.as_ref().ok().and_then(|_| revisions.next()))
             .collect();
         let variants = natives.into_iter().map(|native| {
-            native.ok().map(|(variant, _)| Variants::new(variant, self.options.variants))
+            native.ok().map(|(variant, _)| SegmentVariants::new(variant, self.options.variants))
         });
-        let version = Arc::new(Version { plan: Arc::new(plan), values, natives: bindings });
+        let version = Arc::new(Version { plan: Arc::new(plan), values, natives: revisions });
         Ok(Lowered {
             version,
             order,
@@ -172,10 +173,10 @@ impl Lowerer<'_> {
         }
     }
 
-    fn abilities(&self, exclusions: &Exclusions) -> Abilities {
+    fn support(&self, exclusions: &Exclusions) -> NativeSupport {
         let replays = exclusions.graphs.is_some();
         let programmatic = self.options.optimizations.contains(Optimizations::PROGRAMMATIC_EDGES);
-        Abilities {
+        NativeSupport {
             uploads: replays || self.engine.can(Capabilities::GRAPH_UPLOADS),
             native_commands: exclusions.native_commands.is_none(),
             control: exclusions.control.is_none(),
@@ -202,14 +203,14 @@ impl Lowerer<'_> {
                 natives.push(Err(reason.clone()));
                 continue;
             }
-            let piece = Piece {
+            let bound = BoundSegment {
                 engine: self.engine,
                 layout,
                 segment,
                 values,
                 patch_all_nodes: self.options.patch_all_nodes,
             };
-            let refusal = match self.native(index, &piece, &mut pool, report) {
+            let refusal = match self.native(index, &bound, &mut pool, report) {
                 Err(error) if error.kind() == ErrorKind::Unsupported && !self.options.strict => {
                     format!("the driver refused: {error}")
                 }
@@ -242,12 +243,12 @@ impl Lowerer<'_> {
     fn native(
         &self,
         segment: u32,
-        piece: &Piece<'_>,
-        pool: &mut Pool<'_>,
+        bound: &BoundSegment<'_>,
+        pool: &mut ReusePool<'_>,
         report: &mut UpdateReport,
     ) -> Result<(Variant, Vec<Patch>)> {
-        let (ops, counters) = (piece.ops()?, &self.engine.counters);
-        let reason = match pool.take(segment, &piece.segment.shape, &ops, self.policy)? {
+        let (ops, counters) = (bound.ops()?, &self.engine.counters);
+        let reason = match pool.take(segment, &bound.segment.topology, &ops, self.policy)? {
             Ok((variant, patches)) => {
                 count(&counters.cache_hits, usize::from(!self.is_update));
                 report.patched_nodes += patches.len();
@@ -262,7 +263,7 @@ impl Lowerer<'_> {
         );
         count(&counters.cache_misses, usize::from(self.pool.is_some()));
         report.note_rebuild(reason);
-        match Variant::build(piece, ops) {
+        match Variant::build(bound, ops) {
             Err(error) if error.kind() == ErrorKind::Unsupported && self.options.strict => {
                 Err(error!(Strict, "the driver refused the graph: {error}"))
             }
@@ -279,14 +280,15 @@ impl Lowerer<'_> {
     ) -> Plan {
         let replayed: Vec<_> =
             natives.iter().map(|native| native.as_ref().err().cloned()).collect();
-        let calls = |work: Work| match work {
-            Work::Segment(index) if replayed[index as usize].is_some() => {
+        let calls = |kind: PartitionKind| match kind {
+            PartitionKind::Segment(index) if replayed[index as usize].is_some() => {
                 schedule.segments[index as usize].items.len()
             }
             _ => 1,
         };
         let top = &schedule.blocks[0];
-        let few_calls = top.list.iter().map(|step| calls(step.work)).sum::<usize>() <= SHORT_RUN;
+        let few_calls =
+            top.list.iter().map(|partition| calls(partition.kind)).sum::<usize>() <= SHORT_RUN;
         let mut markers: Vec<u64> = outside_items(&schedule)
             .filter_map(|item| match layout.items[item as usize].spec.kind {
                 Kind::Marker(id) => Some(id),
@@ -356,9 +358,11 @@ impl Lowerer<'_> {
 
 /// The items that stand in no segment.
 fn outside_items(schedule: &Schedule) -> impl Iterator<Item = u32> + '_ {
-    schedule.blocks.iter().flat_map(|steps| &steps.list).filter_map(|step| match step.work {
-        Work::Item(item, _) => Some(item),
-        Work::Segment(_) => None,
+    schedule.blocks.iter().flat_map(|partitions| &partitions.list).filter_map(|partition| {
+        match partition.kind {
+            PartitionKind::Item(item, _) => Some(item),
+            PartitionKind::Segment(_) => None,
+        }
     })
 }
 
@@ -390,9 +394,9 @@ pub(crate) fn first_lowering(
     engine.alive()?;
     let options = Arc::new(options.in_environment()?);
     let (layout, values) = flatten(engine, graph)?;
-    let pool = pool.map(|idle| Pool::new(&[], idle.iter().copied()));
+    let pool = pool.map(|idle| ReusePool::new(&[], idle.iter().copied()));
     let pool = pool.as_ref();
-    Policy::new(&options, true).or_without_patches(|policy| {
+    UpdatePolicy::new(&options, true).or_without_patches(|policy| {
         let lowerer =
             Lowerer { engine, options: &options, policy, pool, storage: None, is_update: false };
         lowerer.lower(&layout, values.clone(), &mut UpdateReport::unchanged())

@@ -5,8 +5,8 @@
 //! fallbacks are tried in this order: patch in place, use a cached variant, record again, replay in
 //! software. Each fallback that is taken shows in an [`UpdateReport`] or in `explain`.
 //!
-//! It runs on the thread that adds, finalizes or commits. Only [`Binding::launch`] and
-//! [`Piece::replay`] run on the thread that issues a run.
+//! It runs on the thread that adds, finalizes or commits. Only [`GraphRevision::launch`] and
+//! [`BoundSegment::replay`] run on the thread that issues a run.
 
 mod check;
 mod choice;
@@ -20,15 +20,15 @@ mod segment;
 mod variants;
 mod version;
 
-pub(crate) use self::check::{Setting, check_graph};
-pub(crate) use self::choice::{Change, Choice, Variants};
+pub(crate) use self::check::{CheckContext, check_graph};
+pub(crate) use self::choice::{Choice, SegmentChange, SegmentVariants};
 pub(crate) use self::lowerer::{Lowered, Lowerer, RUNS_READY, first_lowering, flatten};
-pub(crate) use self::native::{Binding, Fallback, Native};
+pub(crate) use self::native::{Fallback, GraphRevision, NativeGraph};
 pub use self::options::{FinalizeOptions, Lowering, Profiling};
 pub(crate) use self::options::{disabled_optimizations, optimization_name};
-pub(crate) use self::pool::Pool;
+pub(crate) use self::pool::ReusePool;
 pub use self::report::{UpdateMethod, UpdateReport};
 pub(crate) use self::resolve::Resolver;
-pub(crate) use self::segment::Piece;
-pub(crate) use self::variants::{Policy, Variant, VariantCache, carry_out};
+pub(crate) use self::segment::BoundSegment;
+pub(crate) use self::variants::{UpdatePolicy, Variant, VariantCache, apply_all};
 pub(crate) use self::version::{Plan, Version};

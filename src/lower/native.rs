@@ -8,12 +8,12 @@ use std::sync::{Arc, Weak};
 
 use cmdgraph_adapter::{self as adapter, Capabilities, Op, Patch, Patcher};
 
-use super::Piece;
-use crate::engine::{DeferredDrop, Engine, Garbage, Issue, Lease, count, exit};
+use super::BoundSegment;
+use crate::engine::{DeferredDrop, Engine, Garbage, IssueContext, SignalLease, count, exit};
 use crate::error::{Error, ErrorKind, Result, ensure, error};
 use crate::sync::{Guard, Mutex, Rank};
 
-pub(crate) struct Native {
+pub(crate) struct NativeGraph {
     state: Mutex<State>,
     garbage: Arc<Garbage>,
 }
@@ -26,18 +26,18 @@ struct State {
     rebuild_failure: Option<Error>,
     patcher: Arc<dyn Patcher>,
     /// The last run's signal, on a driver that needs it seen.
-    last_use: Option<Lease>,
+    last_use: Option<SignalLease>,
     deferred: VecDeque<Deferred>,
     epoch: Arc<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Health {
-    Sound,
+    Intact,
     /// Its commands are unknown. The next run builds it again from its own values.
     Broken,
     /// Built again by a run, so what the patcher promised no longer holds.
-    Mended,
+    Rebuilt,
 }
 
 /// What runs do, or did, about a native graph that a failed patch has broken.
@@ -56,12 +56,12 @@ struct Deferred {
 
 /// A native graph as of one commit.
 #[derive(Clone)]
-pub(crate) struct Binding {
-    native: Arc<Native>,
+pub(crate) struct GraphRevision {
+    native: Arc<NativeGraph>,
     epoch: Arc<u64>,
 }
 
-impl Drop for Native {
+impl Drop for NativeGraph {
     fn drop(&mut self) {
         let graphs = std::mem::take(&mut self.state.get_mut().graphs);
         self.garbage.push(DeferredDrop::DriverObject(Box::new(graphs)));
@@ -77,7 +77,7 @@ impl State {
     fn patch(&mut self, engine: &Engine, patches: &[Patch]) -> Result<()> {
         let result = match (self.health, self.graphs.last_mut()) {
             // SAFETY: the version that these patches lead to is alive, and with it their memory.
-            (Health::Sound, Some(graph)) => engine.check(unsafe { graph.patch(patches) }),
+            (Health::Intact, Some(graph)) => engine.check(unsafe { graph.patch(patches) }),
             _ => Err(error!(Driver, "an earlier patch of this native graph failed")),
         };
         match result {
@@ -117,13 +117,13 @@ fn merge(earlier: Vec<Patch>, mut later: Vec<Patch>) -> Vec<Patch> {
     later
 }
 
-impl Native {
-    pub(super) fn build(piece: &Piece<'_>, ops: &[Op]) -> Result<Arc<Self>> {
-        let graph = piece.build(ops)?;
+impl NativeGraph {
+    pub(super) fn build(bound: &BoundSegment<'_>, ops: &[Op]) -> Result<Arc<Self>> {
+        let graph = bound.build(ops)?;
         let (patcher, graphs) = (graph.patcher(), vec![graph]);
         let state = State {
             graphs,
-            health: Health::Sound,
+            health: Health::Intact,
             rebuild_failure: None,
             patcher,
             last_use: None,
@@ -132,14 +132,14 @@ impl Native {
         };
         Ok(Arc::new(Self {
             state: Mutex::new(Rank::Native, state),
-            garbage: piece.engine.garbage.clone(),
+            garbage: bound.engine.garbage.clone(),
         }))
     }
 
     /// None once a patch has failed.
     pub(super) fn patcher(&self) -> Option<Arc<dyn Patcher>> {
         let state = self.state.lock();
-        (state.health == Health::Sound).then(|| state.patcher.clone())
+        (state.health == Health::Intact).then(|| state.patcher.clone())
     }
 
     /// Patches at once if the driver allows it now. Every submitted run must have been issued.
@@ -152,12 +152,12 @@ impl Native {
     }
 
     /// Undoes [`try_patch`](Self::try_patch), by having the next run build the graph again.
-    pub(super) fn spoil(&self) {
+    pub(super) fn invalidate(&self) {
         self.state.lock().health = Health::Broken;
     }
 
     /// The graph as later runs will have it, with `patches` made before the first of them.
-    pub(super) fn bind(self: &Arc<Self>, patches: &[Patch]) -> Binding {
+    pub(super) fn bind(self: &Arc<Self>, patches: &[Patch]) -> GraphRevision {
         let mut state = self.state.lock();
         if !patches.is_empty() {
             // Commits with no run between them must not pile up.
@@ -176,11 +176,11 @@ impl Native {
             let epoch = Arc::downgrade(&state.epoch);
             state.deferred.push_back(Deferred { number, epoch, patches: patches.to_vec() });
         }
-        Binding { native: self.clone(), epoch: state.epoch.clone() }
+        GraphRevision { native: self.clone(), epoch: state.epoch.clone() }
     }
 }
 
-impl Binding {
+impl GraphRevision {
     /// Whether a launch now would neither wait nor build.
     #[inline]
     pub fn is_ready(&self, engine: &Engine) -> bool {
@@ -190,7 +190,7 @@ impl Binding {
     }
 
     /// The signal of an earlier run that has to fire before the graph can be patched or launched.
-    pub fn busy_until(&self, engine: &Engine) -> Option<Lease> {
+    pub fn busy_until(&self, engine: &Engine) -> Option<SignalLease> {
         let state = self.native.state.lock();
         state.last_use.clone().filter(|_| state.must_be_idle(engine, *self.epoch))
     }
@@ -203,9 +203,9 @@ impl Binding {
 
     /// Brings the graph to this binding's commands, and waits until it may be launched.
     #[inline]
-    fn prepare(&self, piece: &Piece<'_>) -> Result<Guard<'_, State>> {
+    fn prepare(&self, bound: &BoundSegment<'_>) -> Result<Guard<'_, State>> {
         let mut state = self.native.state.lock();
-        if state.must_be_idle(piece.engine, *self.epoch)
+        if state.must_be_idle(bound.engine, *self.epoch)
             && let Some(lease) = state.last_use.clone()
         {
             // Only runs launch, and they take turns, so the graph stays idle after the wait. The
@@ -215,31 +215,36 @@ impl Binding {
             state = self.native.state.lock();
             state.last_use = None;
         }
-        if let Err(error) = state.catch_up(piece.engine, *self.epoch, &[]) {
+        if let Err(error) = state.catch_up(bound.engine, *self.epoch, &[]) {
             tracing::warn!(%error, "a deferred patch failed; building the graph again");
         }
         if state.health == Health::Broken {
-            let graph = piece.build(&piece.ops()?)?;
+            let graph = bound.build(&bound.ops()?)?;
             state.graphs.push(graph);
-            (state.health, state.rebuild_failure) = (Health::Mended, None);
+            (state.health, state.rebuild_failure) = (Health::Rebuilt, None);
         }
         Ok(state)
     }
 
     /// Launches the graph. If it is broken and cannot be built again, replays it unless `strict`.
     #[inline]
-    pub fn launch(&self, piece: &Piece<'_>, issue: &Issue, strict: bool) -> Result<Lease> {
+    pub fn launch(
+        &self,
+        bound: &BoundSegment<'_>,
+        issue: &IssueContext,
+        strict: bool,
+    ) -> Result<SignalLease> {
         exit::checkpoint()?;
-        let mut state = match self.prepare(piece) {
+        let mut state = match self.prepare(bound) {
             Ok(state) => state,
-            Err(cause) => return self.replay(piece, issue, strict, cause),
+            Err(cause) => return self.replay(bound, issue, strict, cause),
         };
         let graph = state.graphs.last_mut().ok_or_else(|| error!(Driver, "the graph is gone"))?;
         let lease = issue.signalled(|stream, signal| {
             // SAFETY: the job holds this binding, and the version whose commands the graph has.
-            piece.engine.check(unsafe { stream.launch(&mut **graph, signal) })
+            bound.engine.check(unsafe { stream.launch(&mut **graph, signal) })
         })?;
-        if !piece.engine.can(Capabilities::RELAUNCH_PENDING | Capabilities::PATCH_PENDING) {
+        if !bound.engine.can(Capabilities::RELAUNCH_PENDING | Capabilities::PATCH_PENDING) {
             state.last_use = Some(lease.clone());
         }
         Ok(lease)
@@ -248,13 +253,13 @@ impl Binding {
     #[cold]
     fn replay(
         &self,
-        piece: &Piece<'_>,
-        issue: &Issue,
+        bound: &BoundSegment<'_>,
+        issue: &IssueContext,
         strict: bool,
         cause: Error,
-    ) -> Result<Lease> {
+    ) -> Result<SignalLease> {
         // Loops and branches exist only inside the driver's graph.
-        if piece.has_control() || cause.kind() == ErrorKind::DeviceLost {
+        if bound.has_control() || cause.kind() == ErrorKind::DeviceLost {
             return Err(cause);
         }
         ensure!(
@@ -264,16 +269,16 @@ impl Binding {
         );
         tracing::warn!(%cause, "a native graph cannot be built again; replaying it");
         self.native.state.lock().rebuild_failure = Some(cause);
-        piece.replay(issue)
+        bound.replay(issue)
     }
 
     /// The driver's handle, ready to be launched by hand.
-    pub fn lend(&self, piece: &Piece<'_>) -> Result<usize> {
-        self.prepare(piece).map(|state| state.graphs.last().map_or(0, |graph| graph.native()))
+    pub fn lend(&self, bound: &BoundSegment<'_>) -> Result<usize> {
+        self.prepare(bound).map(|state| state.graphs.last().map_or(0, |graph| graph.native()))
     }
 
     /// Notes a signal that follows the launches made by hand.
-    pub fn give_back(&self, lease: &Lease) {
+    pub fn give_back(&self, lease: &SignalLease) {
         self.native.state.lock().last_use = Some(lease.clone());
     }
 
@@ -283,7 +288,7 @@ impl Binding {
     }
 }
 
-impl Piece<'_> {
+impl BoundSegment<'_> {
     fn has_control(&self) -> bool {
         let mut items =
             self.segment.items.iter().filter_map(|item| self.layout.items.get(*item as usize));

@@ -8,15 +8,15 @@ use std::collections::BTreeSet;
 use cmdgraph_adapter::Op;
 
 use super::variants::{Closest, closest};
-use super::{Policy, Variant, Variants};
+use super::{SegmentVariants, UpdatePolicy, Variant};
 use crate::error::Result;
-use crate::plan::{NONE, Shape};
+use crate::plan::{NONE, Topology};
 
 /// How many graphs of other segments one segment is compared with.
 const NEIGHBOURS: usize = 16;
 
 #[derive(Clone, Default)]
-pub(crate) struct Pool<'a> {
+pub(crate) struct ReusePool<'a> {
     /// Each graph with its home: the segment that it served in the last plan, or `NONE`.
     entries: Vec<(u32, &'a Variant)>,
     /// The places in `entries` of the graphs that are not taken yet, under two keys.
@@ -24,9 +24,12 @@ pub(crate) struct Pool<'a> {
     by_nodes: BTreeSet<(usize, usize)>,
 }
 
-impl<'a> Pool<'a> {
+impl<'a> ReusePool<'a> {
     /// `segments` are those of the last plan, if there is one. `idle` come from a bounded cache.
-    pub fn new(segments: &'a [Option<Variants>], idle: impl Iterator<Item = &'a Variant>) -> Self {
+    pub fn new(
+        segments: &'a [Option<SegmentVariants>],
+        idle: impl Iterator<Item = &'a Variant>,
+    ) -> Self {
         let homes = || (0..).zip(segments).filter_map(|(home, it)| Some((home, it.as_ref()?)));
         let active = homes().map(|(home, variants)| (home, &variants.active));
         let cached = homes().flat_map(|(home, it)| it.iter().skip(1).map(move |it| (home, it)));
@@ -45,9 +48,9 @@ impl<'a> Pool<'a> {
     pub fn take(
         &mut self,
         segment: u32,
-        shape: &Shape,
+        topology: &Topology,
         ops: &[Op],
-        policy: Policy,
+        policy: UpdatePolicy,
     ) -> Result<Closest<&'a Variant>> {
         let at_home = |home| self.by_home.range((home, 0)..(home, usize::MAX)).map(|it| it.1);
         let same_size = self.by_nodes.range((ops.len(), 0)..(ops.len(), usize::MAX));
@@ -55,7 +58,7 @@ impl<'a> Pool<'a> {
         let neighbours = neighbours.filter(|at| ![segment, NONE].contains(&self.entries[*at].0));
         let places = at_home(segment).chain(neighbours).chain(at_home(NONE));
         let candidates = places.map(|at| (at, self.entries[at].1));
-        let candidates = candidates.filter(|(_, variant)| variant.has_shape(shape));
+        let candidates = candidates.filter(|(_, variant)| variant.has_topology(topology));
         let best =
             closest(candidates, usize::MAX, policy, |_, it, most| Ok(it.patches_to(ops, most)))?;
         Ok(best.map(|(at, patches)| {

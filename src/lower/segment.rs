@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use cmdgraph_adapter::{self as adapter, GraphDesc, NodeDesc, Op};
 
-use crate::engine::{Engine, Issue, Lease, count, exit};
+use crate::engine::{Engine, IssueContext, SignalLease, count, exit};
 use crate::error::{Result, ensure};
 use crate::plan::{Adjacency, Layout, Segment, Values};
 
 /// A segment with the values to run it under.
 #[derive(Clone, Copy)]
-pub(crate) struct Piece<'a> {
+pub(crate) struct BoundSegment<'a> {
     pub engine: &'a Engine,
     pub layout: &'a Layout,
     pub segment: &'a Segment,
@@ -19,7 +19,7 @@ pub(crate) struct Piece<'a> {
     pub patch_all_nodes: bool,
 }
 
-impl Piece<'_> {
+impl BoundSegment<'_> {
     fn write_op(&self, item: u32, op: &mut Op) -> Result<()> {
         self.layout.write_op(self.engine, item, self.values, false, op)
     }
@@ -38,7 +38,7 @@ impl Piece<'_> {
     /// Has the driver build a graph of `ops`.
     pub(super) fn build(&self, ops: &[Op]) -> Result<Box<dyn adapter::Graph>> {
         let _span = tracing::debug_span!("build", nodes = ops.len()).entered();
-        let Segment { items, shape } = self.segment;
+        let Segment { items, topology } = self.segment;
         let item = |name: &u32| self.layout.items.get(*name as usize);
         let mutable =
             |name: &u32| item(name).is_some_and(|item| self.patch_all_nodes || item.mutable);
@@ -54,14 +54,14 @@ impl Piece<'_> {
             kernels.close();
         }
         let describe = |(node, name): (u32, &u32)| NodeDesc {
-            edges: shape.edges.of(node),
-            parent: shape.parents.get(node as usize).copied().flatten(),
+            edges: topology.edges.of(node),
+            parent: topology.parents.get(node as usize).copied().flatten(),
             mutable: mutable(name),
             kernels: kernels.of(node),
         };
         let nodes: Vec<_> = (0..).zip(items).map(describe).collect();
-        let follows = |node: u32| shape.edges.of(node).iter().any(|edge| edge.from + 1 == node);
-        let is_chain = shape.parents.is_empty() && (1..items.len() as u32).all(follows);
+        let follows = |node: u32| topology.edges.of(node).iter().any(|edge| edge.from + 1 == node);
+        let is_chain = topology.parents.is_empty() && (1..items.len() as u32).all(follows);
 
         let desc = GraphDesc { nodes: &nodes, ops, is_chain };
         // SAFETY: the layout and the values keep alive all that the commands name.
@@ -71,7 +71,7 @@ impl Piece<'_> {
     }
 
     /// Appends the commands one by one. The segment holds no control node.
-    pub fn replay(&self, issue: &Issue) -> Result<Lease> {
+    pub fn replay(&self, issue: &IssueContext) -> Result<SignalLease> {
         issue.signalled(|stream, signal| {
             let last = self.segment.items.len() - 1;
             for (node, &item) in self.segment.items.iter().enumerate() {

@@ -7,44 +7,44 @@ use std::sync::Arc;
 use cmdgraph_adapter::{Op, Patch};
 use rustc_hash::FxHashMap;
 
-use super::{Binding, FinalizeOptions, Lowering, Native, Piece};
+use super::{BoundSegment, FinalizeOptions, GraphRevision, Lowering, NativeGraph};
 use crate::engine::{Engine, Job};
 use crate::error::Result;
-use crate::ir::Imprint;
-use crate::plan::{Optimizations, Shape};
+use crate::ir::WeakValue;
+use crate::plan::{Optimizations, Topology};
 
 /// A native graph, and the commands that it has once its deferred patches are made. It keeps no
 /// buffer alive: an allocation's id is never used again, so a dead one just matches nothing.
 pub(crate) struct Variant {
-    native: Arc<Native>,
-    shape: Arc<Shape>,
+    native: Arc<NativeGraph>,
+    topology: Arc<Topology>,
     ops: Vec<Op>,
     /// While it is cached: the slots that have changed since it was active, with the values that its
     /// commands have.
-    pub(super) stale: FxHashMap<u32, Imprint>,
+    pub(super) stale: FxHashMap<u32, WeakValue>,
     /// The last run of an earlier executable on it.
     pub after: Option<Arc<Job>>,
 }
 
 /// What an update may do.
 #[derive(Clone, Copy)]
-pub(crate) struct Policy {
+pub(crate) struct UpdatePolicy {
     /// Why nothing may be patched, if so.
     pub no_patches: Option<&'static str>,
     pub strict: bool,
     pub cheap_swaps: bool,
     /// Whether every run that was submitted has reached the driver.
-    pub quiet: bool,
+    pub all_issued: bool,
 }
 
-impl Policy {
-    pub fn new(options: &FinalizeOptions, quiet: bool) -> Self {
+impl UpdatePolicy {
+    pub fn new(options: &FinalizeOptions, all_issued: bool) -> Self {
         let rerecords = options.lowering == Lowering::Rerecord;
         Self {
             no_patches: rerecords.then_some("re-recording was asked for"),
             strict: options.strict,
             cheap_swaps: options.optimizations.contains(Optimizations::CHEAP_SWAPS),
-            quiet,
+            all_issued,
         }
     }
 
@@ -61,18 +61,18 @@ impl Policy {
 }
 
 /// A native graph on its way to new commands.
-pub(crate) struct Move<'a> {
-    native: &'a Arc<Native>,
+pub(crate) struct PatchSet<'a> {
+    native: &'a Arc<NativeGraph>,
     patches: &'a [Patch],
-    quiet: bool,
+    all_issued: bool,
 }
 
 impl Variant {
-    pub fn build(piece: &Piece<'_>, ops: Vec<Op>) -> Result<Self> {
-        let native = Native::build(piece, &ops)?;
+    pub fn build(bound: &BoundSegment<'_>, ops: Vec<Op>) -> Result<Self> {
+        let native = NativeGraph::build(bound, &ops)?;
         Ok(Self {
             native,
-            shape: piece.segment.shape.clone(),
+            topology: bound.segment.topology.clone(),
             ops,
             stale: Default::default(),
             after: None,
@@ -83,7 +83,7 @@ impl Variant {
     pub fn with_ops(&self, ops: Vec<Op>) -> Self {
         Self {
             native: self.native.clone(),
-            shape: self.shape.clone(),
+            topology: self.topology.clone(),
             ops,
             stale: Default::default(),
             after: self.after.clone(),
@@ -107,24 +107,24 @@ impl Variant {
         &self.ops[node as usize]
     }
 
-    pub fn moving<'a>(&'a self, patches: &'a [Patch], policy: Policy) -> Move<'a> {
-        Move {
+    pub fn patch_set<'a>(&'a self, patches: &'a [Patch], policy: UpdatePolicy) -> PatchSet<'a> {
+        PatchSet {
             native: &self.native,
             patches,
-            quiet: policy.quiet && self.after.as_ref().is_none_or(|job| job.is_issued()),
+            all_issued: policy.all_issued && self.after.as_ref().is_none_or(|job| job.is_issued()),
         }
     }
 
     /// Why it cannot take these patches, if it cannot.
-    pub(super) fn refusal(&self, patches: &[Patch], policy: Policy) -> Option<&'static str> {
+    pub(super) fn refusal(&self, patches: &[Patch], policy: UpdatePolicy) -> Option<&'static str> {
         let Some(patcher) = self.native.patcher() else { return Some("an earlier patch failed") };
         patches.iter().find_map(|Patch { node, op }| {
             policy.no_patches.or_else(|| patcher.refusal(*node, self.op(*node), op))
         })
     }
 
-    pub(super) fn has_shape(&self, shape: &Shape) -> bool {
-        *self.shape == *shape
+    pub(super) fn has_topology(&self, topology: &Topology) -> bool {
+        *self.topology == *topology
     }
 
     /// The patches that give it `ops`; none if they would be more than `most`.
@@ -136,7 +136,7 @@ impl Variant {
     }
 
     /// Whether no patch of it has failed.
-    pub(super) fn is_sound(&self) -> bool {
+    pub(super) fn is_intact(&self) -> bool {
         self.native.patcher().is_some()
     }
 
@@ -206,7 +206,7 @@ pub(super) type Closest<K> = Result<(K, Vec<Patch>), &'static str>;
 pub(super) fn closest<'a, K>(
     candidates: impl Iterator<Item = (K, &'a Variant)>,
     most: usize,
-    policy: Policy,
+    policy: UpdatePolicy,
     mut patches: impl FnMut(&K, &Variant, usize) -> Result<Option<Vec<Patch>>>,
 ) -> Result<Closest<K>> {
     let mut most = if policy.no_patches.is_some() { 0 } else { most };
@@ -225,19 +225,26 @@ pub(super) fn closest<'a, K>(
 
 /// Makes every move or none, and gives the graphs as later runs have them. After an error, runs
 /// build the graphs that were touched again from their own values.
-pub(crate) fn carry_out(engine: &Engine, moves: &[Move<'_>]) -> Result<Vec<Binding>> {
+pub(crate) fn apply_all(
+    engine: &Engine,
+    patch_sets: &[PatchSet<'_>],
+) -> Result<Vec<GraphRevision>> {
     let mut made: smallvec::SmallVec<[bool; 8]> = smallvec::SmallVec::new();
-    for it in moves {
-        let now = if it.quiet && !it.patches.is_empty() {
+    for it in patch_sets {
+        let now = if it.all_issued && !it.patches.is_empty() {
             it.native.try_patch(engine, it.patches)
         } else {
             Ok(false)
         };
         made.push(now.inspect_err(|_| {
-            moves.iter().zip(&made).filter(|(_, made)| **made).for_each(|(it, _)| it.native.spoil())
+            patch_sets
+                .iter()
+                .zip(&made)
+                .filter(|(_, made)| **made)
+                .for_each(|(it, _)| it.native.invalidate())
         })?);
     }
-    Ok(moves
+    Ok(patch_sets
         .iter()
         .zip(made)
         .map(|(it, made)| it.native.bind(if made { &[] } else { it.patches }))

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::FinalizeOptions;
-use super::{Binding, Piece};
+use super::{BoundSegment, GraphRevision};
 use crate::engine::Engine;
 use crate::error::{Result, error};
 use crate::plan::{Layout, Schedule, Values};
@@ -31,14 +31,14 @@ pub(crate) struct Version {
     pub plan: Arc<Plan>,
     pub values: Values,
     /// By segment; none for one that is replayed.
-    pub natives: SharedVec<Option<Binding>>,
+    pub natives: SharedVec<Option<GraphRevision>>,
 }
 
 impl Plan {
     #[inline]
-    pub fn piece<'a>(&'a self, segment: u32, values: &'a Values) -> Piece<'a> {
+    pub fn bound<'a>(&'a self, segment: u32, values: &'a Values) -> BoundSegment<'a> {
         let segment = &self.schedule.segments[segment as usize];
-        Piece {
+        BoundSegment {
             engine: &self.engine,
             layout: &self.layout,
             segment,
@@ -50,7 +50,7 @@ impl Plan {
 
 impl Version {
     /// The native graph that is the whole of a run, if there is one that can be launched by hand.
-    pub fn only_native(&self) -> Result<&Binding> {
+    pub fn only_native(&self) -> Result<&GraphRevision> {
         match (self.natives.iter().next(), self.plan.schedule.blocks[0].list.len()) {
             (Some(Some(native)), 1)
                 if !self.plan.schedule.blocks[0].needs_host() && native.handle() != 0 =>

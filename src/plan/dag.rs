@@ -145,7 +145,7 @@ impl Dag {
 }
 
 /// Answers whether one vertex precedes another.
-pub(crate) struct Reach {
+pub(crate) struct Reachability {
     paths: Vec<u32>,
     /// The number of the last search that saw each vertex.
     seen: Vec<u32>,
@@ -153,7 +153,7 @@ pub(crate) struct Reach {
     stack: Vec<u32>,
 }
 
-impl Reach {
+impl Reachability {
     pub fn new(dag: &Dag) -> Self {
         Self { paths: dag.paths(), seen: vec![NONE; dag.names.len()], search: 0, stack: Vec::new() }
     }

@@ -2,9 +2,9 @@
 
 use proptest::prelude::*;
 
-use super::hazard::{Phase, Tracker};
+use super::hazard::{HazardTracker, UsePhase};
 use super::overlap::UseIndex;
-use super::{JOIN, Wiring};
+use super::{EdgeInference, JOIN};
 use crate::extent::{Extent, Mode, Use};
 
 fn used(start: u64, end: u64, mode: Mode) -> Use {
@@ -36,7 +36,7 @@ fn expand(mut vertices: Vec<u32>, members: impl Fn(u32) -> Vec<u32>) -> u128 {
 
 /// The nodes that each node follows directly, as bits.
 fn wired(nodes: &[Vec<Use>], crowd: usize) -> Vec<u128> {
-    let (mut wiring, mut edges) = (Wiring::new(crowd), Vec::new());
+    let (mut wiring, mut edges) = (EdgeInference::new(crowd), Vec::new());
     for (node, uses) in (0..).zip(nodes) {
         wiring.push(node, 0, uses, |from, to, _| edges.push((from, to)));
     }
@@ -90,10 +90,10 @@ proptest! {
 
 #[test]
 fn disjoint_uses_of_two_families_conflict() {
-    let (mut tracker, extent) = (Tracker::new(64), used(0, 1, Mode::Read).extent);
+    let (mut tracker, extent) = (HazardTracker::new(64), used(0, 1, Mode::Read).extent);
     let follows = [(0, 0), (1, 0), (2, 1)].map(|(node, family)| {
         let mut follows = Vec::new();
-        tracker.note(node, extent, Phase::new(Mode::Disjoint, family), &mut follows);
+        tracker.note(node, extent, UsePhase::new(Mode::Disjoint, family), &mut follows);
         follows
     });
     assert_eq!(follows, [vec![], vec![], vec![0, 1]]);
@@ -104,22 +104,23 @@ fn disjoint_uses_of_two_families_conflict() {
 fn wide_uses_of_finely_cut_bytes_take_a_near_linear_number_of_edges() {
     let patterns: [fn(u64, u64, u64) -> Use; 5] = [
         |_, size, _| used(0, size, Mode::Read),
-        |step, size, _| used(step, size, Mode::Read),
+        |partition, size, _| used(partition, size, Mode::Read),
         |_, size, random| used(random / 2, size / 2 + random / 3 + 1, Mode::Read),
-        |step, size, random| match step % 2 {
+        |partition, size, random| match partition % 2 {
             0 => used(0, size, Mode::Read),
             _ => used(random, random + 1, Mode::Write),
         },
-        |step, size, random| {
-            used(random / 2, size, [Mode::Read, Mode::Disjoint][step as usize % 2])
+        |partition, size, random| {
+            used(random / 2, size, [Mode::Read, Mode::Disjoint][partition as usize % 2])
         },
     ];
     for (number, pattern) in patterns.into_iter().enumerate() {
         let [few, many] = [1_000, 10_000].map(|size| {
             let cells = || (0..size).map(|at| used(at, at + 1, Mode::Write));
-            let wide =
-                (0..size).map(|step| pattern(step, size, step * step * 7919 % 100_003 % size));
-            let (mut wiring, mut edges) = (Wiring::default(), 0);
+            let wide = (0..size).map(|partition| {
+                pattern(partition, size, partition * partition * 7919 % 100_003 % size)
+            });
+            let (mut wiring, mut edges) = (EdgeInference::default(), 0);
             for (node, it) in (0..).zip(cells().chain(wide).chain(cells())) {
                 wiring.push(node, 0, &[it], |_, _, _| edges += 1);
             }

@@ -23,9 +23,9 @@ const BUNDLED_CROWD: usize = 4;
 
 /// A class of uses that do not conflict with each other, except that all writes do.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Phase(u32);
+pub(super) struct UsePhase(u32);
 
-impl Phase {
+impl UsePhase {
     const WRITE: Self = Self(0);
 
     /// `Disjoint` uses conflict unless they have the same `family`.
@@ -42,7 +42,7 @@ impl Phase {
 #[derive(Clone)]
 struct Cell {
     end: u64,
-    phase: Phase,
+    phase: UsePhase,
     /// The index of the bundle that the cell stands for, or `NONE` for a plain cell.
     bundle: u32,
     /// The users of the current phase that use every byte of the cell.
@@ -74,13 +74,13 @@ struct Store {
     vacant: Vec<u32>,
 }
 
-pub(super) struct Tracker {
+pub(super) struct HazardTracker {
     /// By space and start; cells do not overlap.
     cells: BTreeMap<(u64, u64), Cell>,
     store: Store,
 }
 
-impl Tracker {
+impl HazardTracker {
     /// More than `crowd` nodes are replaced by a join, and more than `crowd` cells by a bundle.
     pub fn new(crowd: usize) -> Self {
         let store =
@@ -97,7 +97,7 @@ impl Tracker {
     /// of them to imply the rest. The node itself may be among them. All uses of one node must be
     /// noted together.
     #[inline]
-    pub fn note(&mut self, node: u32, extent: Extent, phase: Phase, follows: &mut Vec<u32>) {
+    pub fn note(&mut self, node: u32, extent: Extent, phase: UsePhase, follows: &mut Vec<u32>) {
         self.store.node = node;
         match self.cells.get_mut(&(extent.space, extent.start)) {
             Some(cell) if cell.end == extent.end => self.store.note(cell, phase, follows),
@@ -105,14 +105,14 @@ impl Tracker {
         }
     }
 
-    fn note_across(&mut self, extent: Extent, phase: Phase, follows: &mut Vec<u32>) {
+    fn note_across(&mut self, extent: Extent, phase: UsePhase, follows: &mut Vec<u32>) {
         let Extent { space, start, end } = extent;
         self.split(space, start);
         self.split(space, end);
         let Self { cells, store } = self;
         let range = (space, start)..(space, end);
 
-        if phase == Phase::WRITE {
+        if phase == UsePhase::WRITE {
             // A write gives all its bytes one history, so the range becomes one cell.
             let mut whole = Cell::unused(end);
             for (_, cell) in cells.extract_if(range, |_, _| true) {
@@ -166,15 +166,21 @@ impl Tracker {
 
 impl Cell {
     fn unused(end: u64) -> Self {
-        Self { end, phase: Phase::WRITE, bundle: NONE, latest: Nodes::new(), before: Nodes::new() }
+        Self {
+            end,
+            phase: UsePhase::WRITE,
+            bundle: NONE,
+            latest: Nodes::new(),
+            before: Nodes::new(),
+        }
     }
 }
 
 impl Store {
     /// Notes a use of a whole cell.
     #[inline]
-    fn note(&mut self, cell: &mut Cell, phase: Phase, follows: &mut Vec<u32>) {
-        if phase == Phase::WRITE || phase != cell.phase {
+    fn note(&mut self, cell: &mut Cell, phase: UsePhase, follows: &mut Vec<u32>) {
+        if phase == UsePhase::WRITE || phase != cell.phase {
             self.begin_phase(cell, phase);
         }
         follows.extend_from_slice(&cell.before);
@@ -185,7 +191,7 @@ impl Store {
 
     /// Makes a cell's latest users those that its next users follow.
     #[inline]
-    fn begin_phase(&mut self, cell: &mut Cell, phase: Phase) {
+    fn begin_phase(&mut self, cell: &mut Cell, phase: UsePhase) {
         self.gather(&mut cell.latest, self.crowd);
         cell.before = std::mem::take(&mut cell.latest);
         cell.phase = phase;
@@ -196,7 +202,7 @@ impl Store {
                 cell.before.extend_from_slice(&bundle.latest);
             }
             // After a write, or a second change of phase, the halves have the same history.
-            if !is_first || phase == Phase::WRITE {
+            if !is_first || phase == UsePhase::WRITE {
                 self.discard(std::mem::replace(&mut cell.bundle, NONE));
             }
         }

@@ -13,8 +13,8 @@ use smallvec::SmallVec;
 use super::{NONE, Values};
 use crate::error::{Result, ensure, error};
 use crate::ir::{
-    Env, Key, KeyKind, Kind, Operand, Overrides, Part, Snapshot, Spec, Structure, Temporary, Value,
-    node_name,
+    Env, Key, KeyKind, Kind, Operand, Overrides, Snapshot, Spec, Structure, SubRange, Temporary,
+    Value, node_name,
 };
 use crate::sync::unique_id;
 
@@ -31,29 +31,29 @@ pub(crate) struct Item {
     pub role: Role,
     /// Whether it has a key or a guard.
     pub mutable: bool,
-    pub scope: u32,
+    pub instance: u32,
     /// The node that it is, or is part of, in its scope's graph.
     pub node: u32,
     pub block: u32,
     /// One past its contents.
     pub end: u32,
-    guard: u32,
+    predicate: u32,
 }
 
 impl Item {
     /// Names the commands among which `disjoint` holds: those of one use of one graph, where the
     /// body of a loop or branch counts as a graph of its own.
     pub fn family(&self) -> (u32, u32) {
-        (self.scope, self.block)
+        (self.instance, self.block)
     }
 }
 
 /// One use of a graph.
-struct Scope {
+struct Instance {
     structure: Arc<Structure>,
     /// The item that embeds it.
     opener: u32,
-    links: FxHashMap<u64, (u32, Part)>,
+    links: FxHashMap<u64, (u32, SubRange)>,
 }
 
 /// One value that items share.
@@ -72,7 +72,7 @@ pub(crate) struct Block {
     pub depth: u32,
 }
 
-struct Guard {
+struct Predicate {
     slot: u32,
     index: usize,
     outer: u32,
@@ -85,22 +85,22 @@ pub(crate) struct Layout {
     pub blocks: Vec<Block>,
     /// The slots that setting a key sets.
     pub settable: FxHashMap<u64, SmallVec<[u32; 1]>>,
-    scopes: Vec<Scope>,
-    guards: Vec<Guard>,
+    instances: Vec<Instance>,
+    predicates: Vec<Predicate>,
 }
 
 /// The values as one scope sees them.
-pub(crate) struct ScopeEnv<'a> {
-    links: &'a FxHashMap<u64, (u32, Part)>,
+pub(crate) struct InstanceEnv<'a> {
+    links: &'a FxHashMap<u64, (u32, SubRange)>,
     values: &'a Values,
 }
 
-impl Env for ScopeEnv<'_> {
+impl Env for InstanceEnv<'_> {
     #[inline]
-    fn lookup<'a>(&'a self, key: &'a Key) -> (&'a Value, Part) {
+    fn lookup<'a>(&'a self, key: &'a Key) -> (&'a Value, SubRange) {
         match self.links.get(&key.id) {
             Some(&(slot, part)) => (&self.values[slot], part),
-            None => (&key.initial, Part::default()),
+            None => (&key.initial, SubRange::default()),
         }
     }
 }
@@ -118,31 +118,37 @@ impl Layout {
         };
         flattener.layout.items.reserve(graph.structure.size.nodes as usize);
         flattener.layout.blocks.push(Block { owner: NONE, index: 0, depth: 0 });
-        flattener.graph(graph, None, Place { scope: 0, node: 0, block: 0, guard: NONE }, NONE)?;
+        flattener.graph(
+            graph,
+            None,
+            Place { instance: 0, node: 0, block: 0, predicate: NONE },
+            NONE,
+        )?;
         Ok((flattener.layout, flattener.values))
     }
 
     pub fn root(&self) -> &Arc<Structure> {
-        &self.scopes[0].structure
+        &self.instances[0].structure
     }
 
     #[inline]
-    pub fn env<'a>(&'a self, item: &Item, values: &'a Values) -> ScopeEnv<'a> {
-        ScopeEnv { links: &self.scopes[item.scope as usize].links, values }
+    pub fn env<'a>(&'a self, item: &Item, values: &'a Values) -> InstanceEnv<'a> {
+        InstanceEnv { links: &self.instances[item.instance as usize].links, values }
     }
 
     /// The slot behind one of an item's operands.
     pub fn slot_of(&self, item: &Item, operand: &Operand) -> Option<u32> {
-        self.scopes[item.scope as usize].links.get(&operand.key()?.id).map(|(slot, _)| *slot)
+        self.instances[item.instance as usize].links.get(&operand.key()?.id).map(|(slot, _)| *slot)
     }
 
     /// Whether every group around an item has it selected.
     #[inline]
     pub fn is_active(&self, item: &Item, values: &Values) -> bool {
-        let mut guards = std::iter::successors(self.guards.get(item.guard as usize), |guard| {
-            self.guards.get(guard.outer as usize)
-        });
-        guards.all(|guard| values[guard.slot].index() == guard.index)
+        let mut predicates =
+            std::iter::successors(self.predicates.get(item.predicate as usize), |predicate| {
+                self.predicates.get(predicate.outer as usize)
+            });
+        predicates.all(|predicate| values[predicate.slot].index() == predicate.index)
     }
 
     /// The first item of each direct part of the items in `start..end`.
@@ -154,12 +160,13 @@ impl Layout {
     /// Names an item by its path of node numbers: `node 2/0 (copy)` is the first node of node 2.
     pub fn name(&self, index: u32) -> String {
         let Some(item) = self.items.get(index as usize) else { return "a join".to_owned() };
-        let outer = |item: &&Item| self.items.get(self.scopes[item.scope as usize].opener as usize);
-        let first = |item: &Item| self.scopes[item.scope as usize].structure.first_number;
+        let outer =
+            |item: &&Item| self.items.get(self.instances[item.instance as usize].opener as usize);
+        let first = |item: &Item| self.instances[item.instance as usize].structure.first_number;
         let number = |item: &Item| (first(item) + item.node).to_string();
         let mut path: Vec<_> = std::iter::successors(Some(item), outer).map(number).collect();
         path.reverse();
-        let node = &self.scopes[item.scope as usize].structure.nodes[item.node as usize];
+        let node = &self.instances[item.instance as usize].structure.nodes[item.node as usize];
         // An alternative or a body may have a label of its own.
         let own = item.spec.label.as_deref().filter(|_| !Arc::ptr_eq(&item.spec, &node.spec));
         node_name(path.join("/"), own.or(node.label.as_deref()), &item.spec)
@@ -179,15 +186,15 @@ impl Layout {
 
 #[derive(Clone, Copy)]
 struct Place {
-    scope: u32,
+    instance: u32,
     node: u32,
     block: u32,
-    guard: u32,
+    predicate: u32,
 }
 
 /// A scope that is being flattened.
 struct Frame<'a> {
-    scope: u32,
+    instance: u32,
     block: u32,
     values: &'a Overrides,
     bindings: Option<&'a FxHashMap<u64, Operand>>,
@@ -219,21 +226,21 @@ impl<'a> Flattener<'a> {
         place: Place,
         opener: u32,
     ) -> Result<()> {
-        let scope = self.layout.scopes.len() as u32;
-        self.layout.scopes.push(Scope {
+        let instance = self.layout.instances.len() as u32;
+        self.layout.instances.push(Instance {
             structure: graph.structure.clone(),
             opener,
             links: FxHashMap::default(),
         });
         self.frames.push(Frame {
-            scope,
+            instance,
             block: place.block,
             values: &graph.values,
             bindings,
             bound: FxHashSet::default(),
         });
         for (node, it) in (0..).zip(&graph.structure.nodes) {
-            self.command(&it.spec, Place { scope, node, ..place })?;
+            self.command(&it.spec, Place { instance, node, ..place })?;
         }
         let bound = self.frames.pop().map(|frame| frame.bound).unwrap_or_default();
         let all_used = bindings.is_none_or(|bindings| bindings.len() == bound.len());
@@ -249,18 +256,18 @@ impl<'a> Flattener<'a> {
         &mut self,
         spec: &Arc<Spec>,
         role: Role,
-        Place { scope, node, block, guard }: Place,
+        Place { instance, node, block, predicate }: Place,
     ) -> u32 {
         let index = self.layout.items.len() as u32;
         self.layout.items.push(Item {
             spec: spec.clone(),
             role,
             mutable: false,
-            scope,
+            instance,
             node,
             block,
             end: index + 1,
-            guard,
+            predicate,
         });
         index
     }
@@ -281,9 +288,9 @@ impl<'a> Flattener<'a> {
             Kind::Group { key, alternatives, single: false } => {
                 let slot = self.link(self.frames.len() - 1, key)?.0;
                 for (index, alternative) in alternatives.iter().enumerate() {
-                    let guard = self.layout.guards.len() as u32;
-                    self.layout.guards.push(Guard { slot, index, outer: place.guard });
-                    self.command(alternative, Place { guard, ..place })?;
+                    let predicate = self.layout.predicates.len() as u32;
+                    self.layout.predicates.push(Predicate { slot, index, outer: place.predicate });
+                    self.command(alternative, Place { predicate, ..place })?;
                 }
             }
             Kind::Control { bodies, .. } => {
@@ -307,18 +314,18 @@ impl<'a> Flattener<'a> {
     fn connect(&mut self, index: u32, spec: &'a Spec, place: Place) -> Result<()> {
         let mut keys: SmallVec<[&Arc<Key>; 8]> = SmallVec::new();
         spec.keys(&mut |key| keys.push(key));
-        if keys.is_empty() && place.guard == NONE {
+        if keys.is_empty() && place.predicate == NONE {
             return Ok(());
         }
         let mut slots: SmallVec<[u32; 8]> = SmallVec::new();
         for key in keys {
             slots.push(self.link(self.frames.len() - 1, key)?.0);
         }
-        let Layout { items, guards, slots: all, .. } = &mut self.layout;
-        let guard = |index: u32| guards.get(index as usize);
+        let Layout { items, predicates, slots: all, .. } = &mut self.layout;
+        let predicate = |index: u32| predicates.get(index as usize);
         slots.extend(
-            std::iter::successors(guard(place.guard), |inner| guard(inner.outer))
-                .map(|guard| guard.slot),
+            std::iter::successors(predicate(place.predicate), |inner| predicate(inner.outer))
+                .map(|predicate| predicate.slot),
         );
         for slot in slots {
             let users = &mut all[slot as usize].users;
@@ -331,26 +338,26 @@ impl<'a> Flattener<'a> {
     }
 
     /// The slot behind a key, as the scope of frame `level` sees it.
-    fn link(&mut self, level: usize, key: &'a Key) -> Result<(u32, Part)> {
-        let scope = self.frames[level].scope as usize;
-        if let Some(link) = self.layout.scopes[scope].links.get(&key.id) {
+    fn link(&mut self, level: usize, key: &'a Key) -> Result<(u32, SubRange)> {
+        let instance = self.frames[level].instance as usize;
+        if let Some(link) = self.layout.instances[instance].links.get(&key.id) {
             return Ok(*link);
         }
         let link = match key.kind {
-            KeyKind::Temporary(owner) => (self.temporary(level, key, owner)?, Part::default()),
+            KeyKind::Temporary(owner) => (self.temporary(level, key, owner)?, SubRange::default()),
             _ => self.search(level, key)?,
         };
-        self.layout.scopes[scope].links.insert(key.id, link);
+        self.layout.instances[instance].links.insert(key.id, link);
         Ok(link)
     }
 
     /// Walks outwards to the first binding. With none, the outermost graph's own value counts.
-    fn search(&mut self, level: usize, key: &'a Key) -> Result<(u32, Part)> {
+    fn search(&mut self, level: usize, key: &'a Key) -> Result<(u32, SubRange)> {
         let (mut origin, mut value) = (Origin::Key, &key.initial);
         for level in (0..=level).rev() {
             let frame = &mut self.frames[level];
             if let Some(own) = frame.values.0.get(&key.id) {
-                (origin, value) = (Origin::Graph(frame.scope), own);
+                (origin, value) = (Origin::Graph(frame.instance), own);
             }
             let Some(binding) = frame.bindings.and_then(|bindings| bindings.get(&key.id)) else {
                 continue;
@@ -358,7 +365,7 @@ impl<'a> Flattener<'a> {
             frame.bound.insert(key.id);
             match binding {
                 Operand::Fixed(Value::Invalid(error)) => return Err(error.clone()),
-                Operand::Fixed(fixed) => (origin, value) = (Origin::Binding(frame.scope), fixed),
+                Operand::Fixed(fixed) => (origin, value) = (Origin::Binding(frame.instance), fixed),
                 Operand::Key(outer, part) => {
                     let (slot, outer_part) = self.link(level - 1, outer)?;
                     return Ok((slot, outer_part.then(*part)?));
@@ -366,21 +373,22 @@ impl<'a> Flattener<'a> {
             }
             break;
         }
-        Ok((self.slot(key, origin, NONE, || value.clone()), Part::default()))
+        Ok((self.slot(key, origin, NONE, || value.clone()), SubRange::default()))
     }
 
     /// Each use of the owning graph has a temporary of its own.
     fn temporary(&mut self, level: usize, key: &Key, owner: u64) -> Result<u32> {
-        let owns =
-            |frame: &&Frame<'_>| self.layout.scopes[frame.scope as usize].structure.id == owner;
+        let owns = |frame: &&Frame<'_>| {
+            self.layout.instances[frame.instance as usize].structure.id == owner
+        };
         let frame = self.frames[..=level].iter().rev().find(owns);
         let frame = frame.or_else(|| self.enclosing.contains(&owner).then(|| &self.frames[0]));
         let frame = frame.ok_or_else(|| {
             error!(InvalidArgument, "a temporary is used outside the graph that owns it")
         })?;
-        let (scope, block) = (frame.scope, frame.block);
-        Ok(self.slot(key, Origin::Binding(scope), block, || match &key.initial {
-            Value::Temporary(first) if scope > 0 => Value::Temporary(Arc::new(Temporary {
+        let (instance, block) = (frame.instance, frame.block);
+        Ok(self.slot(key, Origin::Binding(instance), block, || match &key.initial {
+            Value::Temporary(first) if instance > 0 => Value::Temporary(Arc::new(Temporary {
                 id: unique_id(),
                 bytes: first.bytes,
                 place: None,

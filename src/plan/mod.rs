@@ -7,6 +7,7 @@ mod dag;
 #[cfg(test)]
 mod exactness;
 mod hazard;
+mod inference;
 mod layout;
 mod order;
 mod overlap;
@@ -18,19 +19,20 @@ mod temporaries;
 mod tests;
 mod users;
 mod values;
-mod wiring;
 
 pub(crate) use self::dag::Adjacency;
-pub(crate) use self::layout::{Item, Layout, Role, ScopeEnv};
+pub(crate) use self::inference::{EdgeInference, JOIN, cycle_error};
+pub(crate) use self::layout::{InstanceEnv, Item, Layout, Role};
 pub(crate) use self::order::{Effects, Order, Uses};
 pub(crate) use self::overlap::Footprint;
-pub(crate) use self::partition::{Abilities, Class, Schedule, Segment, Shape, Steps, Work};
+pub(crate) use self::partition::{
+    ItemClass, NativeSupport, PartitionKind, Partitions, Schedule, Segment, Topology,
+};
 pub use self::passes::Optimizations;
-pub(crate) use self::rebind::Rebinder;
+pub(crate) use self::rebind::RebindCheck;
 pub(crate) use self::temporaries::Placement;
 pub(crate) use self::users::{User, Users};
 pub(crate) use self::values::Values;
-pub(crate) use self::wiring::{JOIN, Wiring, cycle_error};
 
 /// No index.
 pub(crate) const NONE: u32 = u32::MAX;

@@ -4,10 +4,12 @@ use std::borrow::Cow;
 
 use super::dag::{Adjacency, Dag};
 use super::passes::{self, Edge};
-use super::{Footprint, JOIN, Layout, NONE, Optimizations, Role, Values, Wiring, cycle_error};
+use super::{
+    EdgeInference, Footprint, JOIN, Layout, NONE, Optimizations, Role, Values, cycle_error,
+};
 use crate::error::{Error, Result, ensure};
 use crate::extent::{Mode, Use};
-use crate::ir::{Kind, Reason, Structure};
+use crate::ir::{EdgeReason, Kind, Structure};
 
 /// The bytes that each item uses.
 pub(crate) struct Uses(pub Adjacency<Use>);
@@ -65,12 +67,15 @@ pub(crate) struct Order {
 
 impl Order {
     pub fn new(layout: &Layout, uses: &Uses, optimizations: Optimizations) -> Result<Self> {
-        let wirer =
-            Wirer::run(layout, uses, optimizations.contains(Optimizations::TRUE_DEPENDENCIES));
-        let preds = wirer.predecessors();
-        let order = preds.topological().map_err(|cycle| wirer.describe(&cycle))?;
+        let builder = EdgeBuilder::run(
+            layout,
+            uses,
+            optimizations.contains(Optimizations::TRUE_DEPENDENCIES),
+        );
+        let preds = builder.predecessors();
+        let order = preds.topological().map_err(|cycle| builder.describe(&cycle))?;
 
-        let mut effects = Effects { relaxed_edges: wirer.relaxed, ..Effects::default() };
+        let mut effects = Effects { relaxed_edges: builder.relaxed, ..Effects::default() };
         let by_user = |name: u32| {
             layout
                 .items
@@ -89,7 +94,7 @@ impl Order {
         }
         let mut vertices = vec![NONE; preds.len()];
         (0..).zip(&dag.names).for_each(|(vertex, name)| vertices[*name as usize] = vertex);
-        Ok(Self { dag, vertices, join_blocks: wirer.join_blocks, effects })
+        Ok(Self { dag, vertices, join_blocks: builder.join_blocks, effects })
     }
 
     pub fn block(&self, layout: &Layout, name: u32) -> u32 {
@@ -121,7 +126,8 @@ impl Order {
                 was()
             );
         }
-        let [had, has] = [old, new].map(|(layout, uses)| Wirer::run(layout, uses, false).edges);
+        let [had, has] =
+            [old, new].map(|(layout, uses)| EdgeBuilder::run(layout, uses, false).edges);
         let [had, has] = [had, has].map(|mut edges| {
             edges.sort_unstable_by_key(|&(from, to)| (to, from));
             edges.dedup();
@@ -150,7 +156,7 @@ impl Order {
 
 /// Wires each graph's nodes among themselves, a child as one node with all its uses, and joins the
 /// levels through the `Open` and `Close` items.
-struct Wirer<'a> {
+struct EdgeBuilder<'a> {
     layout: &'a Layout,
     uses: &'a Uses,
     relax: bool,
@@ -159,29 +165,29 @@ struct Wirer<'a> {
     relaxed: usize,
 }
 
-impl<'a> Wirer<'a> {
+impl<'a> EdgeBuilder<'a> {
     fn run(layout: &'a Layout, uses: &'a Uses, relax: bool) -> Self {
         let edges = Vec::with_capacity(layout.items.len());
-        let mut wirer = Self { layout, uses, relax, edges, join_blocks: Vec::new(), relaxed: 0 };
-        wirer.graph(layout.root(), 0, layout.items.len() as u32, None);
+        let mut builder = Self { layout, uses, relax, edges, join_blocks: Vec::new(), relaxed: 0 };
+        builder.graph(layout.root(), 0, layout.items.len() as u32, None);
         for (index, item) in (0..).zip(&layout.items).filter(|(_, item)| item.role == Role::Open) {
             let close = item.end - 1;
             match &item.spec.kind {
                 Kind::Child { graph, .. } => {
-                    wirer.graph(&graph.structure, index + 1, close, Some((index, close)))
+                    builder.graph(&graph.structure, index + 1, close, Some((index, close)))
                 }
                 // Alternatives stand one after another, so that a chain stays a chain.
                 _ => {
                     let mut last = index;
                     for part in layout.parts(index + 1, close) {
-                        wirer.edges.push((last, part));
-                        last = wirer.exit(part);
+                        builder.edges.push((last, part));
+                        last = builder.exit(part);
                     }
-                    wirer.edges.push((last, close));
+                    builder.edges.push((last, close));
                 }
             }
         }
-        wirer
+        builder
     }
 
     /// The item that ends a part.
@@ -198,8 +204,10 @@ impl<'a> Wirer<'a> {
         let queued =
             |node: u32| sequences.get(node as usize).copied().filter(|sequence| *sequence > 0);
 
-        let (mut wiring, mut edges) =
-            (Wiring::default(), Vec::<Edge>::with_capacity(parts.len() + structure.edges.len()));
+        let (mut wiring, mut edges) = (
+            EdgeInference::default(),
+            Vec::<Edge>::with_capacity(parts.len() + structure.edges.len()),
+        );
         for (node, part) in (0..).zip(&parts) {
             wiring.push(
                 node,
@@ -207,7 +215,7 @@ impl<'a> Wirer<'a> {
                 &self.uses.within(layout, *part),
                 |from, to, reason| {
                     let implied = || {
-                        reason == Reason::Data
+                        reason == EdgeReason::Data
                             && queued(from).is_some()
                             && queued(from) == queued(to)
                     };

@@ -15,7 +15,7 @@ use crate::ir::Kind;
 
 /// What a segment may hold beyond launches, copies and fills.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Abilities {
+pub(crate) struct NativeSupport {
     pub uploads: bool,
     pub native_commands: bool,
     pub control: bool,
@@ -23,7 +23,7 @@ pub(crate) struct Abilities {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Class {
+pub(crate) enum ItemClass {
     /// Stands in a segment.
     Device,
     /// Appended to a stream at each run.
@@ -34,7 +34,7 @@ pub(crate) enum Class {
 
 /// The wiring of a segment. Native graphs of one shape differ only in their commands.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Shape {
+pub(crate) struct Topology {
     pub edges: Adjacency<Edge>,
     /// Each node's control node and body; empty if none has one.
     pub parents: Vec<Option<(u32, u32)>>,
@@ -43,38 +43,38 @@ pub(crate) struct Shape {
 pub(crate) struct Segment {
     /// The item or join of each node.
     pub items: Vec<u32>,
-    pub shape: std::sync::Arc<Shape>,
+    pub topology: std::sync::Arc<Topology>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Work {
+pub(crate) enum PartitionKind {
     Segment(u32),
-    Item(u32, Class),
+    Item(u32, ItemClass),
 }
 
-pub(crate) struct Step {
-    pub work: Work,
+pub(crate) struct Partition {
+    pub kind: PartitionKind,
     /// Whether it is a host step, or one waits for it.
-    pub feeds: bool,
+    pub feeds_host: bool,
 }
 
 /// The steps of a block, in the order to issue them: what feeds the host comes first.
 #[derive(Default)]
-pub(crate) struct Steps {
-    pub list: Vec<Step>,
+pub(crate) struct Partitions {
+    pub list: Vec<Partition>,
     pub preds: Adjacency,
     pub succs: Adjacency,
 }
 
-impl Steps {
+impl Partitions {
     pub fn needs_host(&self) -> bool {
-        self.list.first().is_some_and(|step| step.feeds)
+        self.list.first().is_some_and(|partition| partition.feeds_host)
     }
 }
 
 pub(crate) struct Schedule {
     /// By block; empty for a body that stands in a segment.
-    pub blocks: Vec<Steps>,
+    pub blocks: Vec<Partitions>,
     pub segments: Vec<Segment>,
     /// The segment and node of each item and join; `NONE` for one that is in none.
     pub homes: Vec<(u32, u32)>,
@@ -83,7 +83,7 @@ pub(crate) struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(layout: &Layout, order: &Order, abilities: Abilities) -> Self {
+    pub fn new(layout: &Layout, order: &Order, support: NativeSupport) -> Self {
         let dag = &order.dag;
         let mut bodies: FxHashMap<u32, SmallVec<[u32; 2]>> = FxHashMap::default();
         for (block, it) in (0..).zip(&layout.blocks).skip(1) {
@@ -91,11 +91,11 @@ impl Schedule {
         }
         let by_block =
             (0..dag.len()).map(|vertex| (order.block(layout, dag.names[vertex as usize]), vertex));
-        let mut cutter = Cutter {
+        let mut partitioner = Partitioner {
             layout,
             order,
-            abilities,
-            classes: classify(layout, abilities),
+            support,
+            classes: classify(layout, support),
             members: Adjacency::group(layout.blocks.len(), by_block),
             schedule: Self {
                 blocks: Vec::new(),
@@ -106,32 +106,33 @@ impl Schedule {
             scratch: Vec::new(),
         };
         for (block, it) in (0..).zip(&layout.blocks) {
-            let steps = if it.owner == NONE || cutter.classes[it.owner as usize] == Class::Host {
-                cutter.cut(block)
-            } else {
-                Steps::default()
-            };
-            cutter.schedule.blocks.push(steps);
+            let partitions =
+                if it.owner == NONE || partitioner.classes[it.owner as usize] == ItemClass::Host {
+                    partitioner.cut(block)
+                } else {
+                    Partitions::default()
+                };
+            partitioner.schedule.blocks.push(partitions);
         }
-        cutter.schedule
+        partitioner.schedule
     }
 }
 
-fn classify(layout: &Layout, abilities: Abilities) -> Vec<Class> {
-    let either = |native: bool| if native { Class::Device } else { Class::Stream };
-    let mut classes = vec![Class::Device; layout.items.len()];
+fn classify(layout: &Layout, support: NativeSupport) -> Vec<ItemClass> {
+    let either = |native: bool| if native { ItemClass::Device } else { ItemClass::Stream };
+    let mut classes = vec![ItemClass::Device; layout.items.len()];
     // Backwards, with the nearest later item that no segment can hold.
     let mut outsider = NONE;
     for (index, item) in layout.items.iter().enumerate().rev() {
         classes[index] = match &item.spec.kind {
-            Kind::Write { varies, .. } => either(abilities.uploads && !varies),
-            Kind::Native(_) => either(abilities.native_commands),
-            Kind::Read { .. } | Kind::Marker(_) => Class::Stream,
-            Kind::Task(_) | Kind::Wait(_) => Class::Host,
-            Kind::Control { .. } if !abilities.control || outsider < item.end => Class::Host,
-            _ => Class::Device,
+            Kind::Write { varies, .. } => either(support.uploads && !varies),
+            Kind::Native(_) => either(support.native_commands),
+            Kind::Read { .. } | Kind::Marker(_) => ItemClass::Stream,
+            Kind::Task(_) | Kind::Wait(_) => ItemClass::Host,
+            Kind::Control { .. } if !support.control || outsider < item.end => ItemClass::Host,
+            _ => ItemClass::Device,
         };
-        if classes[index] != Class::Device {
+        if classes[index] != ItemClass::Device {
             outsider = index as u32;
         }
     }
@@ -178,11 +179,11 @@ impl Sets {
     }
 }
 
-struct Cutter<'a> {
+struct Partitioner<'a> {
     layout: &'a Layout,
     order: &'a Order,
-    abilities: Abilities,
-    classes: Vec<Class>,
+    support: NativeSupport,
+    classes: Vec<ItemClass>,
     /// The vertices of each block.
     members: Adjacency,
     schedule: Schedule,
@@ -190,53 +191,54 @@ struct Cutter<'a> {
     scratch: Vec<u32>,
 }
 
-impl Cutter<'_> {
-    fn class(&self, vertex: u32) -> Class {
+impl Partitioner<'_> {
+    fn class(&self, vertex: u32) -> ItemClass {
         self.classes
             .get(self.order.dag.names[vertex as usize] as usize)
             .copied()
-            .unwrap_or(Class::Device)
+            .unwrap_or(ItemClass::Device)
     }
 
-    fn cut(&mut self, block: u32) -> Steps {
+    fn cut(&mut self, block: u32) -> Partitions {
         let vertices = self.members.of(block).to_vec();
-        let (parts, preds) = if vertices.iter().all(|vertex| self.class(*vertex) == Class::Device) {
-            let count = usize::from(!vertices.is_empty());
-            (
-                Adjacency::group(count, vertices.iter().map(|vertex| (0, *vertex))),
-                Adjacency::group(count, std::iter::empty()),
-            )
-        } else {
-            self.parts(&vertices)
-        };
+        let (parts, preds) =
+            if vertices.iter().all(|vertex| self.class(*vertex) == ItemClass::Device) {
+                let count = usize::from(!vertices.is_empty());
+                (
+                    Adjacency::group(count, vertices.iter().map(|vertex| (0, *vertex))),
+                    Adjacency::group(count, std::iter::empty()),
+                )
+            } else {
+                self.parts(&vertices)
+            };
 
         let mut sorted =
             preds.topological().unwrap_or_else(|_| unreachable!("the parts of a DAG are acyclic"));
-        let mut feeds = vec![false; parts.len()];
+        let mut feeds_host = vec![false; parts.len()];
         for &part in sorted.iter().rev() {
-            if feeds[part as usize] || self.class(parts.of(part)[0]) == Class::Host {
+            if feeds_host[part as usize] || self.class(parts.of(part)[0]) == ItemClass::Host {
                 std::iter::once(&part)
                     .chain(preds.of(part))
-                    .for_each(|part| feeds[*part as usize] = true);
+                    .for_each(|part| feeds_host[*part as usize] = true);
             }
         }
-        sorted.sort_by_key(|part| !feeds[*part as usize]);
+        sorted.sort_by_key(|part| !feeds_host[*part as usize]);
         let mut places = vec![0; parts.len()];
         (0..).zip(&sorted).for_each(|(place, part)| places[*part as usize] = place);
 
-        let mut steps = Steps::default();
+        let mut partitions = Partitions::default();
         for &part in &sorted {
             let first = parts.of(part)[0];
-            let work = match self.class(first) {
-                Class::Device => Work::Segment(self.segment(parts.of(part))),
-                class => Work::Item(self.order.dag.names[first as usize], class),
+            let kind = match self.class(first) {
+                ItemClass::Device => PartitionKind::Segment(self.segment(parts.of(part))),
+                class => PartitionKind::Item(self.order.dag.names[first as usize], class),
             };
-            steps.list.push(Step { work, feeds: feeds[part as usize] });
-            preds.of(part).iter().for_each(|pred| steps.preds.push(places[*pred as usize]));
-            steps.preds.close();
+            partitions.list.push(Partition { kind, feeds_host: feeds_host[part as usize] });
+            preds.of(part).iter().for_each(|pred| partitions.preds.push(places[*pred as usize]));
+            partitions.preds.close();
         }
-        steps.succs = steps.preds.reversed();
-        steps
+        partitions.succs = partitions.preds.reversed();
+        partitions
     }
 
     /// Groups a block's vertices, and gives the edges among the groups.
@@ -258,8 +260,8 @@ impl Cutter<'_> {
         let class = |place: u32| self.class(vertices[place as usize]);
         // A stream item with nothing on one side goes wholly before or after, and splits nothing.
         let splits = |place: u32| match class(place) {
-            Class::Stream => !preds.of(place).is_empty() && !succs.of(place).is_empty(),
-            class => class == Class::Host,
+            ItemClass::Stream => !preds.of(place).is_empty() && !succs.of(place).is_empty(),
+            class => class == ItemClass::Host,
         };
         let signatures = |towards: &Adjacency, places: &mut dyn Iterator<Item = u32>| {
             let (mut sets, mut signatures) = (Sets::new(), vec![0; vertices.len()]);
@@ -279,7 +281,7 @@ impl Cutter<'_> {
         let mut numbers = FxHashMap::default();
         let part_of: Vec<u32> = (0..count)
             .map(|place| {
-                let key = if class(place) == Class::Device {
+                let key = if class(place) == ItemClass::Device {
                     (before[place as usize], after[place as usize])
                 } else {
                     (NONE, place)
@@ -303,28 +305,33 @@ impl Cutter<'_> {
     }
 
     fn segment(&mut self, vertices: &[u32]) -> u32 {
-        let mut builder = Builder {
+        let mut builder = SegmentBuilder {
             id: self.schedule.segments.len() as u32,
             items: Vec::with_capacity(vertices.len()),
-            shape: Shape::default(),
+            topology: Topology::default(),
             programmatic: Vec::new(),
         };
         self.append(&mut builder, vertices, None);
-        let Builder { id, items, mut shape, .. } = builder;
-        if shape.parents.iter().all(Option::is_none) {
-            shape.parents = Vec::new();
+        let SegmentBuilder { id, items, mut topology, .. } = builder;
+        if topology.parents.iter().all(Option::is_none) {
+            topology.parents = Vec::new();
         }
-        self.schedule.segments.push(Segment { items, shape: shape.into() });
+        self.schedule.segments.push(Segment { items, topology: topology.into() });
         id
     }
 
-    fn append(&mut self, builder: &mut Builder, vertices: &[u32], parent: Option<(u32, u32)>) {
+    fn append(
+        &mut self,
+        builder: &mut SegmentBuilder,
+        vertices: &[u32],
+        parent: Option<(u32, u32)>,
+    ) {
         let (dag, items) = (&self.order.dag, &self.layout.items);
         for &vertex in vertices {
             let (name, node) = (dag.names[vertex as usize], builder.items.len() as u32);
             let item = items.get(name as usize);
             let programmatic =
-                self.abilities.programmatic && item.is_some_and(|item| item.spec.is_programmatic());
+                self.support.programmatic && item.is_some_and(|item| item.spec.is_programmatic());
             let homes = dag
                 .preds
                 .of(vertex)
@@ -335,13 +342,13 @@ impl Cutter<'_> {
             // resources that the slowest branch needs.
             let single = programmatic && froms.clone().count() == 1;
             froms.for_each(|from| {
-                builder.shape.edges.push(Edge {
+                builder.topology.edges.push(Edge {
                     from,
                     programmatic: single && builder.programmatic[from as usize],
                 })
             });
-            builder.shape.edges.close();
-            builder.shape.parents.push(parent);
+            builder.topology.edges.close();
+            builder.topology.parents.push(parent);
             builder.items.push(name);
             builder.programmatic.push(programmatic);
             self.schedule.homes[name as usize] = (builder.id, node);
@@ -360,10 +367,10 @@ impl Cutter<'_> {
     }
 }
 
-struct Builder {
+struct SegmentBuilder {
     id: u32,
     items: Vec<u32>,
-    shape: Shape,
+    topology: Topology,
     /// Whether each node may stand at an end of a programmatic edge.
     programmatic: Vec<bool>,
 }

@@ -1,8 +1,8 @@
 //! The optimisations that change edges. Each keeps every order that a command could observe.
 
 use super::JOIN;
-use super::dag::{Adjacency, Dag, Reach};
-use crate::ir::Reason;
+use super::dag::{Adjacency, Dag, Reachability};
+use crate::ir::EdgeReason;
 
 /// A set of optimisations. All are on by default, and none changes what deterministic kernels
 /// compute. `CMDGRAPH_DISABLE` switches them off by name, as in `programmatic-edges,cheap-swaps`
@@ -26,7 +26,7 @@ bitflags::bitflags! {
     }
 }
 
-pub(super) type Edge = (u32, u32, Reason);
+pub(super) type Edge = (u32, u32, EdgeReason);
 
 /// True dependencies: replaces the queue edges among one graph's nodes by those that matter.
 ///
@@ -40,14 +40,14 @@ pub(super) fn relax(edges: &mut Vec<Edge>, sequences: &[u32], opaque: &[bool]) -
     let (mut gathers, mut fences) = (opaque.to_vec(), opaque.to_vec());
     let mut chained = vec![None; sequences.len()];
     for &(from, to, reason) in edges.iter() {
-        if reason == Reason::Queue {
+        if reason == EdgeReason::Queue {
             chained[to as usize] = Some(from);
-        } else if reason != Reason::Data || (any_opaque && sequence(from) != sequence(to)) {
+        } else if reason != EdgeReason::Data || (any_opaque && sequence(from) != sequence(to)) {
             gathers.get_mut(from as usize).into_iter().for_each(|flag| *flag = true);
             fences.get_mut(to as usize).into_iter().for_each(|flag| *flag = true);
         }
     }
-    edges.retain(|edge| edge.2 != Reason::Queue);
+    edges.retain(|edge| edge.2 != EdgeReason::Queue);
 
     // For each queue: its last fence, and its nodes that no gathering node follows yet.
     let mut queues: Vec<(Option<u32>, Vec<u32>)> =
@@ -55,9 +55,9 @@ pub(super) fn relax(edges: &mut Vec<Edge>, sequences: &[u32], opaque: &[bool]) -
     for node in (0..sequences.len() as u32).filter(|node| sequence(*node) > 0) {
         let (fence, open) = &mut queues[sequence(node) as usize];
         if gathers[node as usize] {
-            edges.extend(open.drain(..).map(|from| (from, node, Reason::Queue)));
+            edges.extend(open.drain(..).map(|from| (from, node, EdgeReason::Queue)));
         } else {
-            edges.extend(fence.map(|from| (from, node, Reason::Queue)));
+            edges.extend(fence.map(|from| (from, node, EdgeReason::Queue)));
         }
         open.push(node);
         if fences[node as usize] {
@@ -124,7 +124,7 @@ pub(super) fn drop_redundant(dag: &mut Dag) -> usize {
     if (0..dag.len()).all(|vertex| dag.preds.of(vertex).len() < 2) {
         return 0;
     }
-    let mut reach = Reach::new(dag);
+    let mut reach = Reachability::new(dag);
     // The last vertex to which each path had an edge.
     let mut path_seen = vec![u32::MAX; dag.names.len()];
     let (mut reduced, mut kept) = (Adjacency::default(), Vec::new());

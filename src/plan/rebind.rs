@@ -2,8 +2,8 @@
 
 use rustc_hash::FxHashMap;
 
-use super::dag::Reach;
-use super::hazard::{Phase, Tracker};
+use super::dag::Reachability;
+use super::hazard::{HazardTracker, UsePhase};
 use super::overlap::UseIndex;
 use super::{Adjacency, Layout, NONE, Order, Values};
 use crate::extent::{Extent, ExtentSet, Mode, Use};
@@ -11,21 +11,21 @@ use crate::ir::{Operand, Value};
 
 /// What a rebinding is judged by; made at the first one. A check looks only at the rebound slots
 /// and at what conflicts with their new bytes.
-pub(crate) struct Rebinder {
-    reach: Reach,
+pub(crate) struct RebindCheck {
+    reach: Reachability,
     /// The bytes of slots and of fixed operands. An owner is a slot, or else the number of slots
     /// plus an index into `fixed`.
     index: UseIndex,
     /// The items that make each distinct use of a fixed operand.
     fixed: Adjacency,
     /// The slots that can hold memory.
-    holders: FxHashMap<u32, Holder>,
+    slices: FxHashMap<u32, SliceSlot>,
     /// The slots of the last check. They stay out of `index` until the next check, which shows
     /// whether their commit went through, and which often rebinds the same slots.
     loose: Vec<u32>,
 }
 
-struct Holder {
+struct SliceSlot {
     /// `Write` if any user writes through the slot, and otherwise `Read`. The index does not know
     /// which `disjoint` uses may overlap, so they count as writes.
     mode: Mode,
@@ -58,7 +58,7 @@ impl Order {
     pub(super) fn orders(
         &self,
         layout: &Layout,
-        reach: &mut Reach,
+        reach: &mut Reachability,
         mut first: u32,
         mut second: u32,
         budget: usize,
@@ -80,7 +80,7 @@ impl Order {
     }
 }
 
-impl Rebinder {
+impl RebindCheck {
     /// `values` are those that `order` holds for.
     pub fn new(layout: &Layout, order: &Order, values: &Values) -> Self {
         let mut uses = Vec::new();
@@ -94,12 +94,12 @@ impl Rebinder {
             fixed.close();
         }
 
-        let mut holders = FxHashMap::default();
+        let mut slices = FxHashMap::default();
         for (slot, value) in values.iter() {
             if matches!(value, Value::Slice(_)) {
-                holders.insert(
+                slices.insert(
                     slot,
-                    Holder { mode: Mode::Read, length: length(value), indexed: None },
+                    SliceSlot { mode: Mode::Read, length: length(value), indexed: None },
                 );
             }
         }
@@ -107,14 +107,14 @@ impl Rebinder {
             item.spec.operands(&mut |operand, mode| {
                 if mode.is_some_and(Mode::writes)
                     && let Some(slot) = layout.slot_of(item, operand)
-                    && let Some(holder) = holders.get_mut(&slot)
+                    && let Some(slice) = slices.get_mut(&slot)
                 {
-                    holder.mode = Mode::Write;
+                    slice.mode = Mode::Write;
                 }
             });
         }
-        let loose = holders.keys().copied().collect();
-        Self { reach: Reach::new(&order.dag), index, fixed, holders, loose }
+        let loose = slices.keys().copied().collect();
+        Self { reach: Reachability::new(&order.dag), index, fixed, slices, loose }
     }
 
     /// Makes the index hold the bytes of every slot but those of `rebound`, which ascend.
@@ -123,13 +123,13 @@ impl Rebinder {
             return;
         }
         for slot in self.loose.drain(..).filter(|slot| rebound.binary_search(slot).is_err()) {
-            let Some(holder) = self.holders.get_mut(&slot) else { continue };
-            holder.indexed = values[slot].used(holder.mode).map(|it| it.extent);
-            holder.indexed.inspect(|extent| self.index.insert(*extent, holder.mode, slot));
+            let Some(slice) = self.slices.get_mut(&slot) else { continue };
+            slice.indexed = values[slot].used(slice.mode).map(|it| it.extent);
+            slice.indexed.inspect(|extent| self.index.insert(*extent, slice.mode, slot));
         }
         for &slot in rebound {
-            let Some(holder) = self.holders.get_mut(&slot) else { continue };
-            holder.indexed.take().inspect(|extent| self.index.remove(*extent, holder.mode, slot));
+            let Some(slice) = self.slices.get_mut(&slot) else { continue };
+            slice.indexed.take().inspect(|extent| self.index.remove(*extent, slice.mode, slot));
         }
         self.loose.extend(rebound);
     }
@@ -145,12 +145,12 @@ impl Rebinder {
         self.index_all_but(values, rebound);
         let (mut read, mut written, mut resized) = (Vec::new(), Vec::new(), false);
         for slot in rebound {
-            let (holder, value) = (self.holders.get(slot), &values[*slot]);
-            if let Some(it) = value.used(holder.map_or(Mode::Write, |holder| holder.mode)) {
+            let (slice, value) = (self.slices.get(slot), &values[*slot]);
+            if let Some(it) = value.used(slice.map_or(Mode::Write, |slice| slice.mode)) {
                 if it.mode.writes() { &mut written } else { &mut read }.push(it.extent);
             }
             // Uses of one slice conflict as they did, wherever it lies, if its length is the same.
-            resized |= holder.is_none_or(|it| it.length != length(value));
+            resized |= slice.is_none_or(|it| it.length != length(value));
         }
         let bytes = |extent: Extent| u128::from(extent.end - extent.start);
         let total: u128 = written.iter().copied().map(bytes).sum();
@@ -187,7 +187,7 @@ impl Rebinder {
         items: &[u32],
         moved: &ExtentSet,
     ) -> bool {
-        let (mut tracker, mut follows) = (Tracker::new(usize::MAX), Vec::new());
+        let (mut tracker, mut follows) = (HazardTracker::new(usize::MAX), Vec::new());
         let mut families = FxHashMap::default();
         items.iter().all(|&index| {
             let item = &layout.items[index as usize];
@@ -199,7 +199,7 @@ impl Rebinder {
                         Mode::Disjoint => *families.entry(item.family()).or_insert(next),
                         _ => 0,
                     };
-                    tracker.note(index, it.extent, Phase::new(it.mode, family), &mut follows);
+                    tracker.note(index, it.extent, UsePhase::new(it.mode, family), &mut follows);
                 }
             });
             follows
@@ -227,10 +227,10 @@ mod tests {
         }
         let (layout, mut values) = Layout::new(&graph.snapshot(), &[])?;
         let order = Order::new(&layout, &Uses::new(&layout, &values), Optimizations::all())?;
-        let mut rebinder = Rebinder::new(&layout, &order, &values);
+        let mut rebind_check = RebindCheck::new(&layout, &order, &values);
         let mut holds = |slot: usize, at: usize| {
             values.set(slot as u32, Value::Slice(Some(cell(at)?.region)));
-            Result::<_>::Ok(rebinder.holds(&layout, &order, &values, &[slot as u32]))
+            Result::<_>::Ok(rebind_check.holds(&layout, &order, &values, &[slot as u32]))
         };
         for slot in 0..COUNT {
             assert!(holds(slot, 2 * COUNT + slot)?);

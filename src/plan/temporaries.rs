@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::dag::Reach;
+use super::dag::Reachability;
 use super::{Layout, NONE, Order, Values};
 use crate::error::{Result, error};
 use crate::ir::Value;
@@ -48,7 +48,7 @@ impl Placement {
             return Ok(Self::default());
         }
         let overflow = || error!(Limit, "the size of the temporaries overflows");
-        let mut reach = Reach::new(&order.dag);
+        let mut reach = Reachability::new(&order.dag);
         let mut lifetimes = Vec::new();
         for (slot, bytes) in temporaries {
             let bytes =
@@ -106,7 +106,13 @@ impl Placement {
 }
 
 /// Whether item `end` is over before item `start` begins. A loop does not end before its own body.
-fn ends_before(layout: &Layout, order: &Order, reach: &mut Reach, end: u32, start: u32) -> bool {
+fn ends_before(
+    layout: &Layout,
+    order: &Order,
+    reach: &mut Reachability,
+    end: u32,
+    start: u32,
+) -> bool {
     let contains =
         |outer: u32, inner: u32| (outer..layout.items[outer as usize].end).contains(&inner);
     !contains(end, start)
@@ -115,7 +121,7 @@ fn ends_before(layout: &Layout, order: &Order, reach: &mut Reach, end: u32, star
 }
 
 impl Lifetime {
-    fn new(layout: &Layout, order: &Order, reach: &Reach, slot: u32, bytes: usize) -> Self {
+    fn new(layout: &Layout, order: &Order, reach: &Reachability, slot: u32, bytes: usize) -> Self {
         let own = &layout.slots[slot as usize];
         // A use inside a loop lasts for the whole loop, unless the temporary's graph is inside too.
         let users = own.users.iter().filter_map(|user| layout.lift(*user, own.block));

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use proptest::prelude::*;
 
 use super::{
-    Abilities, Class, Layout, NONE, Optimizations, Order, Placement, Schedule, Uses, Values, Work,
+    ItemClass, Layout, NONE, NativeSupport, Optimizations, Order, PartitionKind, Placement,
+    Schedule, Uses, Values,
 };
 use crate::error::ErrorKind;
 use crate::ir::{
-    Call, Key, KeyKind, Kind, NodeSpec, Operand, Part, Reason, Snapshot, Spec, Structure, TaskBody,
-    Temporary, Value,
+    Call, EdgeReason, Key, KeyKind, Kind, NodeSpec, Operand, Snapshot, Spec, Structure, SubRange,
+    TaskBody, Temporary, Value,
 };
 use crate::sync::unique_id;
 
@@ -38,7 +39,10 @@ impl Sketch {
     }
 
     fn operand(&self, (buffer, start, end): Bytes) -> Operand {
-        Operand::Key(self.buffers[buffer].clone(), Part { offset: start, bytes: Some(end - start) })
+        Operand::Key(
+            self.buffers[buffer].clone(),
+            SubRange { offset: start, bytes: Some(end - start) },
+        )
     }
 
     /// `queue` is the in-order queue that recorded it, or zero.
@@ -65,7 +69,7 @@ impl Sketch {
     }
 
     fn edge(&mut self, from: u32, to: u32) {
-        self.structure.edges.push((from, to, Reason::Explicit));
+        self.structure.edges.push((from, to, EdgeReason::Explicit));
     }
 
     fn snapshot(&self) -> Snapshot {
@@ -116,17 +120,17 @@ impl Plan {
     }
 
     fn schedule(&self) -> Schedule {
-        Schedule::new(&self.layout, &self.order, Abilities::default())
+        Schedule::new(&self.layout, &self.order, NativeSupport::default())
     }
 
     /// The items of each top-level step, in the order of issue.
-    fn steps(&self) -> Vec<Vec<u32>> {
+    fn partitions(&self) -> Vec<Vec<u32>> {
         let schedule = self.schedule();
-        let items = |work| match work {
-            Work::Segment(segment) => schedule.segments[segment as usize].items.clone(),
-            Work::Item(item, _) => vec![item],
+        let items = |kind| match kind {
+            PartitionKind::Segment(segment) => schedule.segments[segment as usize].items.clone(),
+            PartitionKind::Item(item, _) => vec![item],
         };
-        schedule.blocks[0].list.iter().map(|step| items(step.work)).collect()
+        schedule.blocks[0].list.iter().map(|partition| items(partition.kind)).collect()
     }
 
     fn temporary_bytes(&self) -> usize {
@@ -197,8 +201,8 @@ fn what_feeds_a_host_task_is_issued_before_what_does_not() {
     let task = sketch.task(0);
     sketch.edge(feeder, task);
     sketch.edge(task, consumer);
-    let steps = sketch.plan(Optimizations::all()).unwrap().steps();
-    assert_eq!(steps, [[feeder], [task], [aside], [consumer]]);
+    let partitions = sketch.plan(Optimizations::all()).unwrap().partitions();
+    assert_eq!(partitions, [[feeder], [task], [aside], [consumer]]);
 }
 
 #[test]
@@ -279,29 +283,29 @@ proptest! {
                 let has_task = matches!(earlier, Drawn::Task) || matches!(later, Drawn::Task);
                 let needed = earlier.conflicts(later)
                     || (has_task && *queue > 0 && queue == earlier_queue)
-                    || sketch.structure.edges.contains(&(from, to, Reason::Explicit));
+                    || sketch.structure.edges.contains(&(from, to, EdgeReason::Explicit));
                 prop_assert!(!needed || plan.precedes(from, to), "{from} must precede {to}");
             }
         }
 
         // Every edge lies inside a segment, or between steps that follow each other.
-        let (schedule, steps) = (plan.schedule(), plan.steps());
-        let step = |item| steps.iter().position(|items| items.contains(&item)).unwrap() as u32;
+        let (schedule, partitions) = (plan.schedule(), plan.partitions());
+        let partition = |item| partitions.iter().position(|items| items.contains(&item)).unwrap() as u32;
         for (from, to) in plan.edges() {
             let ((segment, first), (_, second)) =
                 (schedule.homes[from as usize], schedule.homes[to as usize]);
-            if step(from) == step(to) {
+            if partition(from) == partition(to) {
                 prop_assert!(segment != NONE);
-                let edges = schedule.segments[segment as usize].shape.edges.of(second);
+                let edges = schedule.segments[segment as usize].topology.edges.of(second);
                 prop_assert!(edges.iter().any(|edge| edge.from == first));
             } else {
-                prop_assert!(step(from) < step(to));
-                prop_assert!(schedule.blocks[0].preds.of(step(to)).contains(&step(from)));
+                prop_assert!(partition(from) < partition(to));
+                prop_assert!(schedule.blocks[0].preds.of(partition(to)).contains(&partition(from)));
             }
         }
-        let on_host = |work| matches!(work, Work::Item(_, Class::Host));
+        let on_host = |kind| matches!(kind, PartitionKind::Item(_, ItemClass::Host));
         prop_assert_eq!(
-            schedule.blocks[0].list.iter().filter(|step| on_host(step.work)).count(),
+            schedule.blocks[0].list.iter().filter(|partition| on_host(partition.kind)).count(),
             nodes.iter().filter(|node| matches!(node.0, Drawn::Task)).count()
         );
     }

@@ -17,7 +17,7 @@ pub(crate) struct User {
 
 /// The users of one slot in one segment.
 #[derive(Clone, Copy)]
-struct Share {
+struct SegmentUsers {
     segment: u32,
     start: usize,
     end: usize,
@@ -25,7 +25,7 @@ struct Share {
 
 pub(crate) struct Users {
     /// By slot, and then by segment.
-    shares: Adjacency<Share>,
+    shares: Adjacency<SegmentUsers>,
     users: Vec<User>,
     /// By slot, the items that have kernel checks.
     checked: Adjacency<u32>,
@@ -57,7 +57,7 @@ impl Users {
             for share in placed.chunk_by(|a, b| a.0 == b.0) {
                 let start = users.len();
                 users.extend(share.iter().map(|(_, user)| *user));
-                shares.push(Share { segment: share[0].0, start, end: users.len() });
+                shares.push(SegmentUsers { segment: share[0].0, start, end: users.len() });
             }
             shares.close();
         }

@@ -49,7 +49,7 @@ pub(crate) struct Mutex<T> {
 
 pub(crate) struct Guard<'a, T> {
     inner: primitive::MutexGuard<'a, T>,
-    _held: order::Held,
+    _held: order::RankGuard,
     /// Dropped last, since that may run code which was waiting for the unlock.
     _depth: postpone::Depth,
     #[cfg(feature = "test-shuttle")]
@@ -63,7 +63,7 @@ impl<T> Mutex<T> {
 
     #[inline]
     pub fn lock(&self) -> Guard<'_, T> {
-        let held = order::Held::new(self.rank);
+        let held = order::RankGuard::new(self.rank);
         Guard {
             inner: if is_forked() {
                 self.lock_after_fork()
@@ -180,9 +180,9 @@ pub(crate) fn unique_id() -> u64 {
 
 #[cfg(not(all(feature = "test-hooks", debug_assertions)))]
 mod order {
-    pub struct Held;
+    pub struct RankGuard;
 
-    impl Held {
+    impl RankGuard {
         #[inline]
         pub(super) fn new(_: super::Rank) -> Self {
             Self
@@ -199,7 +199,7 @@ mod order {
 
     super::per_thread!(static HELD: Cell<u32> = const { Cell::new(0) });
 
-    pub struct Held(u32);
+    pub struct RankGuard(u32);
 
     /// With `CMDGRAPH_STALL=n`, sleeps for up to 4 ms one time in `n`, as on a busy machine.
     fn stall() {
@@ -211,7 +211,7 @@ mod order {
         }
     }
 
-    impl Held {
+    impl RankGuard {
         pub(super) fn new(rank: super::Rank) -> Self {
             // A thread's last destructors may run after its storage is gone.
             let bit = 1 << rank as u32;
@@ -222,7 +222,7 @@ mod order {
         }
     }
 
-    impl Drop for Held {
+    impl Drop for RankGuard {
         fn drop(&mut self) {
             let _ = HELD.try_with(|held| held.set(held.get() & !self.0));
             stall();

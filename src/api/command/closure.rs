@@ -7,7 +7,7 @@ use cmdgraph_adapter::NativeTarget;
 
 use super::Command;
 use crate::error::BoxError;
-use crate::ir::{Bound, Call, Kind, NativeBody, TaskBody};
+use crate::ir::{Call, ClosureArg, Kind, NativeBody, TaskBody};
 use crate::sync::unique_id;
 use crate::user_code::UserOwned;
 use crate::{Args, Signature};
@@ -58,7 +58,8 @@ impl Command {
     ) -> Self {
         let task = UserOwned::new(task);
         // SAFETY: a `TaskBody` is called only with arguments that are fit to become slices.
-        let body: Arc<TaskBody> = Arc::new(move |args: &[Bound]| task(unsafe { S::host(args) }));
+        let body: Arc<TaskBody> =
+            Arc::new(move |args: &[ClosureArg]| task(unsafe { S::host(args) }));
         Self::of(Kind::Task(call(args, body)))
     }
 
@@ -79,8 +80,9 @@ impl Command {
         append: impl Fn(NativeStream, S::Native) -> Result<(), BoxError> + Send + Sync + 'static,
     ) -> Self {
         let append = UserOwned::new(append);
-        let body: Arc<NativeBody> =
-            Arc::new(move |target, args: &[Bound]| append(NativeStream(target), S::native(args)));
+        let body: Arc<NativeBody> = Arc::new(move |target, args: &[ClosureArg]| {
+            append(NativeStream(target), S::native(args))
+        });
         Self::of(Kind::Native(call(args, body)))
     }
 }

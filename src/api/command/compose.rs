@@ -6,7 +6,9 @@ use rustc_hash::FxHashMap;
 
 use super::{Command, Form, Input, Param, invalid, operand};
 use crate::error::{Result, during, ensure};
-use crate::ir::{Key, KeyKind, Kind, MAX_NODES, MAX_PARTS, Operand, Snapshot, Spec, Test, Value};
+use crate::ir::{
+    ControlTest, Key, KeyKind, Kind, MAX_NODES, MAX_PARTS, Operand, Snapshot, Spec, Value,
+};
 use crate::{Buffer, Graph};
 
 /// A node that can be switched between runs, by [`Update::select`](crate::Update::select).
@@ -197,13 +199,13 @@ impl std::fmt::Debug for Child {
 /// Loops and branches. A body is any command, most often a graph; a condition is a slice of one `u32`.
 /// CUDA runs them on the device; elsewhere a worker thread reads the condition between bodies.
 impl Command {
-    fn control(test: Test, bodies: impl IntoIterator<Item = Self>) -> Self {
+    fn control(test: ControlTest, bodies: impl IntoIterator<Item = Self>) -> Self {
         Self::of(Kind::Control { test, bodies: bodies.into_iter().map(Self::into_part).collect() })
     }
 
     /// Runs `body` `count` times, which may be zero.
     pub fn repeat(count: impl Input<u32>, body: impl Into<Self>) -> Self {
-        Self::control(Test::Repeat(operand(count)), [body.into()])
+        Self::control(ControlTest::Repeat(operand(count)), [body.into()])
     }
 
     /// Runs `body` while `flag` is not zero, testing first, and stops with no error after `cap` turns.
@@ -212,12 +214,12 @@ impl Command {
         cap: impl Input<u32>,
         body: impl Into<Self>,
     ) -> Self {
-        Self::control(Test::While { flag: operand(flag), cap: operand(cap) }, [body.into()])
+        Self::control(ControlTest::While { flag: operand(flag), cap: operand(cap) }, [body.into()])
     }
 
     /// Runs `then` if `flag` is not zero.
     pub fn if_nonzero(flag: impl Input<Buffer<u32>>, then: impl Into<Self>) -> Self {
-        Self::control(Test::If(operand(flag)), [then.into()])
+        Self::control(ControlTest::If(operand(flag)), [then.into()])
     }
 
     /// Runs `then` if `flag` is not zero, and `otherwise` if it is.
@@ -226,7 +228,7 @@ impl Command {
         then: impl Into<Self>,
         otherwise: impl Into<Self>,
     ) -> Self {
-        Self::control(Test::If(operand(flag)), [then.into(), otherwise.into()])
+        Self::control(ControlTest::If(operand(flag)), [then.into(), otherwise.into()])
     }
 
     /// Runs the case that `index` names, or none if there is no such case.
@@ -240,6 +242,6 @@ impl Command {
         if cases.is_empty() {
             cases.push(Self::empty());
         }
-        Self::control(Test::Switch(operand(index)), cases)
+        Self::control(ControlTest::Switch(operand(index)), cases)
     }
 }

@@ -10,7 +10,7 @@ use self::sealed::{IntoOperand, IntoValue};
 use crate::api::buffer::part_of;
 use crate::engine::Engine;
 use crate::error::{Result, during};
-use crate::ir::{self, Key, KeyKind, NdRange, Operand, Part, Value};
+use crate::ir::{self, Key, KeyKind, NdRange, Operand, SubRange, Value};
 use crate::{Buffer, Event, Local, RawPointer};
 
 #[expect(private_interfaces, reason = "these traits cannot be named outside the crate")]
@@ -167,7 +167,7 @@ impl<K> Param<K> {
 impl<T: Pod> Param<Buffer<T>> {
     /// Some elements of whichever slice the parameter holds. The bounds are checked with each value.
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<GraphSlice<T>> {
-        GraphSlice::new(self.key.clone(), Part::default()).slice(range)
+        GraphSlice::new(self.key.clone(), SubRange::default()).slice(range)
     }
 }
 
@@ -187,12 +187,12 @@ impl<K> std::fmt::Debug for Param<K> {
 /// [part of a parameter](Param::slice).
 pub struct GraphSlice<T> {
     key: Arc<Key>,
-    part: Part,
+    part: SubRange,
     element: PhantomData<fn() -> T>,
 }
 
 impl<T: Pod> GraphSlice<T> {
-    pub(crate) fn new(key: Arc<Key>, part: Part) -> Self {
+    pub(crate) fn new(key: Arc<Key>, part: SubRange) -> Self {
         Self { key, part, element: PhantomData }
     }
 

@@ -6,7 +6,7 @@ use bytemuck::Pod;
 
 use super::{Input, operand};
 use crate::extent::Mode;
-use crate::ir::{Declared, Dims, Kind, LaunchSpec, NdRange, Operand, RangeOperand, Spec};
+use crate::ir::{DeclaredKernel, Dims, Kind, LaunchSpec, NdRange, Operand, RangeOperand, Spec};
 use crate::{Buffer, Local};
 
 /// How a launch uses memory that it [touches](Launch::touches).
@@ -34,7 +34,7 @@ impl RangeOperand {
 impl Launch {
     #[inline]
     pub(crate) fn new(
-        kernel: &Arc<Declared>,
+        kernel: &Arc<DeclaredKernel>,
         range: impl Input<NdRange>,
         args: Vec<Operand>,
     ) -> Self {

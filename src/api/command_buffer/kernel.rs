@@ -11,7 +11,9 @@ use rustc_hash::FxHashMap;
 use super::SyncPoint;
 use crate::error::{Result, ensure, error};
 use crate::exec::Executable;
-use crate::ir::{Declared, Key, KeyKind, Kind, LaunchSpec, Operand, RangeOperand, Spec, Value};
+use crate::ir::{
+    DeclaredKernel, Key, KeyKind, Kind, LaunchSpec, Operand, RangeOperand, Spec, Value,
+};
 use crate::{Arg, Command, Launch, NdRange, UntypedKernel, UpdateReport};
 
 const UNSET: Value = Value::Slice(None);
@@ -29,7 +31,7 @@ pub(super) struct KernelKeys {
     /// None if there is only one kernel.
     selection: Option<Arc<Key>>,
     /// Each kernel, with the keys of its arguments.
-    kernels: Vec<(Arc<Declared>, Vec<Arc<Key>>)>,
+    kernels: Vec<(Arc<DeclaredKernel>, Vec<Arc<Key>>)>,
 }
 
 impl KernelCommand {
@@ -75,7 +77,7 @@ impl KernelKeys {
         for UntypedKernel(kernel) in alternatives {
             kernels.push((kernel.clone(), kernel.args.iter().map(|_| parameter(UNSET)).collect()));
         }
-        let keyed = |(kernel, args): &(Arc<Declared>, Vec<Arc<Key>>)| {
+        let keyed = |(kernel, args): &(Arc<DeclaredKernel>, Vec<Arc<Key>>)| {
             Kind::Launch(LaunchSpec {
                 kernel: kernel.clone(),
                 range: RangeOperand::Other(Operand::of(&range)),

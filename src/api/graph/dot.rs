@@ -8,22 +8,22 @@ use rustc_hash::FxHashMap;
 
 use super::edges::{Edges, uses_of};
 use crate::extent::Mode;
-use crate::ir::{Env, Kind, Operand, RangeOperand, Reason, Spec, Structure, Value, node_name};
-use crate::lower::Setting;
+use crate::ir::{EdgeReason, Env, Kind, Operand, RangeOperand, Spec, Structure, Value, node_name};
+use crate::lower::CheckContext;
 use crate::plan::{Footprint, JOIN};
 
 /// Once a label has this many lines, the alternatives and bodies in it are named without details.
 const DETAILED_LINES: usize = 1000;
 
-pub(super) fn render(structure: &Structure, setting: &Setting<'_>, edges: &Edges) -> String {
+pub(super) fn render(structure: &Structure, context: &CheckContext<'_>, edges: &Edges) -> String {
     let mut text = "digraph cmdgraph {\n  node [shape=box];\n".to_owned();
     for (index, node) in structure.nodes.iter().enumerate() {
         let mut lines = vec![node_name(index, node.label.as_deref(), &node.spec)];
-        details(&node.spec, &*setting.values, "", &mut lines);
+        details(&node.spec, &*context.values, "", &mut lines);
         let label: String = lines.iter().map(|line| escape(line) + "\\l").collect();
         let _ = writeln!(text, "  n{index} [label=\"{label}\"];");
     }
-    let (explainer, draws_joins) = (Explainer::new(structure, setting), is_dense(edges));
+    let (explainer, draws_joins) = (Explainer::new(structure, context), is_dense(edges));
     let name = |vertex: u32| match vertex & JOIN {
         0 => format!("n{vertex}"),
         _ => format!("j{}", vertex ^ JOIN),
@@ -64,31 +64,31 @@ fn is_dense(edges: &Edges) -> bool {
 /// Puts the reasons for edges into words. It works out the uses of each node only once.
 pub(super) struct Explainer<'a> {
     structure: &'a Structure,
-    setting: &'a Setting<'a>,
+    context: &'a CheckContext<'a>,
     footprints: RefCell<FxHashMap<u32, Rc<Footprint>>>,
 }
 
 impl<'a> Explainer<'a> {
-    pub fn new(structure: &'a Structure, setting: &'a Setting<'a>) -> Self {
-        Self { structure, setting, footprints: RefCell::default() }
+    pub fn new(structure: &'a Structure, context: &'a CheckContext<'a>) -> Self {
+        Self { structure, context, footprints: RefCell::default() }
     }
 
     /// None for a join.
     fn footprint(&self, vertex: u32) -> Option<Rc<Footprint>> {
-        let new = || Rc::new(Footprint::new(uses_of(self.structure, self.setting, vertex)));
+        let new = || Rc::new(Footprint::new(uses_of(self.structure, self.context, vertex)));
         (vertex & JOIN == 0)
             .then(|| self.footprints.borrow_mut().entry(vertex).or_insert_with(new).clone())
     }
 
     /// Why one node or join follows another.
-    pub fn explain(&self, from: u32, to: u32, reason: Reason) -> String {
+    pub fn explain(&self, from: u32, to: u32, reason: EdgeReason) -> String {
         let hazard = || self.footprint(from)?.hazard(&*self.footprint(to)?);
         let word = match reason {
-            Reason::Explicit => "explicit",
-            Reason::Event => "event",
-            Reason::Barrier => "barrier",
-            Reason::Queue => "queue order",
-            Reason::Data => match hazard() {
+            EdgeReason::Explicit => "explicit",
+            EdgeReason::Event => "event",
+            EdgeReason::Barrier => "barrier",
+            EdgeReason::Queue => "queue order",
+            EdgeReason::Data => match hazard() {
                 Some((name, bytes)) => return format!("{name} of {bytes}"),
                 None => "shared buffer",
             },

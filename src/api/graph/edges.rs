@@ -5,16 +5,16 @@ use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use crate::extent::Use;
-use crate::ir::{Reason, Structure};
-use crate::lower::Setting;
-use crate::plan::{JOIN, Wiring};
+use crate::ir::{EdgeReason, Structure};
+use crate::lower::CheckContext;
+use crate::plan::{EdgeInference, JOIN};
 
 /// The distance between the first ranks of two nodes, which leaves room to move others between them.
 const SPACING: i64 = 1 << 20;
 
 #[derive(Clone, Default)]
 struct Vertex {
-    preds: SmallVec<[(u32, Reason); 2]>,
+    preds: SmallVec<[(u32, EdgeReason); 2]>,
     succs: SmallVec<[u32; 2]>,
     /// No edge leads to a lower rank, which confines the search for a cycle.
     rank: i64,
@@ -22,7 +22,7 @@ struct Vertex {
 
 #[derive(Default)]
 pub(super) struct Edges {
-    wiring: Wiring,
+    wiring: EdgeInference,
     nodes: Vec<Vertex>,
     joins: Vec<Vertex>,
     /// How many of the structure's own edges are here.
@@ -35,22 +35,22 @@ pub(super) struct Edges {
     top: i64,
 }
 
-pub(super) fn uses_of(structure: &Structure, setting: &Setting<'_>, node: u32) -> Vec<Use> {
+pub(super) fn uses_of(structure: &Structure, context: &CheckContext<'_>, node: u32) -> Vec<Use> {
     let mut uses = Vec::new();
-    setting.uses(&structure.nodes[node as usize].spec, &mut |it| uses.push(it));
+    context.uses(&structure.nodes[node as usize].spec, &mut |it| uses.push(it));
     uses
 }
 
 impl Edges {
     /// Takes in the nodes and edges that the structure has gained.
-    pub fn catch_up(&mut self, structure: &Structure, setting: &Setting<'_>) {
+    pub fn catch_up(&mut self, structure: &Structure, context: &CheckContext<'_>) {
         let mut new = Vec::new();
         let known = self.nodes.len();
         for (node, it) in (known as u32..).zip(&structure.nodes[known..]) {
             self.wiring.push(
                 node,
                 it.sequence,
-                &uses_of(structure, setting, node),
+                &uses_of(structure, context, node),
                 |from, to, reason| new.push((from, to, reason)),
             );
             self.top += SPACING;
@@ -69,7 +69,7 @@ impl Edges {
         self.explicit = structure.edges.len();
     }
 
-    fn link(&mut self, (from, to, reason): (u32, u32, Reason)) {
+    fn link(&mut self, (from, to, reason): (u32, u32, EdgeReason)) {
         self.vertex_mut(from).succs.push(to);
         self.vertex_mut(to).preds.push((from, reason));
     }
@@ -91,10 +91,10 @@ impl Edges {
     }
 
     /// The nodes next to one, seen through joins, ascending and without repeats.
-    fn neighbours<I: Iterator<Item = (u32, Reason)>>(
+    fn neighbours<I: Iterator<Item = (u32, EdgeReason)>>(
         node: u32,
         of: impl Fn(u32) -> I,
-    ) -> Vec<(u32, Reason)> {
+    ) -> Vec<(u32, EdgeReason)> {
         let (mut found, mut seen, mut stack) = (Vec::new(), FxHashSet::default(), vec![node]);
         while let Some(vertex) = stack.pop() {
             for (next, reason) in of(vertex) {
@@ -111,13 +111,13 @@ impl Edges {
     }
 
     /// Each predecessor, once for each reason.
-    pub fn predecessors(&self, node: u32) -> Vec<(u32, Reason)> {
+    pub fn predecessors(&self, node: u32) -> Vec<(u32, EdgeReason)> {
         Self::neighbours(node, |vertex| self.vertex(vertex).preds.iter().copied())
     }
 
     pub fn successors(&self, node: u32) -> impl Iterator<Item = u32> {
         Self::neighbours(node, |vertex| {
-            self.vertex(vertex).succs.iter().map(|to| (*to, Reason::Explicit))
+            self.vertex(vertex).succs.iter().map(|to| (*to, EdgeReason::Explicit))
         })
         .into_iter()
         .map(|(to, _)| to)
@@ -129,7 +129,7 @@ impl Edges {
     }
 
     /// The edges into a node or a join as they are stored, with joins among their sources.
-    pub fn direct_predecessors(&self, vertex: u32) -> &[(u32, Reason)] {
+    pub fn direct_predecessors(&self, vertex: u32) -> &[(u32, EdgeReason)] {
         &self.vertex(vertex).preds
     }
 

@@ -23,9 +23,10 @@ use crate::engine::Engine;
 use crate::error::{Result, during, ensure};
 use crate::exec::Executable;
 use crate::ir::{
-    Key, KeyKind, NodeSpec, Part, Reason, Snapshot, Spec, Structure, Temporary, Value, node_name,
+    EdgeReason, Key, KeyKind, NodeSpec, Snapshot, Spec, Structure, SubRange, Temporary, Value,
+    node_name,
 };
-use crate::lower::Setting;
+use crate::lower::CheckContext;
 use crate::plan::cycle_error;
 use crate::sync::{Mutex, Rank, unique_id};
 use crate::{Command, Device, ExecutableGraph, FinalizeOptions, GraphSlice, Update};
@@ -76,7 +77,7 @@ struct State {
     readers: Readers,
 }
 
-type NewEdges = SmallVec<[(u32, Reason); 4]>;
+type NewEdges = SmallVec<[(u32, EdgeReason); 4]>;
 
 impl WeakGraph {
     pub fn upgrade(&self) -> Option<Graph> {
@@ -138,7 +139,7 @@ impl Graph {
     pub fn add_after(&self, command: impl Into<Command>, nodes: &[Node]) -> Result<Node> {
         during("add", || {
             let (spec, edges) =
-                (self.checked(command.into())?, self.edges_from(nodes, Reason::Explicit)?);
+                (self.checked(command.into())?, self.edges_from(nodes, EdgeReason::Explicit)?);
             self.push(&mut self.0.state.lock(), spec, 0, edges)
         })
     }
@@ -152,7 +153,7 @@ impl Graph {
                 .edges(&mut state)
                 .leaves()
                 .iter()
-                .map(|leaf| (*leaf, Reason::Explicit))
+                .map(|leaf| (*leaf, EdgeReason::Explicit))
                 .collect();
             self.push(&mut state, spec, 0, edges)
         })
@@ -175,19 +176,23 @@ impl Graph {
                 return Err(self.describe_cycle(&mut state, &cycle));
             }
             state.has_backward_edge |= from > to;
-            Arc::make_mut(&mut state.snapshot.structure).edges.push((from, to, Reason::Explicit));
+            Arc::make_mut(&mut state.snapshot.structure).edges.push((
+                from,
+                to,
+                EdgeReason::Explicit,
+            ));
             Ok(())
         })
     }
 
     fn describe_cycle(&self, state: &mut State, cycle: &[u32]) -> crate::Error {
         self.edges(state);
-        let (structure, setting) = (&state.snapshot.structure, self.setting(state));
+        let (structure, context) = (&state.snapshot.structure, self.context(state));
         let name = |index: u32| {
             let node = &structure.nodes[index as usize];
             node_name(index, node.label.as_deref(), &node.spec)
         };
-        let explainer = dot::Explainer::new(structure, &setting);
+        let explainer = dot::Explainer::new(structure, &context);
         let why = |from, to| {
             let reason = state.edges.predecessors(to).into_iter().find(|(known, _)| *known == from);
             Some(reason.map_or("the new edge".to_owned(), |(_, reason)| {
@@ -206,7 +211,7 @@ impl Graph {
         let value = Value::Temporary(Arc::new(Temporary { id: unique_id(), bytes, place: None }));
         Ok(GraphSlice::new(
             Key::new(value, KeyKind::Temporary(self.id())),
-            Part { offset: 0, bytes: Some(bytes) },
+            SubRange { offset: 0, bytes: Some(bytes) },
         ))
     }
 
@@ -244,23 +249,23 @@ impl Graph {
     }
 
     /// The context of the next node that is added.
-    fn setting(&self, state: &State) -> Setting<'_> {
+    fn context(&self, state: &State) -> CheckContext<'_> {
         let number = state.snapshot.structure.nodes.len() as u32;
-        Setting { values: state.snapshot.values.clone(), graphs: &self.0.ids, number }
+        CheckContext { values: state.snapshot.values.clone(), graphs: &self.0.ids, number }
     }
 
     /// Checks a command for this graph. That runs the user's checks, so it holds no lock.
     #[inline]
     pub(crate) fn checked(&self, command: Command) -> Result<Arc<Spec>> {
         let spec = command.into_spec()?;
-        let setting = {
+        let context = {
             let state = self.0.state.lock();
             state.snapshot.structure.size.beside(spec.size).check()?;
-            self.setting(&state)
+            self.context(&state)
         };
-        setting
+        context
             .check(&self.0.engine, &spec)
-            .map_err(|error| error.at(node_name(setting.number, spec.label.as_deref(), &spec)))?;
+            .map_err(|error| error.at(node_name(context.number, spec.label.as_deref(), &spec)))?;
         Ok(spec)
     }
 
@@ -296,13 +301,13 @@ impl Graph {
         Ok(node.index)
     }
 
-    fn edges_from(&self, nodes: &[Node], reason: Reason) -> Result<NewEdges> {
+    fn edges_from(&self, nodes: &[Node], reason: EdgeReason) -> Result<NewEdges> {
         nodes.iter().map(|node| Ok((self.index(*node)?, reason))).collect()
     }
 
     fn edges<'a>(&self, state: &'a mut State) -> &'a mut Edges {
-        let setting = self.setting(state);
-        state.edges.catch_up(&state.snapshot.structure, &setting);
+        let context = self.context(state);
+        state.edges.catch_up(&state.snapshot.structure, &context);
         &mut state.edges
     }
 }

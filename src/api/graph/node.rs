@@ -1,6 +1,6 @@
 //! Nodes.
 
-use crate::ir::{Kind, Test};
+use crate::ir::{ControlTest, Kind};
 
 /// One node of a [`Graph`](crate::Graph), which answers questions about it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -69,7 +69,9 @@ impl NodeKind {
             Kind::Wait(_) => Self::Wait,
             Kind::Group { .. } => Self::Group,
             Kind::Child { .. } => Self::Child,
-            Kind::Control { test: Test::Repeat(_) | Test::While { .. }, .. } => Self::Loop,
+            Kind::Control { test: ControlTest::Repeat(_) | ControlTest::While { .. }, .. } => {
+                Self::Loop
+            }
             Kind::Control { .. } => Self::Branch,
         }
     }

@@ -111,6 +111,6 @@ impl Graph {
     pub fn to_dot(&self) -> String {
         let mut state = self.0.state.lock();
         self.edges(&mut state);
-        dot::render(&state.snapshot.structure, &self.setting(&state), &state.edges)
+        dot::render(&state.snapshot.structure, &self.context(&state), &state.edges)
     }
 }

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Graph, NewEdges, Node, State};
 use crate::error::Result;
-use crate::ir::{Reason, Spec};
+use crate::ir::{EdgeReason, Spec};
 
 /// One queue's place in a graph. It outlives a recording, so that the next one goes on from it.
 #[derive(Default)]
@@ -122,7 +122,7 @@ impl Graph {
         after: &[Node],
         is_barrier: bool,
     ) -> Result<Offer> {
-        let edges = self.edges_from(after, Reason::Event)?;
+        let edges = self.edges_from(after, EdgeReason::Event)?;
         let mut state = self.0.state.lock();
         if !state.recorders.has((!joins).then_some(by.queue)) {
             return Ok(Offer::TooLate(spec));
@@ -142,7 +142,7 @@ impl Graph {
         after: &[Node],
         is_barrier: bool,
     ) -> Result<Node> {
-        let edges = self.edges_from(after, Reason::Event)?;
+        let edges = self.edges_from(after, EdgeReason::Event)?;
         self.push_recorded(&mut self.0.state.lock(), by, spec, edges, is_barrier)
     }
 
@@ -166,9 +166,11 @@ impl Graph {
                 position.sequence = *sequences;
             }
         } else {
-            edges.extend(position.barrier.map(|barrier| (barrier, Reason::Barrier)));
+            edges.extend(position.barrier.map(|barrier| (barrier, EdgeReason::Barrier)));
             if is_barrier {
-                edges.extend(position.since_barrier.drain(..).map(|node| (node, Reason::Barrier)));
+                edges.extend(
+                    position.since_barrier.drain(..).map(|node| (node, EdgeReason::Barrier)),
+                );
                 position.barrier = Some(next);
             } else {
                 position.since_barrier.push(next);

@@ -9,7 +9,7 @@ use super::edges::Edges;
 use super::{Graph, State};
 use crate::error::{Error, Result};
 use crate::ir::{Key, NodeSpec, Overrides, Structure, Value, node_name};
-use crate::lower::{Setting, check_graph};
+use crate::lower::{CheckContext, check_graph};
 
 /// The nodes that read each key. It is made at the first commit, and catches up at later ones.
 #[derive(Default)]
@@ -26,11 +26,11 @@ impl Readers {
     fn of(
         &mut self,
         structure: &Structure,
-        setting: &Setting<'_>,
+        context: &CheckContext<'_>,
         keys: impl Iterator<Item = u64>,
     ) -> Vec<u32> {
         for (index, node) in (self.known as u32..).zip(&structure.nodes[self.known..]) {
-            setting.keys(&node.spec, &mut |key| self.by_key.entry(key).or_default().push(index));
+            context.keys(&node.spec, &mut |key| self.by_key.entry(key).or_default().push(index));
         }
         self.known = structure.nodes.len();
         let mut nodes: Vec<_> =
@@ -70,9 +70,10 @@ impl Graph {
                 values.0.extend(new());
                 let values = Arc::new(values);
                 for &(number, NodeSpec { ref spec, ref label, .. }) in &nodes {
-                    let setting = Setting { values: values.clone(), graphs: &self.0.ids, number };
+                    let context =
+                        CheckContext { values: values.clone(), graphs: &self.0.ids, number };
                     let named = |error: Error| error.at(node_name(number, label.as_deref(), spec));
-                    setting.check(&self.0.engine, spec).map_err(named)?;
+                    context.check(&self.0.engine, spec).map_err(named)?;
                 }
             }
 
@@ -95,13 +96,13 @@ impl Graph {
         state: &mut State,
         sets: &[(Arc<Key>, Value)],
     ) -> (Vec<(u32, NodeSpec)>, Overrides) {
-        let (setting, structure) = (self.setting(state), &state.snapshot.structure);
-        let indices = state.readers.of(structure, &setting, sets.iter().map(|(key, _)| key.id));
+        let (context, structure) = (self.context(state), &state.snapshot.structure);
+        let indices = state.readers.of(structure, &context, sets.iter().map(|(key, _)| key.id));
         let (mut nodes, mut values) = (Vec::new(), Overrides::default());
         for index in indices {
             let node = &structure.nodes[index as usize];
-            setting.keys(&node.spec, &mut |key| {
-                values.0.extend(setting.values.0.get(&key).map(|value| (key, value.clone())));
+            context.keys(&node.spec, &mut |key| {
+                values.0.extend(context.values.0.get(&key).map(|value| (key, value.clone())));
             });
             nodes.push((index, node.clone()));
         }

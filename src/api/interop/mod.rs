@@ -20,7 +20,7 @@ use cmdgraph_adapter::Base;
 use crate::api::buffer::bytes_of;
 use crate::engine::Lane;
 use crate::error::{Result, during, ensure};
-use crate::ir::{ArgDecl, Declared};
+use crate::ir::{ArgDecl, DeclaredKernel};
 use crate::user_code::UserOwned;
 use crate::{
     ArgKind, Buffer, Device, Kernel, MemoryKind, Queue, QueueOptions, Signature, UntypedKernel,
@@ -143,14 +143,14 @@ impl Device {
         handle: *mut c_void,
         decls: &[ArgDecl],
         owner: cmdgraph_adapter::Owner,
-    ) -> Result<Arc<Declared>> {
+    ) -> Result<Arc<DeclaredKernel>> {
         during("wrap_kernel", || {
             ensure!(!handle.is_null(), InvalidArgument, "the kernel handle is null");
             // SAFETY: the caller's promise is the adapter's.
             let kernel = self.0.check(unsafe {
                 self.0.device.wrap_kernel(handle as usize, Box::new(UserOwned::new(owner)))
             })?;
-            let mut declared = Declared::new(&self.0, kernel, decls)?;
+            let mut declared = DeclaredKernel::new(&self.0, kernel, decls)?;
             Arc::make_mut(&mut declared).opaque = true;
             Ok(declared)
         })

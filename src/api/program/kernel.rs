@@ -8,7 +8,7 @@ use super::signature::{Args, Signature};
 use crate::api::command::sealed::IntoOperand;
 use crate::error::BoxError;
 use crate::extent::Mode;
-use crate::ir::{ArgDecl, Declared, LaunchShape, NdRange, Operand};
+use crate::ir::{ArgDecl, DeclaredKernel, LaunchShape, NdRange, Operand};
 use crate::user_code::UserOwned;
 use crate::{Input, Launch};
 
@@ -38,7 +38,7 @@ pub struct Kernel<S> {
 }
 
 impl<S: Signature> Kernel<S> {
-    pub(crate) fn new(declared: Arc<Declared>) -> Self {
+    pub(crate) fn new(declared: Arc<DeclaredKernel>) -> Self {
         Self { untyped: UntypedKernel(declared), signature: PhantomData }
     }
 
@@ -106,7 +106,7 @@ impl<S> std::fmt::Debug for Kernel<S> {
 
 /// A kernel whose arguments are checked at run time.
 #[derive(Clone)]
-pub struct UntypedKernel(pub(crate) Arc<Declared>);
+pub struct UntypedKernel(pub(crate) Arc<DeclaredKernel>);
 
 impl UntypedKernel {
     /// As [`Kernel::launch`].

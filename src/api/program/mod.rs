@@ -19,7 +19,7 @@ pub use self::source::Source;
 pub use self::view::{View, ViewMut, WorkGroup, WorkItem};
 use crate::engine::Engine;
 use crate::error::{ErrorKind, Result, during, ensure, error};
-use crate::ir::{ArgDecl, Declared};
+use crate::ir::{ArgDecl, DeclaredKernel};
 use crate::plan::Optimizations;
 
 /// Each form with its name, the quickest to load first.
@@ -154,9 +154,9 @@ impl Program {
         self.declare(name, &decls).map(UntypedKernel)
     }
 
-    fn declare(&self, name: &str, decls: &[ArgDecl]) -> Result<Arc<Declared>> {
+    fn declare(&self, name: &str, decls: &[ArgDecl]) -> Result<Arc<DeclaredKernel>> {
         during("kernel", || {
-            Declared::new(&self.engine, self.engine.check(self.program.kernel(name))?, decls)
+            DeclaredKernel::new(&self.engine, self.engine.check(self.program.kernel(name))?, decls)
         })
     }
 }

@@ -8,7 +8,7 @@ use cmdgraph_adapter::{Base, HostArg, Span};
 use super::view::{View, ViewMut};
 use crate::api::command::sealed::IntoOperand;
 use crate::extent::Mode;
-use crate::ir::{ArgDecl, ArgSize, Bound, Operand};
+use crate::ir::{ArgDecl, ArgSize, ClosureArg, Operand};
 use crate::{Buffer, Input};
 
 /// A slice that is only read.
@@ -130,9 +130,9 @@ pub trait ArgType: sealed::Sealed + 'static {
     /// # Safety
     /// A slice's host address is valid and aligned, and has no conflicting user, for `'a`.
     #[doc(hidden)]
-    unsafe fn host<'a>(arg: &Bound) -> Self::Host<'a>;
+    unsafe fn host<'a>(arg: &ClosureArg) -> Self::Host<'a>;
     #[doc(hidden)]
-    fn native(arg: &Bound) -> Self::Native;
+    fn native(arg: &ClosureArg) -> Self::Native;
 }
 
 /// [`In`], [`Out`], [`InOut`], or the [`Address`] of one.
@@ -162,12 +162,12 @@ impl<T: Pod> ArgType for T {
         scalar(unsafe { std::slice::from_raw_parts(arg.pointer, arg.bytes) })
     }
 
-    unsafe fn host<'a>(arg: &Bound) -> Self::Host<'a> {
+    unsafe fn host<'a>(arg: &ClosureArg) -> Self::Host<'a> {
         Self::native(arg)
     }
 
-    fn native(arg: &Bound) -> T {
-        scalar(if let Bound::Bytes(bytes) = arg { bytes } else { &[] })
+    fn native(arg: &ClosureArg) -> T {
+        scalar(if let ClosureArg::Bytes(bytes) = arg { bytes } else { &[] })
     }
 }
 
@@ -176,9 +176,9 @@ fn length<T>(arg: ArgSize<'_>) -> usize {
 }
 
 /// A host task's slice as raw parts; dangling if it is empty.
-fn host_slice<T>(arg: &Bound) -> *mut [T] {
+fn host_slice<T>(arg: &ClosureArg) -> *mut [T] {
     match *arg {
-        Bound::Slice { span, host } if span.bytes > 0 => {
+        ClosureArg::Slice { span, host } if span.bytes > 0 => {
             std::ptr::slice_from_raw_parts_mut(host as *mut T, span.bytes / size_of::<T>())
         }
         _ => std::ptr::slice_from_raw_parts_mut(std::ptr::dangling_mut(), 0),
@@ -209,12 +209,12 @@ macro_rules! slice_types {
                 unsafe { $view::new(arg) }
             }
 
-            unsafe fn host<'a>(arg: &Bound) -> Self::Host<'a> {
+            unsafe fn host<'a>(arg: &ClosureArg) -> Self::Host<'a> {
                 // SAFETY: the caller vouches for the address, and any bytes are a valid `T`.
                 unsafe { &$($mutable)? *host_slice(arg) }
             }
 
-            fn native(arg: &Bound) -> DeviceSlice<T> {
+            fn native(arg: &ClosureArg) -> DeviceSlice<T> {
                 DeviceSlice::new(arg.span())
             }
         }
@@ -248,13 +248,13 @@ impl<A: SliceType> ArgType for Nullable<A> {
         (!arg.pointer.is_null()).then(|| unsafe { A::view(arg) })
     }
 
-    unsafe fn host<'a>(arg: &Bound) -> Self::Host<'a> {
+    unsafe fn host<'a>(arg: &ClosureArg) -> Self::Host<'a> {
         // SAFETY: the caller's promise is the same.
-        (!matches!(arg, Bound::Null)).then(|| unsafe { A::host(arg) })
+        (!matches!(arg, ClosureArg::Null)).then(|| unsafe { A::host(arg) })
     }
 
-    fn native(arg: &Bound) -> Self::Native {
-        (!matches!(arg, Bound::Null)).then(|| A::native(arg))
+    fn native(arg: &ClosureArg) -> Self::Native {
+        (!matches!(arg, ClosureArg::Null)).then(|| A::native(arg))
     }
 }
 
@@ -280,11 +280,11 @@ impl<A: SliceType> ArgType for Address<A> {
         unsafe { A::view(arg) }
     }
 
-    unsafe fn host<'a>(arg: &Bound) -> Self::Host<'a> {
+    unsafe fn host<'a>(arg: &ClosureArg) -> Self::Host<'a> {
         A::native(arg)
     }
 
-    fn native(arg: &Bound) -> Self::Native {
+    fn native(arg: &ClosureArg) -> Self::Native {
         A::native(arg)
     }
 }
@@ -310,9 +310,9 @@ impl<T: Pod> ArgType for Local<T> {
         unsafe { ViewMut::new(arg) }
     }
 
-    unsafe fn host<'a>(_: &Bound) -> Self::Host<'a> {}
+    unsafe fn host<'a>(_: &ClosureArg) -> Self::Host<'a> {}
 
-    fn native(_: &Bound) {}
+    fn native(_: &ClosureArg) {}
 }
 
 impl sealed::Sealed for RawPointer {}
@@ -334,11 +334,11 @@ impl ArgType for RawPointer {
         arg.pointer
     }
 
-    unsafe fn host<'a>(arg: &Bound) -> Self::Host<'a> {
+    unsafe fn host<'a>(arg: &ClosureArg) -> Self::Host<'a> {
         u64::native(arg)
     }
 
-    fn native(arg: &Bound) -> u64 {
+    fn native(arg: &ClosureArg) -> u64 {
         u64::native(arg)
     }
 }
@@ -363,9 +363,9 @@ pub trait Signature: 'static {
     #[doc(hidden)]
     unsafe fn views<'a>(args: &[HostArg]) -> Self::Views<'a>;
     #[doc(hidden)]
-    unsafe fn host<'a>(args: &[Bound]) -> Self::Host<'a>;
+    unsafe fn host<'a>(args: &[ClosureArg]) -> Self::Host<'a>;
     #[doc(hidden)]
-    fn native(args: &[Bound]) -> Self::Native;
+    fn native(args: &[ClosureArg]) -> Self::Native;
 }
 
 /// A tuple with an [`Input`] for each element of the signature `S`.
@@ -406,14 +406,14 @@ macro_rules! tuples {
                 )*)
             }
 
-            unsafe fn host<'a>(args: &[Bound]) -> Self::Host<'a> {
+            unsafe fn host<'a>(args: &[ClosureArg]) -> Self::Host<'a> {
                 ($(
                     // SAFETY: the caller vouches for every argument.
                     unsafe { $A::host(&args[$index]) },
                 )*)
             }
 
-            fn native(args: &[Bound]) -> Self::Native {
+            fn native(args: &[ClosureArg]) -> Self::Native {
                 ($($A::native(&args[$index]),)*)
             }
         }

@@ -6,17 +6,19 @@ use cmdgraph_adapter::Op;
 use smallvec::SmallVec;
 
 use super::Queue;
-use crate::engine::{Dependencies, Issue, Lease, Ordered, SingleOp, Submission, Ticket, Work};
+use crate::engine::{
+    Dependencies, IssueContext, JobOrder, SignalLease, SingleOp, Submission, Ticket, Work,
+};
 use crate::error::Result;
 use crate::exec::Executable;
 use crate::extent::Use;
 use crate::ir::{Kind, Overrides, Spec};
-use crate::lower::{FinalizeOptions, Lowering, Resolver, Setting};
+use crate::lower::{CheckContext, FinalizeOptions, Lowering, Resolver};
 
 struct EagerRead(Arc<Spec>);
 
 impl Work for EagerRead {
-    fn issue(self: Arc<Self>, issue: &Issue) -> Result<Lease> {
+    fn issue(self: Arc<Self>, issue: &IssueContext) -> Result<SignalLease> {
         let resolver =
             Resolver { engine: &issue.engine, env: &Overrides::default(), validate: false };
         crate::exec::read(issue, &resolver, &self.0, 0)
@@ -26,19 +28,19 @@ impl Work for EagerRead {
 impl Queue {
     pub(super) fn run_now(&self, spec: &Arc<Spec>, after: Dependencies) -> Result<Ticket> {
         let engine = &self.0.engine;
-        let mut setting = Setting { values: self.0.no_values.clone(), graphs: &[], number: 0 };
+        let mut context = CheckContext { values: self.0.no_values.clone(), graphs: &[], number: 0 };
         spec.size.check()?;
         if spec.is_composite() {
-            setting.check(engine, spec)?;
-            return self.run_once(setting.around(spec), after);
+            context.check(engine, spec)?;
+            return self.run_once(context.around(spec), after);
         }
         if let Kind::Write { payload, .. } = &spec.kind {
             let staged =
                 payload.key().map(|key| key.initial.staged(engine).map(|value| (key.id, value)));
-            setting.values = Arc::new(Overrides(staged.transpose()?.into_iter().collect()));
+            context.values = Arc::new(Overrides(staged.transpose()?.into_iter().collect()));
         }
         let mut op = Op::Nothing;
-        setting.resolve(engine, spec, &mut op).map_err(|error| error.at(spec.describe()))?;
+        context.resolve(engine, spec, &mut op).map_err(|error| error.at(spec.describe()))?;
         let work = match spec.kind {
             // These need a run around them, but no native graph.
             Kind::Task(_) | Kind::Marker(_) | Kind::Wait(_) => {
@@ -47,20 +49,20 @@ impl Queue {
                     arena: None,
                     ..self.0.options.clone()
                 };
-                return Executable::for_scope(engine, setting.around(spec), &options, &[], false)?
+                return Executable::for_scope(engine, context.around(spec), &options, &[], false)?
                     .submit(&self.0.backlog, after);
             }
             Kind::Read { .. } => Arc::new(EagerRead(spec.clone())),
-            _ => SingleOp::new(op, (spec.clone(), setting.values.clone())),
+            _ => SingleOp::new(op, (spec.clone(), context.values.clone())),
         };
         let mut uses: SmallVec<[Use; 8]> = SmallVec::new();
-        setting.uses(spec, &mut |it| uses.push(it));
-        let submission = Submission::new(Some(work), Ordered::Uses(&uses), after);
+        context.uses(spec, &mut |it| uses.push(it));
+        let submission = Submission::new(Some(work), JobOrder::Uses(&uses), after);
         self.0.backlog.submit(engine, submission)
     }
 
     pub(super) fn start_barrier(&self, after: Dependencies, is_capped: bool) -> Result<Ticket> {
-        let (work, ordered) = (Some(SingleOp::new(Op::Nothing, ())), Ordered::Barrier);
-        self.0.backlog.submit(&self.0.engine, Submission { work, ordered, after, is_capped })
+        let (work, order) = (Some(SingleOp::new(Op::Nothing, ())), JobOrder::Barrier);
+        self.0.backlog.submit(&self.0.engine, Submission { work, order, after, is_capped })
     }
 }

@@ -39,9 +39,9 @@ impl State {
 }
 
 /// Ends a recording, even if its closure panics.
-struct Ending<'a>(&'a Queue, &'a Graph);
+struct EndOnDrop<'a>(&'a Queue, &'a Graph);
 
-impl Drop for Ending<'_> {
+impl Drop for EndOnDrop<'_> {
     fn drop(&mut self) {
         let Self(queue, graph) = *self;
         queue
@@ -90,7 +90,7 @@ impl Queue {
     /// ```
     pub fn record<T>(&self, graph: &Graph, body: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
         self.begin_recording(graph)?;
-        let _ending = Ending(self, graph);
+        let _ending = EndOnDrop(self, graph);
         let result = body(self)?;
         during("record", || {
             ensure!(

@@ -8,21 +8,21 @@ use smallvec::SmallVec;
 use super::Resolver;
 use crate::error::{Result, ensure, guarded};
 use crate::extent::{Extent, Mode};
-use crate::ir::{ArgDecl, Bound, Call, Env, NativeBody, Operand, TaskBody};
+use crate::ir::{ArgDecl, Call, ClosureArg, Env, NativeBody, Operand, TaskBody};
 
 impl<E: Env> Resolver<'_, E> {
-    fn bind<B: ?Sized>(&self, call: &Call<B>) -> Result<Vec<Bound>> {
+    fn bind<B: ?Sized>(&self, call: &Call<B>) -> Result<Vec<ClosureArg>> {
         let bind = |decl: ArgDecl, operand: &Operand| match decl {
             ArgDecl::Slice { .. } => {
-                Ok(decl.locate(operand, self.env)?.map_or(Bound::Null, |it| {
+                Ok(decl.locate(operand, self.env)?.map_or(ClosureArg::Null, |it| {
                     let host = it.allocation.and_then(|allocation| allocation.host);
-                    Bound::Slice {
+                    ClosureArg::Slice {
                         span: it.span,
                         host: host.map_or(0, |host| host.as_ptr() as usize + it.span.offset),
                     }
                 }))
             }
-            _ => operand.scalar(decl, self.env).map(|bytes| Bound::Bytes(bytes.into())),
+            _ => operand.scalar(decl, self.env).map(|bytes| ClosureArg::Bytes(bytes.into())),
         };
         let args = call.decls.iter().zip(&call.args).enumerate();
         args.map(|(index, (decl, operand))| {
@@ -32,11 +32,11 @@ impl<E: Env> Resolver<'_, E> {
     }
 
     /// A host task's arguments. Those that become Rust slices are host-visible and do not alias.
-    pub fn task(&self, call: &Call<TaskBody>) -> Result<Vec<Bound>> {
+    pub fn task(&self, call: &Call<TaskBody>) -> Result<Vec<ClosureArg>> {
         let args = self.bind(call)?;
         let mut slices: SmallVec<[(usize, Extent, Mode); 8]> = SmallVec::new();
         for (index, (decl, arg)) in call.decls.iter().zip(&args).enumerate() {
-            let (&ArgDecl::Slice { mode, by_address: false, .. }, Bound::Slice { span, .. }) =
+            let (&ArgDecl::Slice { mode, by_address: false, .. }, ClosureArg::Slice { span, .. }) =
                 (decl, arg)
             else {
                 continue;
@@ -65,9 +65,9 @@ impl<E: Env> Resolver<'_, E> {
         let mut identity = call.id.to_ne_bytes().to_vec();
         for arg in &args {
             match arg {
-                Bound::Null => identity.extend([0; 8]),
-                Bound::Bytes(bytes) => identity.extend(bytes),
-                Bound::Slice { span, .. } => {
+                ClosureArg::Null => identity.extend([0; 8]),
+                ClosureArg::Bytes(bytes) => identity.extend(bytes),
+                ClosureArg::Slice { span, .. } => {
                     let base = match span.base {
                         Base::Address(address) => address,
                         Base::Handle(handle) => handle as u64,

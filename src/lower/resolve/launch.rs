@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::Resolver;
 use crate::error::{Result, ensure, error, guarded};
-use crate::ir::{ArgDecl, ArgSize, Env, Extras, LaunchShape, LaunchSpec, Located, Operand};
+use crate::ir::{ArgDecl, ArgSize, Env, Extras, LaunchShape, LaunchSpec, Operand, ResolvedSlice};
 use crate::user_code::UserOwned;
 
 impl<E: Env> Resolver<'_, E> {
@@ -80,7 +80,7 @@ impl<E: Env> Resolver<'_, E> {
             ArgDecl::Slice { .. } => {
                 match decl.locate(operand, self.env)?.filter(|it| it.span.bytes > 0) {
                     None => Arg::Null,
-                    Some(Located { span, .. }) => {
+                    Some(ResolvedSlice { span, .. }) => {
                         let align = self.engine.info.limits.handle_alignment;
                         ensure!(
                             matches!(span.base, Base::Address(_))

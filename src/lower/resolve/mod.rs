@@ -11,7 +11,9 @@ use cmdgraph_adapter::{Base, Condition, Control, MemoryKind, Op, Span};
 use crate::engine::{Engine, Job};
 use crate::error::{Result, ensure};
 use crate::extent::Extent;
-use crate::ir::{Env, Kind, Located, Operand, Payload, Rect, Spec, Test, Value, rows_overlap};
+use crate::ir::{
+    ControlTest, Env, Kind, Operand, Payload, Rect, ResolvedSlice, Spec, Value, rows_overlap,
+};
 
 pub(crate) struct Resolver<'a, E> {
     pub engine: &'a Engine,
@@ -107,14 +109,14 @@ impl<E: Env> Resolver<'_, E> {
 
     fn copy(
         &self,
-        dst: Located<'_>,
-        src: Located<'_>,
+        dst: ResolvedSlice<'_>,
+        src: ResolvedSlice<'_>,
         rect: Option<&Rect>,
         element: usize,
     ) -> Result<Op> {
         let op = transfer(dst.span, src.span, rect, element)?;
         if let Op::Copy { dst: to, src: from, rect } = &op {
-            let narrowed = |whole: Located<'_>, span: &Span| {
+            let narrowed = |whole: ResolvedSlice<'_>, span: &Span| {
                 let start = whole.extent.start + (span.offset - whole.span.offset) as u64;
                 Extent { start, end: start + span.bytes as u64, ..whole.extent }
             };
@@ -151,7 +153,7 @@ impl<E: Env> Resolver<'_, E> {
         }
     }
 
-    pub fn condition(&self, test: &Test) -> Result<Condition> {
+    pub fn condition(&self, test: &ControlTest) -> Result<Condition> {
         let word = |operand: &Operand| {
             let span = operand.require(self.env, "the condition")?.span;
             ensure!(
@@ -163,12 +165,12 @@ impl<E: Env> Resolver<'_, E> {
             Ok(span)
         };
         Ok(match test {
-            Test::Repeat(count) => Condition::Repeat(count.count(self.env)?),
-            Test::While { flag, cap } => {
+            ControlTest::Repeat(count) => Condition::Repeat(count.count(self.env)?),
+            ControlTest::While { flag, cap } => {
                 Condition::While { flag: word(flag)?, cap: cap.count(self.env)? }
             }
-            Test::If(flag) => Condition::If(word(flag)?),
-            Test::Switch(index) => Condition::Switch(word(index)?),
+            ControlTest::If(flag) => Condition::If(word(flag)?),
+            ControlTest::Switch(index) => Condition::Switch(word(index)?),
         })
     }
 

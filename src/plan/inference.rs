@@ -2,10 +2,10 @@
 
 use rustc_hash::FxHashMap;
 
-use super::hazard::{Phase, Tracker};
+use super::hazard::{HazardTracker, UsePhase};
 use crate::error::{Error, error};
 use crate::extent::Use;
-use crate::ir::Reason;
+use crate::ir::EdgeReason;
 
 /// Marks a vertex as a join: an empty node that stands for many.
 pub(crate) const JOIN: u32 = 1 << 31;
@@ -14,8 +14,8 @@ pub(crate) const JOIN: u32 = 1 << 31;
 const CROWD: usize = 64;
 
 /// Infers edges from bytes and from in-order queues, a node at a time.
-pub(crate) struct Wiring {
-    tracker: Tracker,
+pub(crate) struct EdgeInference {
+    tracker: HazardTracker,
     /// The last node of each sequence.
     tails: Vec<Option<u32>>,
     /// The name that each of the tracker's joins has in the edges. A join gets a name and edges only
@@ -24,15 +24,15 @@ pub(crate) struct Wiring {
     follows: Vec<u32>,
 }
 
-impl Default for Wiring {
+impl Default for EdgeInference {
     fn default() -> Self {
         Self::new(CROWD)
     }
 }
 
-impl Wiring {
+impl EdgeInference {
     pub fn new(crowd: usize) -> Self {
-        let tracker = Tracker::new(crowd);
+        let tracker = HazardTracker::new(crowd);
         Self { tracker, tails: Vec::new(), joins: FxHashMap::default(), follows: Vec::new() }
     }
 
@@ -43,11 +43,11 @@ impl Wiring {
         node: u32,
         sequence: u32,
         uses: &[Use],
-        mut edge: impl FnMut(u32, u32, Reason),
+        mut edge: impl FnMut(u32, u32, EdgeReason),
     ) {
         self.follows.clear();
         for it in uses {
-            self.tracker.note(node, it.extent, Phase::new(it.mode, 0), &mut self.follows);
+            self.tracker.note(node, it.extent, UsePhase::new(it.mode, 0), &mut self.follows);
         }
         if self.follows.len() > 1 {
             self.follows.sort_unstable();
@@ -60,18 +60,18 @@ impl Wiring {
         self.follows
             .iter()
             .filter(|from| **from != node)
-            .for_each(|from| edge(*from, node, Reason::Data));
+            .for_each(|from| edge(*from, node, EdgeReason::Data));
         if sequence > 0 {
             self.tails.resize(self.tails.len().max(sequence as usize), None);
             if let Some(tail) = self.tails[sequence as usize - 1].replace(node) {
-                edge(tail, node, Reason::Queue);
+                edge(tail, node, EdgeReason::Queue);
             }
         }
     }
 
     /// Puts the names of the joins in `follows`, and gives out the edges into those that are new.
     #[cold]
-    fn name_joins(&mut self, edge: &mut impl FnMut(u32, u32, Reason)) {
+    fn name_joins(&mut self, edge: &mut impl FnMut(u32, u32, EdgeReason)) {
         let mut name = |vertex: u32, new: &mut Vec<(u32, u32)>| {
             if vertex & JOIN == 0 {
                 return vertex;
@@ -86,7 +86,7 @@ impl Wiring {
         self.follows.iter_mut().for_each(|from| *from = name(*from, &mut new));
         while let Some((join, to)) = new.pop() {
             for member in self.tracker.members(join) {
-                edge(name(*member, &mut new), to, Reason::Data);
+                edge(name(*member, &mut new), to, EdgeReason::Data);
             }
         }
     }
@@ -106,11 +106,11 @@ pub(crate) fn cycle_error(
     const SHOWN: usize = 12;
     let Some(&first) = cycle.first() else { return error!(Cycle, "the edges form a cycle") };
     let mut text = name(first);
-    for (step, (&from, &to)) in cycle.iter().zip(cycle.iter().cycle().skip(1)).enumerate() {
-        if step < SHOWN || step + 2 >= cycle.len() {
+    for (partition, (&from, &to)) in cycle.iter().zip(cycle.iter().cycle().skip(1)).enumerate() {
+        if partition < SHOWN || partition + 2 >= cycle.len() {
             let reason = why(from, to).map(|reason| format!("[{reason}]")).unwrap_or_default();
             text += &format!(" -{reason}-> {}", name(to));
-        } else if step == SHOWN {
+        } else if partition == SHOWN {
             text += &format!(" --> ... {} more", cycle.len() - SHOWN - 2);
         }
     }
