@@ -142,3 +142,17 @@ fn three_buffers_of_most_of_a_gpus_memory() {
         Ok(queue.wait()?)
     });
 }
+
+// Rules: RES-7
+#[test]
+fn results_of_reads_behind_pending_work() {
+    thrice(|device, _, _| {
+        let queue = device.queue_with(cmdgraph::QueueOptions::new().in_order(false))?;
+        let (gate, buffer) = (device.gate(), device.zeros::<u8>(1 << 20)?);
+        (0..50)
+            .try_for_each(|_| queue.submit_after(Command::empty(), &[&gate.event()]).map(drop))?;
+        (0..30).try_for_each(|_| queue.submit(Readback::new(&buffer))?.wait())?;
+        gate.open();
+        Ok(queue.wait()?)
+    });
+}

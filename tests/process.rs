@@ -126,6 +126,19 @@ fn an_exit_handler_may_use_the_host_device_itself() {
     });
 }
 
+// Rules: ROB-23
+#[test]
+fn a_host_task_may_end_the_process() {
+    in_child(|device| {
+        let queue = Device::open("host")?.queue()?;
+        at_exit(move || Ok(queue.submit(Command::empty())?.wait()?))?;
+        Ok(device
+            .queue()?
+            .submit(Command::host_task::<()>((), |()| std::process::exit(0)))?
+            .wait()?)
+    });
+}
+
 /// What the child of a fork does with the handles that it inherited.
 fn after_fork(device: Device, queue: Queue) -> Outcome {
     let forked = |result| expect_kind(result, ErrorKind::InvalidState, "forked");

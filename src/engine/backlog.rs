@@ -15,6 +15,7 @@ use smallvec::SmallVec;
 use super::exit::{EXIT, next_check, refuse_wait_at_exit};
 use super::issue::Issuer;
 use super::job::Dependencies;
+use super::ticket::QueueEntry;
 use super::{ClaimantId, Cleanup, Dependency, Engine, InsideJob, Job, Lane, Ticket, Work};
 use crate::error::{Error, ErrorKind, Result, ensure, error};
 use crate::extent::Use;
@@ -68,12 +69,12 @@ pub(crate) struct Backlog {
 
 struct State {
     /// In the order of submission. Some may be done.
-    jobs: VecDeque<Ticket>,
+    jobs: VecDeque<QueueEntry>,
     /// Out of order only: each lane's issued jobs, in the order in which they will end.
     running: Vec<VecDeque<Arc<Job>>>,
     barrier: Option<Arc<Job>>,
     /// The first job that was pruned with an error that nobody had been given.
-    unreported: Option<Ticket>,
+    unreported: Option<QueueEntry>,
     /// How many jobs have been entered, and how many issued out of order.
     entered: u64,
     issued: u64,
@@ -86,20 +87,20 @@ impl State {
     #[inline]
     fn prune(&mut self, everywhere: bool) {
         let unreported = &mut self.unreported;
-        let mut finished = |ticket: &Ticket| {
-            let done = ticket.job().is_done();
+        let mut finished = |entry: &QueueEntry| {
+            let done = entry.job().is_done();
             if done
-                && ticket.job().has_unreported_error()
+                && entry.job().has_unreported_error()
                 && !unreported.as_ref().is_some_and(|it| it.job().has_unreported_error())
             {
-                *unreported = Some(ticket.clone());
+                *unreported = Some(QueueEntry::new(entry.job()));
             }
             done
         };
         if everywhere {
-            self.jobs.retain(|ticket| !finished(ticket));
+            self.jobs.retain(|entry| !finished(entry));
         }
-        while self.jobs.pop_front_if(|ticket| finished(ticket)).is_some() {}
+        while self.jobs.pop_front_if(|entry| finished(entry)).is_some() {}
         self.unreported.take_if(|it| !it.job().has_unreported_error());
         for lane in &mut self.running {
             while lane.pop_front_if(|job| job.is_done()).is_some() {}
@@ -109,7 +110,7 @@ impl State {
     /// The jobs that can be the next to end: the oldest of each lane.
     fn next_to_end(&self) -> SmallVec<[Arc<Job>; 4]> {
         if self.running.is_empty() {
-            return self.jobs.front().map(|ticket| ticket.job().clone()).into_iter().collect();
+            return self.jobs.front().map(|entry| entry.job().clone()).into_iter().collect();
         }
         self.running.iter().filter_map(|lane| lane.front().cloned()).collect()
     }
@@ -166,7 +167,7 @@ impl Backlog {
 
     pub(super) fn pending(&self) -> Vec<Arc<Job>> {
         let state = self.state.lock();
-        state.jobs.iter().map(Ticket::job).filter(|job| !job.is_done()).cloned().collect()
+        state.jobs.iter().map(QueueEntry::job).filter(|job| !job.is_done()).cloned().collect()
     }
 
     /// Calls `submit` once there is room for another job, and again if other threads took that room
@@ -289,7 +290,7 @@ impl Backlog {
         let mut ledger = engine.ledger.lock();
 
         let mut follow = |other: &Arc<Job>| add_dependency(&mut dependencies, other);
-        let earlier = state.jobs.iter().rev().map(Ticket::job);
+        let earlier = state.jobs.iter().rev().map(QueueEntry::job);
         match order {
             _ if self.in_order => earlier.take(1).for_each(&mut follow),
             JobOrder::Barrier => {
@@ -319,7 +320,7 @@ impl Backlog {
             JobOrder::Barrier => state.barrier = (!self.in_order).then(|| job.clone()),
         }
         let lane = if self.in_order { 0 } else { state.entered as usize % self.lanes.len() };
-        state.jobs.push_back(Ticket::new(job.clone()));
+        state.jobs.push_back(QueueEntry::new(job));
         self.in_flight.fetch_add(1, SeqCst);
         job.arm(&dependencies, engine.info.fails_late);
         let mut own = job.state.lock();

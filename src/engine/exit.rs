@@ -127,6 +127,8 @@ pub(super) fn register() {
         safe fn atexit(handler: extern "C" fn()) -> std::ffi::c_int;
     }
     extern "C" fn handler() {
+        // A host task may have called `exit`. Its worker is then the user's thread, which goes on.
+        let _ = IN_BACKGROUND.try_with(|flag| flag.set(false));
         // The child of a `fork` has no background thread to wait for.
         if !crate::sync::is_forked() {
             EXIT.begin(PATIENCE);

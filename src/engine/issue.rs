@@ -228,6 +228,7 @@ impl IssueContext {
     /// the event's work does.
     pub async fn await_event(&self, event: &Arc<Job>) -> Result<()> {
         let job = event.seen_from(&self.engine);
+        self.job.note_waits_for(&job);
         job.reached(if self.engine.info.fails_late { Phase::Done } else { Phase::Issued }).await;
         self.follow_event(&job)
     }

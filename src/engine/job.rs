@@ -57,7 +57,9 @@ pub(crate) struct Job {
     phase: AtomicU8,
     /// Dependencies that still hold it back, plus one while the submitter does.
     blockers: AtomicUsize,
+    /// How many `Ticket`s and `QueueEntry`s hold its results.
     pub(super) tickets: AtomicUsize,
+    pub(super) queue_entries: AtomicUsize,
     /// Whether it is done with an error or an output, which most jobs are not.
     has_results: AtomicBool,
     /// The id of its queue if that is in order, else zero; and its number there. Both are written and
@@ -110,6 +112,7 @@ impl Job {
             phase: AtomicU8::new(Phase::Held as u8),
             blockers: AtomicUsize::new(1),
             tickets: AtomicUsize::new(0),
+            queue_entries: AtomicUsize::new(0),
             has_results: AtomicBool::new(false),
             chain: AtomicU64::new(0),
             number: AtomicU64::new(0),
@@ -191,9 +194,16 @@ impl Job {
         access(&mut self.state.lock().outputs)
     }
 
-    /// Notes that this job, which no queue holds, cannot end before `other` has got far enough.
-    pub fn stands_for(&self, other: &Arc<Self>) {
-        self.state.lock().dependencies.push(Dependency { job: other.clone(), explicit: false });
+    /// Notes that this job cannot end before `other` has got far enough, for whoever asks if a wait
+    /// could end. Unlike a dependency from [`arm`](Self::arm), this holds nothing back.
+    pub fn note_waits_for(&self, other: &Arc<Self>) {
+        let dependencies = &mut self.state.lock().dependencies;
+        // A loop notes an event at each turn, so the list is pruned whenever it would grow.
+        if dependencies.len() == dependencies.capacity() {
+            dependencies.retain(|it| !it.job.is_issued());
+            dependencies.reserve(dependencies.len());
+        }
+        dependencies.push(Dependency { job: other.clone(), explicit: false });
     }
 
     /// Has each dependency hold this job back until it is issued. Where work `fails_late`, an explicit
@@ -252,7 +262,7 @@ impl Job {
     pub(super) fn schedule(self: &Arc<Self>) {
         self.set_phase(&mut self.state.lock(), Phase::Ready);
         match self.engine.upgrade() {
-            Some(engine) => engine.workers.push(Task::IssueContext(self.clone())),
+            Some(engine) => engine.workers.push(Task::Issue(self.clone())),
             // Only a gate outlives its device, and it has nothing to issue.
             None => drop(self.retire(Ok(()), Cleanup::Here)),
         }
@@ -315,17 +325,17 @@ impl Job {
         freed.retain(|job| job.unblock());
         if let Some((markers, failure, signal)) = markers {
             let failure = failure.map(|cause| cause.before_marker());
-            for (_, marker) in markers.iter().filter(|(_, marker)| !marker.is_issued()) {
+            // Ending a marker runs the user's wakers, which may wait for a job that is freed here.
+            freed.drain(..).for_each(|job| job.schedule());
+            let unpassed = markers.iter().map(|it| &it.1).filter(|marker| !marker.is_issued());
+            for marker in unpassed {
                 failure.iter().for_each(|failure| marker.fail(failure.clone()));
-                freed.extend(marker.issued(signal.clone()));
+                marker.issued(signal.clone()).iter().for_each(Self::schedule);
                 // The run may have been retired in the meantime.
                 marker.poll();
             }
         }
-        if is_over {
-            freed.extend(self.retire(Ok(()), Cleanup::Here));
-        }
-        freed
+        if is_over { self.end(freed, Cleanup::Here) } else { freed }
     }
 
     /// Ends a job whose final signal has fired with `outcome`. Returns the jobs that nothing holds back
@@ -337,9 +347,16 @@ impl Job {
         {
             self.fail(error);
         }
+        self.end(Jobs::new(), cleanup)
+    }
+
+    /// Marks the job done. Returns `freed` with the jobs that this frees, unless the user's wakers or
+    /// destructors run here: those may wait for such a job, so all are scheduled first.
+    #[inline]
+    fn end(&self, mut freed: Jobs, cleanup: Cleanup) -> Jobs {
         let mut state = self.state.lock();
         if self.is_done() {
-            return Jobs::new();
+            return freed;
         }
         let mut pending = std::mem::take(&mut state.pending);
         let engine = pending.engine.take();
@@ -356,8 +373,8 @@ impl Job {
         }
         // Whoever sees the job done also finds room for another on its queue.
         let has_blocked_submits = pending.backlog.as_ref().is_some_and(|it| it.0.make_room());
-        let wakers = std::mem::take(&mut state.wake_when_done);
-        let mut freed = std::mem::take(&mut state.held_until_done);
+        let mut wakers = std::mem::take(&mut state.wake_when_done);
+        let held = std::mem::take(&mut state.held_until_done);
         let markers = state.outputs.markers.clone();
         // Set before the phase, and read by a ticket's drop after it has left the count.
         self.has_results
@@ -368,13 +385,13 @@ impl Job {
         if has_blocked_submits {
             pending.backlog.iter().for_each(|(backlog, _)| backlog.wake_blocked_submits());
         }
-        self.drop_unclaimed_results();
-        markers.iter().for_each(|(_, marker)| _ = marker.poll_with(cleanup));
-        freed.retain(|job| job.unblock());
-        if work.is_some() {
-            // A destructor may wait for one of these.
+        freed.extend(held.into_iter().filter(|job| job.unblock()));
+        wakers.wake_internal();
+        if work.is_some() || self.has_results() || !wakers.is_empty() {
             freed.drain(..).for_each(|job| job.schedule());
         }
+        self.drop_unclaimed_results();
+        markers.iter().for_each(|(_, marker)| _ = marker.poll_with(cleanup));
         wakers.wake_all();
         drop((work, pending, sweep));
         freed
@@ -385,15 +402,17 @@ impl Job {
         self.has_results.load(Ordering::SeqCst)
     }
 
-    /// Drops the outputs, and the user's own error, of a finished job that has no ticket left.
+    /// Drops the outputs of a finished job that has no ticket left, and the user's own value inside its
+    /// error unless a queue still has to report that.
     #[inline]
     pub(super) fn drop_unclaimed_results(&self) {
         if self.has_results() && self.tickets.load(Ordering::SeqCst) == 0 {
             let mut state = self.state.lock();
-            let plain = state.error.as_ref().map(Error::without_source);
-            let unclaimed =
-                (std::mem::take(&mut state.outputs), std::mem::replace(&mut state.error, plain));
-            drop((state, unclaimed));
+            let outputs = std::mem::take(&mut state.outputs);
+            if state.reported || self.queue_entries.load(Ordering::SeqCst) == 0 {
+                state.error = state.error.as_ref().map(Error::without_source);
+            }
+            drop((state, outputs));
         }
     }
 }

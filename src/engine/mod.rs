@@ -187,7 +187,7 @@ impl Engine {
 
     /// Runs `body`, and leaves any destructor or waker of the user's that it reaches to a worker.
     #[inline]
-    fn without_user_code<T>(&self, body: impl FnOnce() -> T) -> T {
+    pub fn without_user_code<T>(&self, body: impl FnOnce() -> T) -> T {
         let (result, postponed) = postponing(body);
         postponed.into_iter().for_each(|code| self.workers.push(Task::Call(code)));
         result

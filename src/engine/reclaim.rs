@@ -17,7 +17,7 @@ use crate::sync::{holds_lock, pause};
 /// in it may be waiting for the very thread that allocates.
 const PATIENCE: Duration = Duration::from_secs(5);
 /// The bounds of the time between two looks at the pending work.
-const PAUSES: [Duration; 2] = [Duration::from_micros(100), Duration::from_millis(20)];
+const PAUSES: [Duration; 2] = [Duration::from_micros(100), Duration::from_millis(50)];
 
 fn is_out_of_memory<T>(result: &adapter::Result<T>) -> bool {
     result.as_ref().is_err_and(|error| error.fault == Fault::OutOfMemory)
@@ -63,11 +63,8 @@ fn wait_for_any(jobs: &mut Vec<Arc<Job>>) -> bool {
             return true;
         }
         // Work that has not been issued may need a lock that this thread holds.
-        let may_be_issued = || {
-            start.elapsed() < PATIENCE
-                && !holds_lock()
-                && jobs.iter().any(|job| !job.needs_gate() && job.refuse_deadlock().is_ok())
-        };
+        let may_be_issued =
+            || start.elapsed() < PATIENCE && !holds_lock() && Job::any_can_proceed(jobs);
         // In this order, so that a job which is issued between the two tests counts.
         if !may_be_issued() && !jobs.iter().any(|job| job.is_issued()) {
             return false;

@@ -16,13 +16,22 @@ use crate::error::Error;
 use crate::sync::{is_forked, unique_id};
 use crate::user_code::{UserOwned, contained};
 
-/// The wakers for one phase of a job. Any of them may be the user's code.
+/// Set in the id of a waker of the user's, which may block.
+const USER: u64 = 1 << 63;
+
+/// The wakers for one phase of a job, by id.
 #[derive(Default)]
 pub(super) struct Wakers(FxHashMap<u64, UserOwned<Waker>>);
 
 impl Wakers {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// Wakes the engine's own waiters, so that none of them stands behind a waker of the user's.
+    #[inline]
+    pub fn wake_internal(&mut self) {
+        self.0.extract_if(|id, _| id & USER == 0).for_each(|(_, waker)| wake(waker));
     }
 
     #[inline]
@@ -76,11 +85,18 @@ impl Drop for Subscription {
 impl Job {
     /// Has `waker` woken when the job is `Issued`, or `Done`. None if it is already.
     pub(crate) fn subscribe(self: &Arc<Self>, phase: Phase, waker: &Waker) -> Option<Subscription> {
-        self.add_waker(phase, waker.clone()).map(|id| Subscription { job: self.clone(), phase, id })
+        let id = self.add_waker(phase, unique_id(), waker.clone())?;
+        Some(Subscription { job: self.clone(), phase, id })
     }
 
-    fn add_waker(self: &Arc<Self>, phase: Phase, waker: Waker) -> Option<u64> {
-        let (id, waker) = (unique_id(), UserOwned::new(waker));
+    /// As [`subscribe`](Self::subscribe) to `Done`, for a waker of the user's.
+    pub(super) fn subscribe_user(self: &Arc<Self>, waker: &Waker) -> Option<Subscription> {
+        let id = self.add_waker(Phase::Done, unique_id() | USER, waker.clone())?;
+        Some(Subscription { job: self.clone(), phase: Phase::Done, id })
+    }
+
+    fn add_waker(self: &Arc<Self>, phase: Phase, id: u64, waker: Waker) -> Option<u64> {
+        let waker = UserOwned::new(waker);
         let mut state = self.state.lock();
         if self.phase() >= phase {
             return None;
@@ -143,10 +159,10 @@ impl Job {
             return self.clone();
         }
         let proxy = Self::new(engine);
-        proxy.stands_for(self);
+        proxy.note_waits_for(self);
         let relay = Arc::new(Relay { from: self.clone(), to: proxy.clone() });
         let ended = engine.without_user_code(|| self.poll_with(Cleanup::Deferred));
-        if ended || self.add_waker(Phase::Done, relay.clone().into()).is_none() {
+        if ended || self.add_waker(Phase::Done, unique_id(), relay.clone().into()).is_none() {
             relay.wake();
         }
         proxy

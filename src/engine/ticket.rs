@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::Waker;
 
-use super::job::Phase;
 use super::subscription::Subscription;
 use super::{Engine, Job};
 use crate::sync::is_forked;
@@ -13,7 +12,7 @@ use crate::sync::is_forked;
 /// The most tasks that one ticket wakes. A future owes a wake-up only to the last that polled it.
 const WAKERS: usize = 8;
 
-/// A hold on a job's results, by an event or by the queue that may have to report its error.
+/// An event's hold on a job's results.
 ///
 /// The ledger may keep a finished job for long. So the job's outputs, and the user's own value inside
 /// its error, live only while a ticket does.
@@ -41,7 +40,7 @@ impl Ticket {
         if own.iter().any(|known| known.will_wake(waker)) {
             return true;
         }
-        let Some(subscription) = self.job.subscribe(Phase::Done, waker) else { return false };
+        let Some(subscription) = self.job.subscribe_user(waker) else { return false };
         own.push_back(subscription);
         if own.len() > WAKERS {
             // If that task still wants the result, it polls again.
@@ -62,6 +61,31 @@ impl Drop for Ticket {
     fn drop(&mut self) {
         if self.job.tickets.fetch_sub(1, Ordering::SeqCst) == 1 && !is_forked() {
             self.job.drop_unclaimed_results();
+        }
+    }
+}
+
+/// A queue's hold on a job. It keeps an error that the queue may have to report, and no outputs: out
+/// of order, a finished job can stay in the queue's list for long, behind one that is pending.
+pub(super) struct QueueEntry(Arc<Job>);
+
+impl QueueEntry {
+    #[inline]
+    pub fn new(job: &Arc<Job>) -> Self {
+        job.queue_entries.fetch_add(1, Ordering::Relaxed);
+        Self(job.clone())
+    }
+
+    pub fn job(&self) -> &Arc<Job> {
+        &self.0
+    }
+}
+
+impl Drop for QueueEntry {
+    #[inline]
+    fn drop(&mut self) {
+        if self.0.queue_entries.fetch_sub(1, Ordering::SeqCst) == 1 && !is_forked() {
+            self.0.drop_unclaimed_results();
         }
     }
 }

@@ -4,12 +4,12 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::exit::{next_check, refuse_wait_at_exit};
 use super::issue::Issuer;
 use super::job::Phase;
-use super::{Cleanup, Job};
+use super::{Cleanup, Dependency, Job};
 use crate::error::{Result, ensure};
 
 crate::sync::per_thread! {
@@ -75,12 +75,33 @@ impl Job {
         !self.is_issued() && self.is_held_by(|job| job.is_host_work())
     }
 
-    /// Whether this job is held behind a gate that is still shut.
-    pub(super) fn needs_gate(self: &Arc<Self>) -> bool {
-        self.is_held_by(|job| {
+    /// Whether any of `jobs` can be issued with no help from this thread: it stands behind no shut
+    /// gate, and behind no job that this thread is inside. It visits each job once.
+    pub(super) fn any_can_proceed(jobs: &[Arc<Self>]) -> bool {
+        let inside = INSIDE.try_with(|jobs| jobs.borrow().clone()).unwrap_or_default();
+        let (mut seen, mut stack) = (FxHashMap::default(), jobs.to_vec());
+        let (mut dependants, mut stuck) = (FxHashMap::<_, Vec<_>>::default(), Vec::new());
+        while let Some(job) = stack.pop() {
+            let id = Arc::as_ptr(&job);
+            if job.is_issued() || seen.insert(id, job.clone()).is_some() {
+                continue;
+            }
             let state = job.state.lock();
-            !job.is_issued() && state.pending.backlog.is_none() && state.dependencies.is_empty()
-        })
+            let is_gate = state.pending.backlog.is_none() && state.dependencies.is_empty();
+            if (is_gate && !job.is_issued()) || inside.iter().any(|own| Arc::ptr_eq(own, &job)) {
+                stuck.push(id);
+            }
+            for Dependency { job, .. } in &state.dependencies {
+                dependants.entry(Arc::as_ptr(job)).or_default().push(id);
+                stack.push(job.clone());
+            }
+        }
+        let mut blocked = FxHashSet::default();
+        while let Some(id) = stuck.pop() {
+            blocked.insert(id);
+            stuck.extend(dependants.remove(&id).unwrap_or_default());
+        }
+        jobs.iter().any(|job| !blocked.contains(&Arc::as_ptr(job)))
     }
 
     fn is_host_work(&self) -> bool {

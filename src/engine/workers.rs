@@ -29,7 +29,7 @@ const STALL: Duration = Duration::from_millis(2);
 
 pub(super) enum Task {
     /// Issues a job that is ready.
-    IssueContext(Arc<Job>),
+    Issue(Arc<Job>),
     /// Retires a job as soon as the device has finished it.
     Watch(Arc<Job>),
     Resume(Arc<Coroutine>),
@@ -179,7 +179,7 @@ impl State {
 impl Task {
     fn run(self) {
         match self {
-            Self::IssueContext(job) => job.issue_if_ready(),
+            Self::Issue(job) => job.issue_if_ready(),
             Self::Watch(job) => Job::issue_all(job.start_watching()),
             Self::Resume(coroutine) => Job::issue_all(coroutine.resume()),
             Self::Call(body) => body(),

@@ -171,7 +171,7 @@ impl Executable {
             let submission = Submission::new(Some(version), JobOrder::Run(state.claims.id), after);
             backlog.enter(&state.engine, job, submission)?;
             if !markers.is_empty() {
-                markers.iter().for_each(|(_, marker)| marker.stands_for(job));
+                markers.iter().for_each(|(_, marker)| marker.note_waits_for(job));
                 job.with_outputs(|outputs| outputs.markers = markers);
             }
             state.last_run = Some(job.clone());

@@ -184,7 +184,10 @@ impl Runner {
                 _ => issue.run(&resolver.op(&item.spec)?).map(Some),
             };
             match self.node_trace() {
-                Some(trace) if !item.spec.is_composite() => trace.on_device(issue, index, append),
+                // The signal follows the last reading, so that no successor starts before that is taken.
+                Some(trace) if !item.spec.is_composite() => {
+                    trace.on_device(issue, index, append).and_then(|_| issue.signal()).map(Some)
+                }
                 _ => append(),
             }
         })

@@ -101,10 +101,18 @@ impl<'a> PartitionWalk<'a> {
             running -= 1;
             self.finish(partition, outcome);
         }
-        if self.has_two_lanes() {
-            self.main.wait(&self.feed.signal()?)?;
+        if self.has_two_lanes()
+            && let Err(error) = self.feed.signal().and_then(|signal| self.main.wait(&signal))
+        {
+            self.fail(error);
         }
         self.failure.map_or_else(|| self.main.signal(), Err)
+    }
+
+    /// Keeps the first failure. A later one may own a value of the user's whose destructor waits for
+    /// this run, so another worker drops it.
+    fn fail(&mut self, error: Error) {
+        self.main.engine.without_user_code(|| _ = self.failure.get_or_insert(error));
     }
 
     fn has_two_lanes(&self) -> bool {
@@ -147,7 +155,7 @@ impl<'a> PartitionWalk<'a> {
     fn finish(&mut self, partition: u32, outcome: Outcome) {
         let failed = self.skipped[partition as usize] || outcome.is_err();
         let signal = outcome.unwrap_or_else(|error| {
-            self.failure.get_or_insert(error);
+            self.fail(error);
             None
         });
         for &next in self.partitions.succs.of(partition) {

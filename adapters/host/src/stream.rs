@@ -1,7 +1,7 @@
 //! Streams and signals.
 //!
 //! A stream is a list of items, which at most one worker serves at a time. One that is empty, or that
-//! waits for another's signal, holds no thread.
+//! waits for another's signal or for room in the pool, holds no thread.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -14,8 +14,9 @@ use cmdgraph_adapter::{
 
 use crate::execute::execute;
 use crate::graph::{Graph, Snapshot};
+use crate::pool;
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -117,6 +118,8 @@ struct State {
     items: VecDeque<(Item, Option<Signal>)>,
     /// Whether a worker serves the stream, or will once the signal that it waits for has fired.
     is_active: bool,
+    /// Whether its first item was last turned away by a full pool.
+    is_parked: bool,
     /// The first failure since the last signal, kept here while no worker serves the stream.
     outcome: Result<()>,
 }
@@ -124,8 +127,12 @@ struct State {
 impl Stream {
     pub fn new(executor: Arc<dyn Executor>) -> Self {
         // The room is for the runs in flight, so that a submit does not allocate.
-        let state =
-            State { items: VecDeque::with_capacity(256), is_active: false, outcome: Ok(()) };
+        let state = State {
+            items: VecDeque::with_capacity(256),
+            is_active: false,
+            is_parked: false,
+            outcome: Ok(()),
+        };
         Self(Arc::new(Shared { state: Mutex::new(state), executor }))
     }
 
@@ -159,6 +166,12 @@ impl Task for Shared {
                     return;
                 }
                 continue;
+            }
+            if matches!(item, Item::Graph(_) | Item::Op(Op::Launch(_))) {
+                state.is_parked = !pool::admit(state.is_parked, || self.clone().into());
+                if state.is_parked {
+                    return state.items.push_front((item, signal));
+                }
             }
             let mut outcome = std::mem::replace(&mut state.outcome, Ok(()));
             drop(state);

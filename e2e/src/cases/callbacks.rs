@@ -22,6 +22,8 @@ cases! {
     once a_submit_runs_no_destructor ["QUE-6"];
     once no_call_passes_on_a_destructors_panic ["ROB-21"];
     once a_dropped_future_lets_its_waker_go ["EVT-5"];
+    once a_waker_may_wait_for_what_its_event_frees ["ROB-21"];
+    once a_discarded_error_may_wait_for_its_run ["ROB-21"];
     once a_waker_may_block ["ROB-21"];
     once a_waker_cannot_keep_others_asleep ["ROB-20"];
 }
@@ -228,5 +230,45 @@ fn a_waker_may_block(ctx: &Ctx) -> Outcome {
         woken.recv_timeout(AGES)?;
     }
     release.open();
+    Ok(())
+}
+
+fn a_waker_may_wait_for_what_its_event_frees(ctx: &Ctx) -> Outcome {
+    let queues = [ctx.device.queue()?, ctx.another_device()?.queue()?];
+    for (queue, is_task) in queues.iter().flat_map(|queue| [(queue, false), (queue, true)]) {
+        let (gate, (sender, results)) = (ctx.device.gate(), mpsc::channel());
+        let mut first = gate.event();
+        if is_task {
+            first = ctx.queue.submit_after(Command::host_task::<()>((), |()| Ok(())), &[&first])?;
+        }
+        let second = queue.submit_after(Command::empty(), &[&first])?;
+        poll(&mut first, move || _ = sender.send(second.wait_timeout(AGES)));
+        gate.open();
+        results.recv_timeout(AGES)??;
+    }
+    Ok(())
+}
+
+/// Two tasks fail, and the run keeps only the first error.
+fn a_discarded_error_may_wait_for_its_run(ctx: &Ctx) -> Outcome {
+    #[derive(Debug)]
+    struct Waiting(cmdgraph::Queue, mpsc::Sender<bool>);
+    impl Drop for Waiting {
+        fn drop(&mut self) {
+            let result = self.0.wait_timeout(AGES).map_err(|error| error.kind());
+            let _ = self.1.send(result != Err(ErrorKind::Timeout));
+        }
+    }
+    let (queue, graph, (sender, ended)) =
+        (ctx.device.queue()?, Graph::new(&ctx.device), mpsc::channel());
+    for _ in 0..2 {
+        let (queue, sender) = (queue.clone(), sender.clone());
+        graph.add(Command::host_task::<()>((), move |()| {
+            Err(super::errors::Owning(Waiting(queue.clone(), sender.clone())).into())
+        }))?;
+    }
+    let run = queue.submit(graph.finalize()?)?;
+    assert!(ended.recv_timeout(2 * AGES)?, "the run waited for the destructor");
+    assert_error(run.wait(), ErrorKind::UserCode, &[]);
     Ok(())
 }

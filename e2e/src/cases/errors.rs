@@ -18,7 +18,7 @@ cases! {
 
 /// An error that owns a value.
 #[derive(Debug)]
-struct Owning<T>(T);
+pub struct Owning<T>(pub T);
 
 impl<T> fmt::Display for Owning<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

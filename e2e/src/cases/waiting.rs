@@ -16,6 +16,7 @@ cases! {
     once tasks_for_a_task_thread_hold_no_thread ["CONC-3"];
     once followers_of_an_event_hold_no_thread ["CONC-3"];
     once tasks_behind_device_work_hold_no_thread ["CONC-3"];
+    once large_launches_hold_few_threads ["CONC-3"];
     once queues_hold_no_thread ["CONC-3"];
     once threads_end_after_a_burst_of_tasks ["CONC-3", "TASK-7"];
     once callers_may_fill_rayons_pool ["CONC-4"];
@@ -104,6 +105,26 @@ fn tasks_behind_device_work_hold_no_thread(ctx: &Ctx) -> Outcome {
     threads.assert_few();
     queue.wait()?;
     assert_eq!(count.load(SeqCst), MANY);
+    Ok(())
+}
+
+fn large_launches_hold_few_threads(ctx: &Ctx) -> Outcome {
+    const ITEMS: usize = 1 << 15;
+    require(
+        ctx.device.info().backend() == cmdgraph::Backend::Host,
+        "only `host` runs kernels on the workers",
+    )?;
+    let (gate, bump, mut runs) = (ctx.device.gate(), ctx.kernels()?.bump.clone(), Vec::new());
+    for _ in 0..MANY / 2 {
+        let x = ctx.device.zeros::<u32>(ITEMS)?;
+        runs.push(ctx.device.queue()?.submit_after(bump.launch(ITEMS, (&x,)), &[&gate.event()])?);
+    }
+    let threads = Threads::watch()?;
+    gate.open();
+    for run in runs {
+        run.wait()?;
+        assert!(threads.added() < MANY / 4, "{} threads were started", threads.added());
+    }
     Ok(())
 }
 

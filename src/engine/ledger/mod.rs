@@ -6,7 +6,7 @@
 //!
 //! Eager work looks its ranges up as it is submitted. An executable is a *claimant*: it claims its
 //! bytes at finalize and commit, and its runs visit only its list of zones. A submit therefore looks at
-//! no buffer, and at no other executable.
+//! no buffer. It has one zone for each distinct set of other claimants that its bytes have.
 //!
 //! Any thread may call it, under the engine's ledger lock. Zones are split by whoever uses a part of
 //! one, and merged again by the reaper.
@@ -83,6 +83,7 @@ impl Ledger {
                 zone.eager.note(job, writes, chain);
                 if writes {
                     zone.runs.clear();
+                    zone.superseded.clear();
                 }
             }
             // A write gives all that it covers one history.
@@ -111,8 +112,10 @@ impl Ledger {
         for (zone, writes) in &claimant.zones {
             if let Some(zone) = self.zones.get_mut(zone) {
                 zone.runs.note(job, *writes, id);
-                if *writes {
-                    zone.eager.prune();
+                // Any eager job here follows the run that superseded the ones before it.
+                if *writes && !zone.eager.is_empty() {
+                    std::mem::swap(&mut zone.eager, &mut zone.superseded);
+                    zone.eager.clear();
                 }
             }
         }
@@ -136,7 +139,9 @@ impl Ledger {
     pub fn eager_work(&self, id: ClaimantId) -> Vec<Arc<Job>> {
         let mut jobs = Vec::new();
         for zone in self.claimants.get(&id).into_iter().flat_map(|it| it.zones.keys()) {
-            self.zones[zone].eager.conflicts(true, &mut |job| jobs.push(job.clone()));
+            for history in [&self.zones[zone].eager, &self.zones[zone].superseded] {
+                history.conflicts(true, &mut |job| jobs.push(job.clone()));
+            }
         }
         jobs
     }

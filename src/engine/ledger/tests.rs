@@ -147,3 +147,18 @@ fn slices_that_were_used_once_leave_no_zone_or_cell_behind() {
     assert_eq!(ledger.claimants[&1].zones.len(), 1);
     assert_eq!(ledger.cells.overlapping(extent(&(0..10_000))).count(), 1);
 }
+
+// Rules: ROB-30
+#[test]
+fn a_writing_run_stands_for_the_eager_readers_before_it() {
+    let (engine, mut ledger) = (engine(), Ledger::default());
+    ledger.claim(1, &[extent(&(0..4))], Some(true));
+    for chain in 100..200 {
+        let read = Use { extent: extent(&(0..4)), mode: Mode::Read };
+        ledger.note_uses(&[read], &Job::new(&engine), chain);
+    }
+    let run = Job::new(&engine);
+    ledger.note_run(1, &run);
+    ledger.before_run(1, &mut |job| assert!(Arc::ptr_eq(job, &run)));
+    assert_eq!(ledger.eager_work(1).len(), 100);
+}

@@ -33,6 +33,9 @@ pub(super) struct Zone {
     /// Runs and eager work are kept apart, because a finalize waits for eager work alone.
     pub runs: History,
     pub eager: History,
+    /// Eager work that a writing run has followed. Later jobs follow that run in its place, but a
+    /// finalize still waits for this.
+    pub superseded: History,
 }
 
 impl Zone {
@@ -45,6 +48,7 @@ impl Zone {
     fn prune(&mut self) {
         self.runs.prune();
         self.eager.prune();
+        self.superseded.prune();
     }
 
     /// Whether it says nothing: nobody claims its bytes, and no pending job uses them.
@@ -56,7 +60,10 @@ impl Zone {
     }
 
     fn equals(&self, other: &Self) -> bool {
-        self.runs == other.runs && self.eager == other.eager && self.claimants == other.claimants
+        self.runs == other.runs
+            && self.eager == other.eager
+            && self.superseded == other.superseded
+            && self.claimants == other.claimants
     }
 }
 
@@ -105,6 +112,7 @@ impl Ledger {
             signature: old.signature,
             runs: old.runs.clone(),
             eager: old.eager.clone(),
+            superseded: old.superseded.clone(),
         };
         cells.iter().for_each(|(_, key)| self.cells.set(*key, new_id));
         for (id, writes) in &new.claimants {
