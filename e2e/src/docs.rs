@@ -20,6 +20,7 @@ pages! {
     from_cuda "docs/from-cuda.md";
     from_sycl_graph "docs/from-sycl-graph.md";
     graphs "docs/graphs.md";
+    guide "docs/guide.md";
     inspection "docs/inspection.md";
     kernels "docs/kernels.md";
     scopes "docs/scopes.md";
