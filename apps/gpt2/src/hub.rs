@@ -1,26 +1,24 @@
-//! A model's files: in a folder, or on Hugging Face by way of the cache that its own clients use.
+//! Finds a model's files, in a folder or on Hugging Face.
+//!
+//! The `hf-hub` crate speaks to the hub and keeps the cache. This module adds what that crate lacks:
+//! `HF_HUB_OFFLINE`, a timeout, a progress bar, and a check of each file's length.
 
-use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::error::Error;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use cmdgraph::BoxError;
+use hf_hub::progress::{DownloadEvent, FileProgress, FileStatus, ProgressEvent, ProgressHandler};
+use hf_hub::{HFClient, HFError, HFRepositorySync, RepoTypeModel};
 use indicatif::{ProgressBar, ProgressStyle};
-use ureq::config::RedirectAuthHeaders;
-use ureq::tls::{RootCerts, TlsConfig};
-use ureq::{Agent, RequestBuilder};
 
 /// Where a model's files come from.
 pub struct ModelFiles {
     folder: PathBuf,
-    /// Where to get the files that the folder lacks.
+    /// The source of the files that the folder lacks, if the folder is a snapshot in the cache.
     origin: Option<Origin>,
-}
-
-struct Origin {
-    hub: Hub,
-    commit: String,
 }
 
 impl ModelFiles {
@@ -32,165 +30,186 @@ impl ModelFiles {
         let name = model.to_str().filter(|name| is_model_name(name)).ok_or_else(|| {
             format!("`{}` is neither a folder nor a name like OWNER/MODEL", model.display())
         })?;
-        let (hub, home) =
-            (Hub::new(name)?, cache()?.join(format!("models--{name}").replace('/', "--")));
+        let mut origin = Origin::new(name)?;
+        let config = origin
+            .get("config.json")
+            .map_err(|cause| format!("`{name}` is not a folder, and {cause}"))?;
 
-        // All files come from one commit, and a cached model needs no network.
-        let main = home.join("refs/main");
-        let commit = match fs::read_to_string(&main) {
-            Ok(commit) if is_commit(commit.trim()) => commit.trim().to_owned(),
-            _ => {
-                let commit = hub.latest_commit().map_err(|cause| {
-                    format!(
-                        "`{name}` is not a folder, and cannot be had from {}: {cause}",
-                        hub.endpoint
-                    )
-                })?;
-                fs::create_dir_all(home.join("refs"))
-                    .and_then(|()| fs::write(&main, &commit))
-                    .map_err(|cause| format!("cannot write {}: {cause}", main.display()))?;
-                commit
-            }
-        };
-        Ok(Self {
-            folder: home.join("snapshots").join(&commit),
-            origin: Some(Origin { hub, commit }),
-        })
+        // A snapshot's folder is named after its commit. The other files are asked for by that
+        // commit, so that they match the configuration even if the model has changed since.
+        let folder = config.parent().ok_or("the cache has no snapshot folder")?;
+        origin.revision = folder.file_name().unwrap_or_default().to_string_lossy().into();
+        Ok(Self { folder: folder.into(), origin: Some(origin) })
     }
 
     /// The path of one file, after downloading it if need be.
     pub fn get(&self, file: &str) -> Result<PathBuf, BoxError> {
         let path = self.folder.join(file);
-        if !path.exists() {
-            let Some(Origin { hub, commit }) = &self.origin else {
-                return Err(format!("the folder {} has no {file}", self.folder.display()).into());
-            };
-            let url = hub.url(commit, file);
-            create_whole(&path, |to| hub.download(&url, file, to))
-                .map_err(|cause| format!("cannot download {url} to {}: {cause}", path.display()))?;
+        match &self.origin {
+            _ if path.exists() => Ok(path),
+            Some(origin) => origin.get(file),
+            None => Err(format!("the folder {} has no {file}", self.folder.display()).into()),
         }
-        Ok(path)
     }
 }
 
-/// Has `fill` write a file that gets its name only once it is complete. Processes take turns.
-fn create_whole(
-    path: &Path,
-    fill: impl FnOnce(&File) -> Result<(), BoxError>,
-) -> Result<(), BoxError> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)?;
-    let partial = path.with_added_extension("incomplete");
-    let file = File::options().create(true).append(true).open(&partial)?;
-    file.lock()?;
-    if !path.exists() {
-        file.set_len(0)?;
-        fill(&file)?;
-        file.sync_all()?;
-        fs::rename(&partial, path)?;
-    }
-    Ok(())
+/// One revision of one model on the hub.
+struct Origin {
+    repo: HFRepositorySync<RepoTypeModel>,
+    revision: String,
+    /// The model's address, for messages.
+    url: String,
+    /// How long the server may stay silent.
+    timeout: Duration,
 }
 
-/// One model on the hub.
-struct Hub {
-    agent: Agent,
-    endpoint: String,
-    model: String,
-}
-
-impl Hub {
+impl Origin {
     fn new(model: &str) -> Result<Self, BoxError> {
-        let patience = match variable("HF_HUB_DOWNLOAD_TIMEOUT") {
-            Some(seconds) => seconds.parse::<u32>().map_err(|_| {
+        let seconds = variable("HF_HUB_DOWNLOAD_TIMEOUT").map_or(Ok(30), |seconds| {
+            seconds.parse::<u32>().map_err(|_| {
                 format!("HF_HUB_DOWNLOAD_TIMEOUT is `{seconds}`, not a whole number of seconds")
-            })?,
-            None => 30,
-        };
-        let patience = Some(Duration::from_secs(patience.into()));
-        #[allow(deprecated, reason = "it lacks post-quantum key exchange, but is quick to build")]
-        let crypto = rustls::crypto::ring::default_provider();
-        let tls = TlsConfig::builder()
-            .unversioned_rustls_crypto_provider(crypto.into())
-            .root_certs(RootCerts::PlatformVerifier);
-        let config = Agent::config_builder()
-            .tls_config(tls.build())
-            .redirect_auth_headers(RedirectAuthHeaders::SameHost)
-            .timeout_connect(patience)
-            .timeout_per_read(patience);
+            })
+        })?;
         let endpoint = variable("HF_ENDPOINT").unwrap_or("https://huggingface.co".into());
-        let endpoint = endpoint.trim_end_matches('/').into();
-        Ok(Self { agent: config.build().into(), endpoint, model: model.into() })
-    }
-
-    fn url(&self, revision: &str, file: &str) -> String {
-        format!("{}/{}/resolve/{revision}/{file}", self.endpoint, self.model)
-    }
-
-    fn latest_commit(&self) -> Result<String, BoxError> {
-        let request = prepared(self.agent.head(self.url("main", "config.json")))?;
-        // The hub's own answer names the commit; the store that it redirects to need not.
-        let mut answer = request.config().max_redirects(0).build().call().map_err(explained)?;
-        // A model that was renamed, as `gpt2` was, answers only with its new place.
-        if let Some(moved) = header(&answer, "location").filter(|to| to.starts_with('/'))
-            && header(&answer, COMMIT).is_none()
-        {
-            let request = prepared(self.agent.head(format!("{}{moved}", self.endpoint)))?;
-            answer = request.config().max_redirects(0).build().call().map_err(explained)?;
+        let url = format!("{}/{model}", endpoint.trim_end_matches('/'));
+        // The pauses between retries would count as silence, and a timeout would hide the cause.
+        let mut client =
+            HFClient::builder().endpoint(endpoint).cache_dir(cache_folder()?).retry_max_attempts(0);
+        if let Some(token) = variable("HF_TOKEN") {
+            client = client.token(token);
         }
-        let commit = header(&answer, COMMIT).filter(|commit| is_commit(commit));
-        Ok(commit.ok_or("the answer names no commit")?.to_owned())
+        let (owner, name) = hf_hub::split_id(model);
+        let repo = client.build_sync()?.model(owner, name);
+        let timeout = Duration::from_secs(seconds.into());
+        Ok(Self { repo, revision: "main".into(), url, timeout })
     }
 
-    fn download(&self, url: &str, label: &str, to: &File) -> Result<(), BoxError> {
-        let answer = prepared(self.agent.get(url))?.call().map_err(explained)?;
-        // Reading fails if a body ends before its stated length or its last chunk.
-        let length = answer.body().content_length();
-        if length.is_none() && header(&answer, "transfer-encoding") != Some("chunked") {
-            return Err("the server gave no length, so a cut-off file would pass for whole".into());
+    /// The cache is asked first, so that a cached model needs no network.
+    fn get(&self, file: &str) -> Result<PathBuf, BoxError> {
+        let request = self.repo.download_file().filename(file).revision(&self.revision);
+        request.local_files_only(true).send().or_else(|_| {
+            self.download(file).map_err(|cause| {
+                format!("cannot download {file} from {}: {cause}", self.url).into()
+            })
+        })
+    }
+
+    /// `hf-hub` has no timeout, so it runs on a thread of its own, which is abandoned if it stalls.
+    fn download(&self, file: &str) -> Result<PathBuf, BoxError> {
+        if is_set("HF_HUB_OFFLINE") {
+            return Err("it is not in the cache, and HF_HUB_OFFLINE is set".into());
         }
-        let bar = match length {
-            Some(length) if !is_set("HF_HUB_DISABLE_PROGRESS_BARS") => ProgressBar::new(length),
-            _ => ProgressBar::hidden(),
-        };
-        let style = "{msg} {wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}";
-        let bar =
-            bar.with_style(ProgressStyle::with_template(style)?).with_message(label.to_owned());
+        let bar = progress_bar(file)?;
         if bar.is_hidden() {
-            eprintln!("downloading {url}");
+            eprintln!("downloading {file} from {}", self.url);
         }
-        let mut to = BufWriter::with_capacity(1 << 20, to);
-        io::copy(&mut bar.wrap_read(answer.into_body().into_reader()), &mut to)?;
-        Ok(to.flush()?)
+        let (sender, reports) = mpsc::channel();
+        let (repo, revision, file) = (self.repo.clone(), self.revision.clone(), file.to_owned());
+        let reporter = Arc::new(Reporter { sender, bar, is_plain_http: OnceLock::new() });
+        std::thread::spawn(move || {
+            let result = loop {
+                let request = repo.download_file().filename(&file).revision(&revision);
+                match request.progress(reporter.clone()).send() {
+                    // Another process is downloading the file, and `hf-hub` waits only 10 s for it.
+                    Err(HFError::CacheLockTimeout { .. }) => {}
+                    result => break result,
+                }
+            };
+            reporter.end(result.map_err(explained));
+        });
+        loop {
+            match reports.recv_timeout(self.timeout) {
+                Ok(Report::Alive) => {}
+                Ok(Report::Ended(result)) => return result,
+                Err(RecvTimeoutError::Timeout) => {
+                    return Err(format!("the server sent nothing for {:?}", self.timeout).into());
+                }
+                Err(RecvTimeoutError::Disconnected) => return Err("the client panicked".into()),
+            }
+        }
     }
 }
 
-const COMMIT: &str = "x-repo-commit";
-
-/// Applies the environment's say on every request.
-fn prepared<B>(request: RequestBuilder<B>) -> Result<RequestBuilder<B>, BoxError> {
-    if is_set("HF_HUB_OFFLINE") {
-        return Err("it is not in the cache, and HF_HUB_OFFLINE is set".into());
-    }
-    Ok(match variable("HF_TOKEN") {
-        Some(token) => request.header("authorization", format!("Bearer {token}")),
-        None => request,
-    })
+/// What the downloading thread tells the thread that waits for it.
+enum Report {
+    Alive,
+    Ended(Result<PathBuf, BoxError>),
 }
 
-fn explained(error: ureq::Error) -> BoxError {
+/// Follows one download, on the downloading thread. The bar counts bytes even when it is hidden.
+struct Reporter {
+    sender: Sender<Report>,
+    bar: ProgressBar,
+    /// Whether the file is the body of one HTTP response, as opposed to chunks from Xet storage.
+    /// The first report tells: only Xet sends totals, and it sends them before any file's status.
+    is_plain_http: OnceLock<bool>,
+}
+
+impl Reporter {
+    fn end(&self, result: Result<PathBuf, BoxError>) {
+        self.bar.finish_and_clear();
+        _ = self.sender.send(Report::Ended(result));
+    }
+
+    fn follow(&self, file: &FileProgress) {
+        let (received, size) = (self.bar.position(), file.total_bytes);
+        match file.status {
+            FileStatus::Started => _ = self.is_plain_http.set(true),
+            FileStatus::InProgress => self.bar.set_position(file.bytes_completed),
+            // A response that states no length ends without an error when its connection breaks.
+            FileStatus::Complete if self.is_plain_http.get() == Some(&true) && received < size => {
+                self.end(Err(format!("the server sent {received} of {size} bytes").into()));
+                // `hf-hub` would now put the cut-off file in the cache, and only unwinding stops it.
+                std::panic::resume_unwind(Box::new(()));
+            }
+            FileStatus::Complete => {}
+        }
+    }
+}
+
+impl ProgressHandler for Reporter {
+    fn on_progress(&self, event: &ProgressEvent) {
+        _ = self.sender.send(Report::Alive);
+        let ProgressEvent::Download(event) = event else { return };
+        match event {
+            DownloadEvent::Start { total_bytes, .. } => self.bar.set_length(*total_bytes),
+            DownloadEvent::Progress { files } => files.iter().for_each(|file| self.follow(file)),
+            DownloadEvent::AggregateProgress { bytes_completed, .. } => {
+                _ = self.is_plain_http.set(false);
+                self.bar.set_position(*bytes_completed);
+            }
+            DownloadEvent::Complete => {}
+        }
+    }
+}
+
+fn progress_bar(file: &str) -> Result<ProgressBar, BoxError> {
+    let hidden = is_set("HF_HUB_DISABLE_PROGRESS_BARS");
+    let bar = if hidden { ProgressBar::hidden() } else { ProgressBar::no_length() };
+    let style = "{msg} {wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}";
+    Ok(bar.with_style(ProgressStyle::with_template(style)?).with_message(file.to_owned()))
+}
+
+fn explained(error: HFError) -> BoxError {
     match error {
-        ureq::Error::StatusCode(code @ (401 | 403 | 404)) => {
-            format!("there is no such model or file, or it needs HF_TOKEN (HTTP {code})").into()
+        HFError::AuthRequired { .. }
+        | HFError::Forbidden { .. }
+        | HFError::RepoNotFound { .. }
+        | HFError::EntryNotFound { .. } => {
+            format!("there is no such model or file, or it needs HF_TOKEN ({error})").into()
+        }
+        // A request's own message leaves out the reason, such as a certificate that is not trusted.
+        HFError::Request { source, .. } => {
+            let causes = std::iter::successors(Some(&source as &dyn Error), |&it| it.source());
+            causes.map(ToString::to_string).collect::<Vec<_>>().join(": ").into()
         }
         other => other.into(),
     }
 }
 
-fn header<'a, B>(answer: &'a ureq::http::Response<B>, name: &str) -> Option<&'a str> {
-    answer.headers().get(name)?.to_str().ok()
-}
-
-fn cache() -> Result<PathBuf, BoxError> {
+/// The cache folder that the Python client would use. `hf-hub`'s own choice differs where a variable
+/// is empty, and where `HOME` is not set, as on Windows.
+fn cache_folder() -> Result<PathBuf, BoxError> {
     let places = [
         ("HF_HUB_CACHE", ""),
         ("HUGGINGFACE_HUB_CACHE", ""),
@@ -213,15 +232,11 @@ fn is_set(name: &str) -> bool {
     variable(name).is_some_and(|value| ["1", "on", "yes", "true"].contains(&&*value.to_lowercase()))
 }
 
-/// Names and commits become paths, so neither may be able to leave the cache.
+/// A model's name becomes a path, so it must not be able to leave the cache.
 fn is_model_name(name: &str) -> bool {
     let is_word = |part: &str| {
         part.starts_with(|letter: char| letter.is_ascii_alphanumeric())
             && part.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter))
     };
     name.split('/').count() <= 2 && name.split('/').all(is_word)
-}
-
-fn is_commit(text: &str) -> bool {
-    text.len() == 40 && text.chars().all(|digit| digit.is_ascii_hexdigit())
 }

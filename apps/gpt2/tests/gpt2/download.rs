@@ -36,8 +36,11 @@ fn answer(mut client: &TcpStream, request: &str, model: &Path, fault: Option<Fau
     let head = if path.starts_with("/tiny/") {
         format!("307 Moved\r\nlocation: /test{path}\r\ncontent-length: 0")
     } else if path.starts_with("/test/tiny/") {
+        let host = request.lines().find_map(|line| line.strip_prefix("host: ")).unwrap();
+        let size = model.join(file).metadata().unwrap().len();
         format!(
-            "302 Found\r\nlocation: /store/{file}\r\nx-repo-commit: {COMMIT}\r\ncontent-length: 0"
+            "302 Found\r\nlocation: http://{host}/store/{file}\r\nx-repo-commit: {COMMIT}\r\n\
+             x-linked-etag: \"tag-of-{file}\"\r\nx-linked-size: {size}\r\ncontent-length: 0"
         )
     } else if path.starts_with("/store/") {
         body = std::fs::read(model.join(file)).unwrap();
@@ -138,7 +141,9 @@ fn an_interrupted_download_is_never_taken_for_the_file() {
         assert!(!hub.has_weights());
     }
     *hub.fault.lock().unwrap() = None;
+    hub.take_requests();
     assert_eq!(text(&mut hub.gpt2("test/tiny")), continuation(5));
+    assert!(hub.take_requests()[0].contains(&format!("/resolve/{COMMIT}/model.safetensors")));
 }
 
 #[test]
