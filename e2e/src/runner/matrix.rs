@@ -6,10 +6,12 @@ use std::time::{Duration, Instant};
 
 use cmdgraph::BoxError;
 use cmdgraph_e2e::Case;
+use rayon::ThreadPoolBuilder;
+use rayon::prelude::*;
 
 use super::report::{Tally, Verdict, quoted};
 use super::rows::{Absent, Machine, Row};
-use super::{Options, child, chooses, known, pool, process, unmatched};
+use super::{Options, child, chooses, known, process, unmatched};
 
 /// Each process has its own context, and they take turns on the GPU.
 const MOST_JOBS_ON_A_GPU: usize = 8;
@@ -90,8 +92,13 @@ impl Job<'_> {
         let jobs = if self.row.is_gpu { jobs.min(MOST_JOBS_ON_A_GPU) } else { jobs };
         let (jobs, began) = (self.options.jobs.map_or(jobs, usize::from), Instant::now());
 
+        let pool = ThreadPoolBuilder::new().num_threads(jobs.min(names.len())).build();
+        // Each case is a task of its own, so that a slow case holds up no other.
+        let verdicts = names.par_iter().with_max_len(1).map(|name| self.run(name));
+        let verdicts: Vec<_> = pool.expect("cannot start threads").install(|| verdicts.collect());
+
         let mut tally = Tally::default();
-        for (name, verdict) in names.iter().zip(pool::map(names, jobs, |name| self.run(name))) {
+        for (name, verdict) in names.iter().zip(verdicts) {
             tally.add(name, verdict);
         }
         println!("{}  took {:.1?}", tally.details(), began.elapsed());

@@ -3,7 +3,6 @@
 mod child;
 mod known;
 mod matrix;
-mod pool;
 mod process;
 mod report;
 mod rows;
