@@ -88,46 +88,7 @@ pub(super) fn text(bytes: &[u8], ascii: bool) -> Result<String> {
 
 /// Checks that a SPIR-V module is whole, since drivers crash on one that is cut short.
 pub(super) fn check_spirv(bytes: &[u8]) -> Result<()> {
-    const MAGIC: u32 = 0x0723_0203;
-    const HEADER_WORDS: usize = 5;
-    const ENTRY_POINT: u32 = 15;
-    const FUNCTION: u32 = 54;
-    const FUNCTION_END: u32 = 56;
-    const FUNCTION_CALL: u32 = 57;
-
     check_not_empty(bytes)?;
-    let (words, rest) = bytes.as_chunks();
-    let word = |index: usize| words.get(index).map(|word| u32::from_ne_bytes(*word));
-    ensure!(
-        word(0) == Some(MAGIC),
-        InvalidArgument,
-        "it does not start with SPIR-V's magic number, in this machine's byte order"
-    );
-    let truncated = || error!(InvalidArgument, "it is truncated after {} bytes", bytes.len());
-    let (mut at, mut open, mut defined, mut needed) = (HEADER_WORDS, false, Vec::new(), Vec::new());
-    while let Some(instruction) = word(at) {
-        let length = (instruction >> 16) as usize;
-        ensure!(
-            length > 0,
-            InvalidArgument,
-            "it has an instruction of no length at byte {}",
-            at * 4
-        );
-        match instruction & 0xffff {
-            ENTRY_POINT => needed.push(word(at + 2)),
-            FUNCTION_CALL => needed.push(word(at + 3)),
-            FUNCTION => {
-                open = true;
-                defined.push(word(at + 2));
-            }
-            FUNCTION_END => open = false,
-            _ => {}
-        }
-        at += length;
-    }
-    defined.sort_unstable();
-    let whole = at == words.len() && rest.is_empty() && !open && !defined.is_empty();
-    (whole && needed.iter().all(|id| defined.binary_search(id).is_ok()))
-        .then_some(())
-        .ok_or_else(truncated)
+    let module = cmdgraph_code::spirv::Module::parse(bytes);
+    module.map(drop).map_err(|cause| error!(InvalidArgument, "{cause}"))
 }

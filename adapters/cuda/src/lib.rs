@@ -22,13 +22,13 @@
 
 mod abi;
 mod allocator;
-mod binary;
 mod builtin;
 mod call;
+#[cfg(test)]
+mod compiler_tests;
 mod context;
 mod device;
 mod driver;
-mod edit;
 mod event;
 mod foreign;
 mod graph;
@@ -38,9 +38,7 @@ mod memory;
 mod module;
 mod notifier;
 mod nvrtc;
-mod opencl_c;
 mod program;
-mod ptx;
 mod stream;
 #[cfg(test)]
 mod toolkit;

@@ -5,9 +5,9 @@ use std::ptr;
 use std::sync::Arc;
 
 use cmdgraph_adapter::{DriverError, Fault, Result};
+use cmdgraph_code::binary::CudaBinary;
 use cudarc::driver::sys::{CUfunction, CUjit_option, CUmodule};
 
-use crate::binary::Binary;
 use crate::context::{Context, Owned};
 use crate::driver::{cu, stable};
 
@@ -29,9 +29,9 @@ impl Module {
         unsafe { Self::load(context, text.as_ptr().cast()) }
     }
 
-    pub fn from_binary(context: &Arc<Context>, binary: &Binary) -> Result<Self> {
+    pub fn from_binary(context: &Arc<Context>, binary: &CudaBinary) -> Result<Self> {
         context.expect_printing();
-        // SAFETY: a `Binary` is aligned, and its lengths are checked.
+        // SAFETY: a `CudaBinary` is aligned, and its lengths are checked.
         unsafe { Self::load(context, binary.as_ptr()) }
     }
 

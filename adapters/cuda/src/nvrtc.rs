@@ -7,6 +7,7 @@ use std::ptr;
 use std::sync::OnceLock;
 
 use cmdgraph_adapter::{DriverError, Fault, Result};
+use cmdgraph_code::opencl_c;
 use libloading::Library;
 
 use crate::driver::{Version, load_failure};
@@ -137,6 +138,17 @@ impl Nvrtc {
         known.into_iter().filter(|known| *known <= gpu).max().ok_or_else(|| {
             DriverError::new(Fault::Unavailable, format!("this NVRTC is too new for sm_{gpu}"))
         })
+    }
+
+    /// Compiles OpenCL C to PTX, by way of CUDA C++. `flags` are those of an OpenCL compiler.
+    pub fn compile_opencl_c(
+        &self,
+        source: &str,
+        flags: &[String],
+        compute: Version,
+    ) -> Result<opencl_c::Compiled> {
+        let (source, flags) = opencl_c::to_cuda(source, flags);
+        opencl_c::finish(&self.compile(c"prelude.cuh", &source, &flags, compute)?)
     }
 
     /// Compiles `source` to PTX. Messages call it `name`.

@@ -7,13 +7,13 @@ use cmdgraph_adapter::{
     ArgInfo, Capabilities, Code, DriverError, Fault, Kernel, KernelInfo, Program, ProgramOptions,
     Result,
 };
+use cmdgraph_code::binary::CudaBinary;
+use cmdgraph_code::ptx;
 
-use crate::binary::Binary;
 use crate::context::Context;
 use crate::kernel::CudaKernel;
 use crate::module::Module;
 use crate::nvrtc::{self, Nvrtc};
-use crate::{opencl_c, ptx};
 
 pub(crate) struct CudaProgram {
     module: Arc<Module>,
@@ -36,7 +36,7 @@ impl CudaProgram {
         let mut flags: Vec<String> = defines.chain(options.flags.iter().cloned()).collect();
         match code {
             Code::Cubin(bytes) => {
-                let binary = Binary::new(bytes)?;
+                let binary = CudaBinary::new(bytes)?;
                 let module = Arc::new(Module::from_binary(context, &binary)?);
                 Ok(Self { module, kernels: HashMap::new(), opaque: binary.opaque })
             }
@@ -51,7 +51,7 @@ impl CudaProgram {
                 Self::from_ptx(context, &text, options)
             }
             Code::OpenClC(source) => {
-                let compiled = opencl_c::compile(nvrtc()?, source, &flags, compute)?;
+                let compiled = nvrtc()?.compile_opencl_c(source, &flags, compute)?;
                 let mut program = Self::from_ptx(context, &compiled.ptx, options)?;
                 for declared in compiled.kernels {
                     let known = program.kernels.entry(declared.symbol).or_default();

@@ -54,7 +54,7 @@ impl ZeKernel {
             properties.requiredGroupSizeY,
             properties.requiredGroupSizeZ,
         ];
-        let args = module.and_then(|module| module.interface.kernels.get(&name));
+        let args = module.and_then(|module| module.signatures.get(&name));
         let info = KernelInfo {
             args: args.filter(|args| args.len() == parameters).cloned(),
             name,
@@ -65,7 +65,7 @@ impl ZeKernel {
             required_group: (required[0] != 0).then(|| required.map(|size| size.max(1) as usize)),
             static_local_memory: properties.localMemSize as usize,
             takes_offset: context.features.global_offset,
-            opaque: module.is_none_or(|module| module.interface.writable_globals),
+            opaque: module.is_none_or(|module| module.writable_globals),
             programmatic: false,
         };
         Ok(Self { handle, _module: module.cloned(), info, parameters })

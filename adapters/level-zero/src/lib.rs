@@ -29,7 +29,6 @@ mod locks;
 mod memory;
 mod patch;
 mod program;
-mod spirv;
 mod stream;
 mod timestamp;
 

@@ -1,10 +1,14 @@
 //! Modules, from SPIR-V, native binaries and OpenCL C.
 
+use std::collections::HashMap;
 use std::ffi::CString;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use cmdgraph_adapter::{Code, DriverError, Fault, Kernel, Program, ProgramOptions, Result};
+use cmdgraph_adapter::{
+    ArgInfo, Code, DriverError, Fault, Kernel, Program, ProgramOptions, Result,
+};
+use cmdgraph_code::spirv;
 use cmdgraph_level_zero_sys::*;
 
 use crate::compiler;
@@ -12,11 +16,13 @@ use crate::context::{Context, Held};
 use crate::discovery::query_text;
 use crate::error::{convert, invalid};
 use crate::kernel::ZeKernel;
-use crate::spirv::Interface;
 
 pub(crate) struct Module {
     handle: Held<ze_module_handle_t>,
-    pub interface: Interface,
+    /// The parameters of each kernel, by name. They are known only from SPIR-V.
+    pub signatures: HashMap<String, Vec<ArgInfo>>,
+    /// Whether it may have variables that outlive a launch.
+    pub writable_globals: bool,
 }
 
 pub(crate) struct ZeProgram(Arc<Module>);
@@ -26,13 +32,18 @@ impl ZeProgram {
         let flags = &options.flags[..];
         let spirv = |bytes: &[u8], flags| {
             let handle = load(context, ZE_MODULE_FORMAT_IL_SPIRV, bytes, flags)?;
-            Ok(Module { handle, interface: Interface::read(bytes) })
+            let (signatures, writable_globals) = match spirv::Module::parse(bytes) {
+                Ok(parsed) => (parsed.signatures, parsed.has_writable_globals),
+                Err(_) => (HashMap::new(), true),
+            };
+            Ok(Module { handle, signatures, writable_globals })
         };
         let module = match code {
             Code::SpirV(bytes) => spirv(bytes, flags)?,
             Code::Binary(bytes) => Module {
                 handle: load(context, ZE_MODULE_FORMAT_NATIVE, bytes, flags)?,
-                interface: Interface::unknown(true),
+                signatures: HashMap::new(),
+                writable_globals: true,
             },
             Code::OpenClC(source) => {
                 let source = with_defines(source, &options.defines);
@@ -61,7 +72,7 @@ fn load_source(context: &Arc<Context>, source: String, flags: &[String]) -> Resu
     let handle = load(context, ZE_MODULE_FORMAT_OCLC, (source + "\0").as_bytes(), flags)?;
     // Program-scope variables came with OpenCL C 2.0, which has to be asked for.
     let globals = flags.iter().any(|flag| flag.contains("-cl-std=") && !flag.contains("=CL1."));
-    Ok(Module { handle, interface: Interface::unknown(globals) })
+    Ok(Module { handle, signatures: HashMap::new(), writable_globals: globals })
 }
 
 fn load(

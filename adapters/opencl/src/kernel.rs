@@ -7,12 +7,12 @@ use std::ptr::null;
 use std::sync::{Arc, Mutex};
 
 use cmdgraph_adapter::{Geometry, Kernel, KernelInfo, Launch, Owner, Result, downcast};
+use cmdgraph_code::opencl_c::{AddressSpace, Parameter};
 
 use crate::api::{Answer, Api, Raw, call, invalid, lock, query, sys, unsupported};
 use crate::context::Context;
 use crate::handle::{KernelHandle, ProgramHandle};
 use crate::instance::{Instance, Instances, new_kernel};
-use crate::signature::Parameter;
 
 pub(crate) struct ClKernel {
     info: KernelInfo,
@@ -237,7 +237,11 @@ fn parameter(api: Api, kernel: &KernelHandle, index: u32) -> Result<Parameter> {
         unsafe { query!(api, clGetKernelArgInfo(kernel.raw(), index, name)) }
     }
     Ok(Parameter {
-        address_space: get(api, kernel, index, sys::CL_KERNEL_ARG_ADDRESS_QUALIFIER)?,
+        address_space: match get::<u32>(api, kernel, index, sys::CL_KERNEL_ARG_ADDRESS_QUALIFIER)? {
+            sys::CL_KERNEL_ARG_ADDRESS_LOCAL => AddressSpace::Local,
+            sys::CL_KERNEL_ARG_ADDRESS_PRIVATE => AddressSpace::Private,
+            _ => AddressSpace::Global,
+        },
         type_name: get(api, kernel, index, sys::CL_KERNEL_ARG_TYPE_NAME).unwrap_or_default(),
     })
 }

@@ -9,7 +9,6 @@
 //! `usm`, `svm`, `coarse-svm` or `buffers`. It is read once.
 
 mod api;
-mod binary;
 mod clock;
 mod command_buffer;
 mod context;
@@ -24,8 +23,6 @@ mod probe;
 mod program;
 mod quirks;
 mod signal;
-mod signature;
-mod spirv;
 mod stream;
 mod transfer;
 mod usm;

@@ -4,14 +4,14 @@ use std::ffi::{CString, c_void};
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use cmdgraph_adapter::{Code, Fault, Forms, Kernel, Program, ProgramOptions, Result};
+use cmdgraph_adapter::{Code, DriverError, Fault, Forms, Kernel, Program, ProgramOptions, Result};
+use cmdgraph_code::{binary, spirv};
 
 use crate::api::{Answer, Raw, call, create, created, invalid, query, sys, unsupported};
 use crate::context::Context;
 use crate::handle::ProgramHandle;
 use crate::kernel::ClKernel;
 use crate::quirks::Quirk;
-use crate::{binary, spirv};
 
 pub(crate) struct ClProgram {
     handle: ProgramHandle,
@@ -26,7 +26,7 @@ impl ClProgram {
         let (raw, has_globals) = match code {
             Code::OpenClC(source) => (from_source(context, source, &options.defines)?, None),
             Code::SpirV(module) if forms.contains(Forms::SPIRV) => {
-                let has_globals = spirv::has_globals(module)?;
+                let has_globals = check_spirv(module)?.has_globals;
                 (from_spirv(context, module)?, Some(has_globals))
             }
             Code::Binary(binary) => (from_binary(context, binary)?, None),
@@ -103,6 +103,16 @@ fn from_source(context: &Context, source: &str, defines: &[(String, String)]) ->
     unsafe { create!(context.api, clCreateProgramWithSource(context.raw(), 1, &start, &length)) }
 }
 
+/// Refuses a module that has no OpenCL kernels, on which drivers' translators end the process.
+fn check_spirv(module: &[u8]) -> Result<spirv::Module> {
+    let why = match spirv::Module::parse(module)? {
+        module if module.has_shaders => "holds shaders, not OpenCL kernels",
+        module if module.has_kernels => return Ok(module),
+        _ => "is truncated, or has no kernel",
+    };
+    Err(DriverError::new(Fault::Compile, format!("the SPIR-V module {why}")))
+}
+
 fn from_spirv(context: &Context, module: &[u8]) -> Result<Raw> {
     type Create = unsafe extern "system" fn(Raw, *const c_void, usize, *mut i32) -> Raw;
     let (api, start, length) = (context.api, module.as_ptr().cast(), module.len());
@@ -120,7 +130,7 @@ fn from_spirv(context: &Context, module: &[u8]) -> Result<Raw> {
 }
 
 fn from_binary(context: &Context, binary: &[u8]) -> Result<Raw> {
-    binary::check(binary, context.profile.quirks.has(Quirk::UncheckedBinaries))?;
+    binary::check_opencl(binary, context.profile.quirks.has(Quirk::UncheckedBinaries))?;
     // Some drivers' binaries are text, which they read up to a NUL.
     let padded = [binary, &[0; 8]].concat();
     let (device, start, length) = (context.device(), padded.as_ptr(), binary.len());

@@ -2,20 +2,32 @@
 
 use cmdgraph_adapter::ArgInfo;
 
-use crate::api::sys;
+/// The address space that a parameter points into.
+#[derive(Clone, Copy)]
+pub enum AddressSpace {
+    /// Global or constant memory.
+    Global,
+    /// Local memory.
+    Local,
+    /// None: the parameter is passed by value.
+    Private,
+}
 
 /// One parameter, as the driver describes it.
-pub(crate) struct Parameter {
-    pub address_space: u32,
+pub struct Parameter {
+    /// Its address qualifier.
+    pub address_space: AddressSpace,
+    /// Its type as the source spells it, such as `float4*`.
     pub type_name: String,
 }
 
 impl Parameter {
+    /// The kind of argument that it takes.
     pub fn info(&self) -> ArgInfo {
         match self.address_space {
-            sys::CL_KERNEL_ARG_ADDRESS_LOCAL => ArgInfo::Local,
-            sys::CL_KERNEL_ARG_ADDRESS_PRIVATE => ArgInfo::Value(size_of_type(&self.type_name)),
-            _ => ArgInfo::Memory,
+            AddressSpace::Local => ArgInfo::Local,
+            AddressSpace::Private => ArgInfo::Value(size_of_type(&self.type_name)),
+            AddressSpace::Global => ArgInfo::Memory,
         }
     }
 
@@ -74,7 +86,7 @@ mod tests {
     use super::*;
 
     fn parameter(type_name: &str) -> Parameter {
-        Parameter { address_space: sys::CL_KERNEL_ARG_ADDRESS_GLOBAL, type_name: type_name.into() }
+        Parameter { address_space: AddressSpace::Global, type_name: type_name.into() }
     }
 
     #[test]

@@ -1,18 +1,20 @@
-//! Compiles OpenCL C with NVRTC.
+//! Translates OpenCL C for CUDA, and interprets the parameter types that OpenCL drivers report.
 //!
-//! [`translate`] rewrites what C++ cannot parse, the prelude supplies types and built-in functions,
-//! and [`finish`] gives each kernel in the resulting PTX its hidden parameter.
+//! The caller compiles between two steps. [`to_cuda`] rewrites what C++ cannot parse, and puts a
+//! prelude of types and built-in functions before it. NVRTC turns that into PTX. [`finish()`] then
+//! gives each kernel its hidden parameter. The user's code keeps its line numbers throughout, so
+//! the compiler's messages name the user's lines.
 
 mod finish;
+mod signature;
 #[cfg(test)]
 mod tests;
 mod token;
 mod translate;
 
-use cmdgraph_adapter::{ArgInfo, Result};
-
-use crate::driver::Version;
-use crate::nvrtc::Nvrtc;
+use cmdgraph_adapter::ArgInfo;
+pub use finish::finish;
+pub use signature::{AddressSpace, Parameter};
 
 const PRELUDE: &str = concat!(
     include_str!("prelude/types.cuh"),
@@ -42,24 +44,26 @@ const IGNORED_FLAGS: [&str; 11] = [
     "-Werror",
 ];
 
-pub(crate) struct Compiled {
+/// An OpenCL C program as PTX.
+pub struct Compiled {
+    /// The PTX, ready to load.
     pub ptx: String,
-    pub kernels: Vec<Declared>,
+    /// The signature of each kernel.
+    pub kernels: Vec<Signature>,
 }
 
-pub(crate) struct Declared {
+/// A kernel as its OpenCL C source declares it.
+pub struct Signature {
+    /// Its symbol in the PTX.
     pub symbol: String,
+    /// Its name in the source.
     pub name: String,
     /// The kind of each parameter, as far as macros and typedefs do not hide it.
     pub args: Vec<Option<ArgInfo>>,
 }
 
-pub(crate) fn compile(
-    nvrtc: &Nvrtc,
-    source: &str,
-    flags: &[String],
-    compute: Version,
-) -> Result<Compiled> {
+/// Returns the CUDA C++ for `source`, and NVRTC's flags for the OpenCL compiler's `flags`.
+pub fn to_cuda(source: &str, flags: &[String]) -> (String, Vec<String>) {
     let mut macros = String::new();
     let mut options = ["-std=c++17", "-default-device", "-w"].map(String::from).to_vec();
     let mut flags = flags.iter();
@@ -82,6 +86,5 @@ pub(crate) fn compile(
         }
     }
     let program = translate::translate(&format!("{macros}#line 1 \"program.cl\"\n{source}"));
-    let unit = format!("{PRELUDE}namespace {NAMESPACE} {{\n{program}\n}}\n");
-    finish::finish(&nvrtc.compile(c"prelude.cuh", &unit, &options, compute)?)
+    (format!("{PRELUDE}namespace {NAMESPACE} {{\n{program}\n}}\n"), options)
 }

@@ -4,16 +4,20 @@ use std::ops::Range;
 
 /// A word (with its dots, as in `ld.global.L1::evict_last.u32`), a string or one punctuation mark.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Token<'a> {
+pub struct Token<'a> {
+    /// Its characters.
     pub text: &'a str,
+    /// Its byte offset in the text.
     pub start: usize,
 }
 
 impl Token<'_> {
+    /// The byte offset just after it.
     pub fn end(&self) -> usize {
         self.start + self.text.len()
     }
 
+    /// Its bytes in the text.
     pub fn range(&self) -> Range<usize> {
         self.start..self.end()
     }

@@ -10,32 +10,39 @@ mod wait;
 use std::collections::HashSet;
 use std::ops::Range;
 
-pub(crate) use programmatic::make_programmatic;
+pub use programmatic::{Rewritten, make_programmatic};
 use statement::{Instruction, Statement};
-pub(crate) use token::Token;
+pub use token::Token;
 
-pub(crate) struct Ptx<'a> {
+/// A parsed module, which borrows its text.
+pub struct Ptx<'a> {
+    /// The text that was parsed.
     pub text: &'a str,
+    /// Every token of the text, without comments.
     pub tokens: Vec<Token<'a>>,
-    /// Those with a body.
+    /// The kernels and device functions that have a body.
     pub functions: Vec<Function<'a>>,
+    /// Whether its code can reach a global variable, a texture, a sampler or a surface.
     pub has_writable_globals: bool,
     /// Whether it declares a texture, a sampler or a surface.
     has_textures: bool,
 }
 
-/// A kernel or a device function. Ranges and places are indices of tokens.
-pub(crate) struct Function<'a> {
+/// A kernel or a device function. Its ranges are indices into [`Ptx::tokens`].
+pub struct Function<'a> {
+    /// Its symbol.
     pub name: &'a str,
+    /// Whether it is a kernel.
     pub is_entry: bool,
-    /// From after the name up to the body: the parameter list, then any tuning directives.
+    /// The tokens between the name and the body: the parameter list, then any tuning directives.
     pub header: Range<usize>,
-    /// Between the outer braces.
+    /// The tokens between the outer braces.
     pub body: Range<usize>,
 }
 
 impl<'a> Ptx<'a> {
-    /// `None` if the text is not understood, which leaves the verdict on it to the driver.
+    /// Parses a module. Returns `None` if the text is not understood; the caller then passes it to
+    /// the driver unchanged.
     pub fn parse(text: &'a str) -> Option<Self> {
         let tokens = token::tokenize(text)?;
         let mut functions = Vec::new();
@@ -54,6 +61,7 @@ impl<'a> Ptx<'a> {
         Some(Self { text, tokens, functions, has_writable_globals, has_textures })
     }
 
+    /// The kernels.
     pub fn entries(&self) -> impl Iterator<Item = &Function<'a>> {
         self.functions.iter().filter(|function| function.is_entry)
     }
@@ -156,7 +164,7 @@ pub(crate) fn is_compiler_constant(name: &str) -> bool {
 }
 
 /// A kernel's name in C++, with namespaces but no template arguments or parameters.
-pub(crate) fn source_name(symbol: &str) -> String {
+pub fn source_name(symbol: &str) -> String {
     let Some(rest) = symbol.strip_prefix("_Z") else { return symbol.to_owned() };
     let nested = rest.starts_with('N');
     let (mut rest, mut parts) = (rest.trim_start_matches('N'), Vec::new());

@@ -1,8 +1,12 @@
-//! Reads kernel signatures out of SPIR-V, since a driver tells only the number of parameters.
+//! Checks that a SPIR-V module is whole, and reads its kernels' signatures and its globals.
+//!
+//! Drivers crash on a module that is cut short, even between two instructions, so a [`Module`]
+//! exists only if every function that is an entry point or is called has an end. Signatures are
+//! read here because Level Zero tells only the number of a kernel's parameters.
 
 use std::collections::{HashMap, HashSet};
 
-use cmdgraph_adapter::ArgInfo;
+use cmdgraph_adapter::{ArgInfo, DriverError, Fault, Result};
 
 const MAGIC: u32 = 0x0723_0203;
 const HEADER_WORDS: usize = 5;
@@ -17,48 +21,71 @@ const OP_TYPE_POINTER: u32 = 32;
 const OP_TYPE_FUNCTION: u32 = 33;
 const OP_CONSTANT: u32 = 43;
 const OP_FUNCTION: u32 = 54;
+const OP_FUNCTION_END: u32 = 56;
+const OP_FUNCTION_CALL: u32 = 57;
 const OP_VARIABLE: u32 = 59;
 const OP_DECORATE: u32 = 71;
 const OP_GROUP_DECORATE: u32 = 74;
 
+const KERNEL_MODEL: u32 = 6;
+
+// Storage classes.
 const UNIFORM_CONSTANT: u32 = 0;
 const WORKGROUP: u32 = 4;
 const CROSS_WORKGROUP: u32 = 5;
 const FUNCTION: u32 = 7;
 
+// Decorations.
 const PACKED: u32 = 10;
 const BUILT_IN: u32 = 11;
 const CONSTANT: u32 = 22;
 
-/// What a module shows to its users.
-pub(crate) struct Interface {
-    /// The kernels whose parameters are all understood.
-    pub kernels: HashMap<String, Vec<ArgInfo>>,
-    /// Whether it may have variables that outlive a launch.
-    pub writable_globals: bool,
+/// What a whole SPIR-V module declares.
+#[derive(Default)]
+pub struct Module {
+    /// The parameters of each entry point, by name. One with a parameter of unknown type is absent.
+    pub signatures: HashMap<String, Vec<ArgInfo>>,
+    /// Whether an entry point is an OpenCL kernel.
+    pub has_kernels: bool,
+    /// Whether an entry point is for a graphics API.
+    pub has_shaders: bool,
+    /// Whether it has any variable in global memory.
+    pub has_globals: bool,
+    /// Whether one of those variables is neither constant nor built in.
+    pub has_writable_globals: bool,
 }
 
-impl Interface {
-    pub fn unknown(writable_globals: bool) -> Self {
-        Self { kernels: HashMap::new(), writable_globals }
-    }
-
-    pub fn read(module: &[u8]) -> Self {
-        Self::try_read(module).unwrap_or_else(|| Self::unknown(true))
-    }
-
-    fn try_read(module: &[u8]) -> Option<Self> {
-        let words: Vec<_> = module.as_chunks().0.iter().map(|&w| u32::from_le_bytes(w)).collect();
-        let mut rest = words.get(HEADER_WORDS..).filter(|_| words[0] == MAGIC)?;
-        let mut reader = Reader::default();
-        while let Some(&first) = rest.first() {
-            let (instruction, after) = rest.split_at_checked((first >> 16) as usize)?;
-            reader.read(first & 0xffff, instruction.get(1..)?);
-            rest = after;
+impl Module {
+    /// Reads a module in one pass.
+    ///
+    /// # Errors
+    ///
+    /// [`Fault::Invalid`] if the bytes are not SPIR-V, or are truncated.
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let refuse = |why: &str| Err(DriverError::new(Fault::Invalid, format!("it {why}")));
+        let truncated = || refuse(&format!("is truncated after {} bytes", bytes.len()));
+        let words: Vec<_> = bytes.as_chunks().0.iter().map(|&w| u32::from_ne_bytes(w)).collect();
+        if words.first() != Some(&MAGIC) {
+            return refuse(
+                "does not start with SPIR-V's magic number, in this machine's byte order",
+            );
         }
-        let kernels = (reader.entry_points.iter())
+        let (mut reader, mut at) = (Reader::default(), HEADER_WORDS);
+        while let Some(&first) = words.get(at) {
+            let length = (first >> 16) as usize;
+            if length == 0 {
+                return refuse(&format!("has an instruction of no length at byte {}", at * 4));
+            }
+            let Some(operands) = words.get(at + 1..at + length) else { return truncated() };
+            reader.read(first & 0xffff, operands);
+            at += length;
+        }
+        if at * 4 != bytes.len() || !reader.is_whole() {
+            return truncated();
+        }
+        let signatures = (reader.entry_points.iter())
             .filter_map(|(function, name)| Some((name.clone(), reader.signature(*function)?)));
-        Some(Self { kernels: kernels.collect(), writable_globals: reader.writable_globals })
+        Ok(Self { signatures: signatures.collect(), ..reader.module })
     }
 }
 
@@ -78,14 +105,22 @@ struct Reader<'a> {
     /// How a kernel takes a parameter of each type.
     parameters: HashMap<u32, ArgInfo>,
     function_types: HashMap<u32, &'a [u32]>,
+    /// The type of each function that has ended.
     functions: HashMap<u32, u32>,
-    writable_globals: bool,
+    /// The function that is being read, and its type.
+    open: Option<(u32, u32)>,
+    /// The functions that are entry points or are called.
+    needed: Vec<u32>,
+    module: Module,
 }
 
 impl<'a> Reader<'a> {
     fn read(&mut self, opcode: u32, operands: &'a [u32]) {
         match (opcode, operands) {
-            (OP_ENTRY_POINT, &[_, function, ref name @ ..]) => {
+            (OP_ENTRY_POINT, &[model, function, ref name @ ..]) => {
+                self.module.has_kernels |= model == KERNEL_MODEL;
+                self.module.has_shaders |= model != KERNEL_MODEL;
+                self.needed.push(function);
                 let name = name.iter().flat_map(|word| word.to_le_bytes());
                 let name: Vec<_> = name.take_while(|&byte| byte != 0).collect();
                 self.entry_points.push((function, String::from_utf8_lossy(&name).into()));
@@ -134,14 +169,21 @@ impl<'a> Reader<'a> {
             (OP_TYPE_FUNCTION, &[id, _, ref parameters @ ..]) => {
                 self.function_types.insert(id, parameters);
             }
-            (OP_FUNCTION, &[_, id, _, function_type]) => {
-                self.functions.insert(id, function_type);
-            }
+            (OP_FUNCTION, &[_, id, _, function_type]) => self.open = Some((id, function_type)),
+            (OP_FUNCTION_END, _) => self.functions.extend(self.open.take()),
+            (OP_FUNCTION_CALL, &[_, _, function, ..]) => self.needed.push(function),
             (OP_VARIABLE, &[_, id, CROSS_WORKGROUP, ..]) => {
-                self.writable_globals |= !self.has(id, BUILT_IN) && !self.has(id, CONSTANT);
+                self.module.has_globals = true;
+                self.module.has_writable_globals |=
+                    !self.has(id, BUILT_IN) && !self.has(id, CONSTANT);
             }
             _ => {}
         }
+    }
+
+    fn is_whole(&self) -> bool {
+        let all_ended = self.needed.iter().all(|id| self.functions.contains_key(id));
+        all_ended && self.open.is_none() && !self.functions.is_empty()
     }
 
     fn has(&self, id: u32, decoration: u32) -> bool {
@@ -179,18 +221,20 @@ impl<'a> Reader<'a> {
 mod tests {
     use super::*;
 
+    /// These instructions, and then function 20, of type 12.
     fn module(instructions: &[&[u32]]) -> Vec<u8> {
+        let function: [&[u32]; 2] = [&[OP_FUNCTION, 99, 20, 0, 12], &[OP_FUNCTION_END]];
         let mut words = vec![MAGIC, 0x1_0200, 0, 100, 0];
-        for instruction in instructions {
+        for instruction in instructions.iter().chain(&function) {
             words.push((instruction.len() as u32) << 16 | instruction[0]);
             words.extend(&instruction[1..]);
         }
-        words.into_iter().flat_map(u32::to_le_bytes).collect()
+        words.into_iter().flat_map(u32::to_ne_bytes).collect()
     }
 
     fn kernel() -> Vec<u8> {
         module(&[
-            &[OP_ENTRY_POINT, 6, 20, u32::from_le_bytes(*b"step"), 0],
+            &[OP_ENTRY_POINT, KERNEL_MODEL, 20, u32::from_le_bytes(*b"step"), 0],
             &[OP_DECORATE, 7, PACKED],
             &[OP_TYPE_INT, 1, 8, 0],
             &[OP_TYPE_FLOAT, 2, 32],
@@ -204,34 +248,43 @@ mod tests {
             &[OP_TYPE_POINTER, 10, FUNCTION, 6],
             &[OP_TYPE_POINTER, 11, FUNCTION, 7],
             &[OP_TYPE_FUNCTION, 12, 99, 8, 9, 2, 3, 10, 11],
-            &[OP_FUNCTION, 99, 20, 0, 12],
         ])
     }
 
     #[test]
     fn parameters_have_their_kind_and_size() {
-        let interface = Interface::read(&kernel());
+        let module = Module::parse(&kernel()).unwrap();
         let values = [4, 16, 16, 10].map(|size| ArgInfo::Value(Some(size)));
-        assert_eq!(interface.kernels["step"][..2], [ArgInfo::Memory, ArgInfo::Local]);
-        assert_eq!(interface.kernels["step"][2..], values);
-        assert!(!interface.writable_globals);
+        assert_eq!(module.signatures["step"][..2], [ArgInfo::Memory, ArgInfo::Local]);
+        assert_eq!(module.signatures["step"][2..], values);
+        assert!(module.has_kernels && !module.has_shaders && !module.has_globals);
     }
 
     #[test]
-    fn only_mutable_globals_count() {
+    fn only_variables_in_global_memory_count_and_constants_are_not_writable() {
+        let globals = |instructions: &[&[u32]]| {
+            let module = Module::parse(&module(instructions)).unwrap();
+            (module.has_globals, module.has_writable_globals)
+        };
         let variable: &[u32] = &[OP_VARIABLE, 1, 2, CROSS_WORKGROUP];
-        assert!(Interface::read(&module(&[variable])).writable_globals);
-        assert!(
-            !Interface::read(&module(&[&[OP_DECORATE, 2, CONSTANT], variable])).writable_globals
-        );
+        assert_eq!(globals(&[variable]), (true, true));
+        assert_eq!(globals(&[&[OP_DECORATE, 2, CONSTANT], variable]), (true, false));
+        assert_eq!(globals(&[&[OP_VARIABLE, 1, 2, UNIFORM_CONSTANT]]), (false, false));
     }
 
     #[test]
-    fn a_damaged_module_tells_nothing() {
-        let whole = kernel();
-        for length in 0..whole.len() {
-            assert!(Interface::read(&whole[..length]).kernels.is_empty());
-        }
-        assert!(Interface::read(&[module(&[]), vec![0; 4]].concat()).writable_globals);
+    fn a_compute_shader_is_not_a_kernel() {
+        let shader = Module::parse(&module(&[&[OP_ENTRY_POINT, 5, 20, 0]])).unwrap();
+        assert!(shader.has_shaders && !shader.has_kernels);
+    }
+
+    #[test]
+    fn a_damaged_module_is_refused() {
+        let (whole, refusal) =
+            (kernel(), |bytes: &[u8]| Module::parse(bytes).err().unwrap().message);
+        assert!((4..whole.len()).all(|end| refusal(&whole[..end]).contains("truncated")));
+        assert!(refusal(&module(&[&[OP_FUNCTION_CALL, 99, 30, 21]])).contains("truncated"));
+        assert!(refusal(&whole[1..]).contains("magic number"));
+        assert!(refusal(&[whole, vec![0; 4]].concat()).contains("no length"));
     }
 }

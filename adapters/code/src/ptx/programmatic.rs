@@ -10,11 +10,11 @@ use std::collections::{HashMap, HashSet};
 
 use super::wait::waits;
 use super::{Function, Instruction, Ptx, Statement, Token};
-use crate::driver::Version;
 use crate::edit::Edits;
 
 const TRIGGER: &str = " griddepcontrol.launch_dependents; ";
-const FIRST_VERSION: Version = Version(7, 8);
+/// The first PTX version and the first target that have `griddepcontrol`.
+const FIRST_VERSION: (u32, u32) = (7, 8);
 const FIRST_TARGET: u32 = 90;
 /// Code for older chips may rely on warps running in lockstep, which a newer target gives up.
 const OLDEST_RETARGETED: u32 = 70;
@@ -28,14 +28,16 @@ const UNDERSTOOD: &str = "\
     mul24 nanosleep neg not or popc prmt rcp red redux rem ret rsqrt sad selp set setp shf shfl \
     shl shr sin slct sqrt st stmatrix sub subc szext tanh testp trap vote wgmma wmma xor";
 
-pub(crate) struct Rewritten<'a> {
+/// A module whose kernels were prepared for programmatic edges, as far as they could be.
+pub struct Rewritten<'a> {
+    /// The new PTX.
     pub text: String,
     /// The symbols of the kernels that were prepared.
     pub kernels: HashSet<&'a str>,
 }
 
-/// `None` if no kernel can be prepared.
-pub(crate) fn make_programmatic<'a>(ptx: &Ptx<'a>) -> Option<Rewritten<'a>> {
+/// Prepares every kernel that can be prepared. Returns `None` if there is none.
+pub fn make_programmatic<'a>(ptx: &Ptx<'a>) -> Option<Rewritten<'a>> {
     if ptx.has_textures {
         return None;
     }
@@ -71,8 +73,8 @@ fn raise_target(tokens: &[Token<'_>], edits: &mut Edits) -> Option<()> {
         return None;
     }
     let (major, minor) = version.text.split_once('.')?;
-    if Version(major.parse().ok()?, minor.parse().ok()?) < FIRST_VERSION {
-        edits.replace(version.range(), FIRST_VERSION.to_string());
+    if (major.parse().ok()?, minor.parse().ok()?) < FIRST_VERSION {
+        edits.replace(version.range(), "7.8");
     }
     match target.text.strip_prefix("sm_")?.trim_end_matches(['a', 'f']).parse().ok()? {
         ..OLDEST_RETARGETED => return None,

@@ -8,14 +8,19 @@
 
 use cmdgraph_adapter::{ArgInfo, DriverError, Fault, Result};
 
-use super::{Compiled, Declared, NAMESPACE, RENAMED};
+use super::{Compiled, NAMESPACE, RENAMED, Signature};
 use crate::edit::Edits;
 use crate::ptx::{Function, Ptx, source_name};
 
 const RANGE: &str = "__cl_range";
 const COPY: &str = "__cl_range_copy";
 
-pub(super) fn finish(text: &str) -> Result<Compiled> {
+/// Completes the PTX that NVRTC made of [`to_cuda`](super::to_cuda)'s output.
+///
+/// # Errors
+///
+/// [`Fault::Compile`] if the PTX is not understood.
+pub fn finish(text: &str) -> Result<Compiled> {
     let unreadable = || DriverError::new(Fault::Compile, "NVRTC's output is not understood");
     let ptx = Ptx::parse(text).ok_or_else(unreadable)?;
     let mut edits = Edits::default();
@@ -51,7 +56,7 @@ pub(super) fn finish(text: &str) -> Result<Compiled> {
     Ok(Compiled { ptx: edits.apply(text), kernels })
 }
 
-fn finish_entry(ptx: &Ptx<'_>, entry: &Function<'_>, edits: &mut Edits) -> Option<Declared> {
+fn finish_entry(ptx: &Ptx<'_>, entry: &Function<'_>, edits: &mut Edits) -> Option<Signature> {
     let header = &ptx.tokens[entry.header.clone()];
     let close = header.iter().position(|token| token.text == ")")?;
     let comma = if close > 1 { "," } else { "" };
@@ -73,7 +78,7 @@ fn finish_entry(ptx: &Ptx<'_>, entry: &Function<'_>, edits: &mut Edits) -> Optio
         edits.replace(token.start..end.end(), "");
     }
     let name = source_name(entry.name).replace(&format!("{NAMESPACE}::"), "").replace(RENAMED, "");
-    Some(Declared { symbol: entry.name.to_owned(), name, args })
+    Some(Signature { symbol: entry.name.to_owned(), name, args })
 }
 
 fn argument(kind: char) -> Option<ArgInfo> {
