@@ -58,6 +58,21 @@ impl DriverError {
     }
 }
 
+/// A [`Fault::Invalid`] that the adapter found itself.
+pub fn invalid(message: impl Into<String>) -> DriverError {
+    DriverError::new(Fault::Invalid, message)
+}
+
+/// A [`Fault::Unsupported`] that the adapter found itself.
+pub fn unsupported(message: impl Into<String>) -> DriverError {
+    DriverError::new(Fault::Unsupported, message)
+}
+
+/// A [`Fault::Unavailable`] that the adapter found itself.
+pub fn unavailable(message: impl Into<String>) -> DriverError {
+    DriverError::new(Fault::Unavailable, message)
+}
+
 /// Runs the user's code, and turns a panic into an error that names `what`. All of the user's code
 /// that the library or an adapter calls goes through here.
 #[inline]

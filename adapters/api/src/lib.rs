@@ -21,17 +21,19 @@
 
 mod error;
 mod graph;
+mod heap;
 mod info;
 mod op;
 mod program;
 
 use std::any::Any;
 use std::ptr::NonNull;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 
-pub use error::{DriverError, Fault, Result, catch_panic};
+pub use error::{DriverError, Fault, Result, catch_panic, invalid, unavailable, unsupported};
 pub use graph::{Edge, GraphDesc, NodeDesc, Patch};
+pub use heap::HeapMemory;
 pub use info::{Backend, Capabilities, DeviceInfo, DeviceType, Forms, Limits};
 pub use op::{
     Arg, Base, Condition, Control, Geometry, Hint, Launch, MemoryKind, Native, NativeFn,
@@ -251,5 +253,11 @@ pub fn downcast_mut<T: Any>(object: &mut dyn Any) -> Result<&mut T> {
 }
 
 fn foreign_object() -> DriverError {
-    DriverError::new(Fault::Invalid, "the object belongs to another adapter")
+    invalid("the object belongs to another adapter")
+}
+
+/// Locks a mutex and ignores poisoning, since no adapter leaves its data half-changed by a panic.
+#[inline]
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

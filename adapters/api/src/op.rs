@@ -153,6 +153,11 @@ pub struct Rect {
 }
 
 impl Rect {
+    /// A flat copy, as one row of `bytes`.
+    pub fn row(bytes: usize) -> Self {
+        Self { extent: [bytes, 1, 1], dst_pitch: [bytes; 2], src_pitch: [bytes; 2] }
+    }
+
     /// The offset of each row in the destination and in the source.
     pub fn rows(self) -> impl Iterator<Item = (usize, usize)> {
         let at = |pitch: [usize; 2], y, z| y * pitch[0] + z * pitch[1];

@@ -6,7 +6,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use cmdgraph_adapter::{ArgInfo, DriverError, Fault, Result};
+use cmdgraph_adapter::{ArgInfo, Result, invalid};
 
 const MAGIC: u32 = 0x0723_0203;
 const HEADER_WORDS: usize = 5;
@@ -62,7 +62,7 @@ impl Module {
     ///
     /// [`Fault::Invalid`] if the bytes are not SPIR-V, or are truncated.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let refuse = |why: &str| Err(DriverError::new(Fault::Invalid, format!("it {why}")));
+        let refuse = |why: &str| Err(invalid(format!("it {why}")));
         let truncated = || refuse(&format!("is truncated after {} bytes", bytes.len()));
         let words: Vec<_> = bytes.as_chunks().0.iter().map(|&w| u32::from_ne_bytes(w)).collect();
         if words.first() != Some(&MAGIC) {

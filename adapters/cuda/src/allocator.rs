@@ -6,9 +6,9 @@
 
 use std::collections::VecDeque;
 use std::ptr::{self, NonNull};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
-use cmdgraph_adapter::{Base, Fault, Memory, MemoryKind, Result};
+use cmdgraph_adapter::{Base, Fault, Memory, MemoryKind, Result, lock};
 use cudarc::driver::sys::{
     CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CUdeviceptr, CUmemAttach_flags,
     CUmemoryPool, CUresult, CUstream,
@@ -71,7 +71,7 @@ impl Allocator {
     }
 
     fn spare(&self) -> MutexGuard<'_, VecDeque<Pinned>> {
-        self.spare.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.spare)
     }
 
     fn pinned(&self, bytes: usize) -> Result<Pinned> {

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::ptr;
 
-use cmdgraph_adapter::{Arg, DriverError, Fault, Launch, Op, Result};
+use cmdgraph_adapter::{Arg, Launch, Op, Result, invalid};
 use cudarc::driver::sys::{
     CUDA_KERNEL_NODE_PARAMS, CUfunction, CUlaunchAttribute, CUlaunchAttributeID,
     CUlaunchAttributeValue, CUlaunchConfig, CUstream,
@@ -153,7 +153,7 @@ impl Scratch {
                 builtin::fill(&mut self.block, address(dst)?, dst.bytes, pattern, part)
             }
             Op::Native(_) | Op::Control(_) => {
-                return Err(DriverError::new(Fault::Invalid, "this command is not a kernel call"));
+                return Err(invalid("this command is not a kernel call"));
             }
         };
         Ok(self.builtin(builtins.function(job.routine), job.grid, job.block))

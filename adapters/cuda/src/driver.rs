@@ -7,7 +7,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
 use std::sync::OnceLock;
 
-use cmdgraph_adapter::{DriverError, Fault, Result};
+use cmdgraph_adapter::{DriverError, Fault, Result, unavailable, unsupported};
 use cudarc::driver::sys::{
     CUcontext, CUdevice, CUdeviceptr, CUevent, CUfunction, CUgraph, CUgraphNode, CUmemoryPool,
     CUstream,
@@ -127,7 +127,6 @@ impl Driver {
     }
 
     fn load() -> Result<Self> {
-        let unavailable = |message| DriverError::new(Fault::Unavailable, message);
         // SAFETY: the driver's initialisers have no preconditions.
         let library = unsafe { Library::new(LIBRARY) }.map_err(|error| {
             unavailable(format!("no NVIDIA driver was found: {}", load_failure(&error)))
@@ -165,7 +164,7 @@ pub(crate) fn failure(call: &str, code: u32) -> DriverError {
 
 #[cold]
 pub(crate) fn too_old(call: &str) -> DriverError {
-    DriverError::new(Fault::Unsupported, format!("this CUDA driver lacks {call}"))
+    unsupported(format!("this CUDA driver lacks {call}"))
 }
 
 fn code_name(code: u32) -> Option<String> {

@@ -1,9 +1,9 @@
 //! Graphs that were made elsewhere.
 
 use std::ptr;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
-use cmdgraph_adapter::{NativeTarget, Owner, Result};
+use cmdgraph_adapter::{NativeTarget, Owner, Result, lock};
 use cudarc::driver::sys::{CUgraph, CUgraphExec, CUstream};
 
 use crate::driver::{Driver, cu, refused};
@@ -63,7 +63,7 @@ fn abandon_capture(stream: CUstream) {
 pub unsafe fn append_graph(target: NativeTarget, graph: &ForeignGraph) -> Result<()> {
     let driver = Driver::get()?;
     let (stream, child) = (target.handle as CUstream, graph.handle as CUgraph);
-    let mut exec = graph.exec.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut exec = lock(&graph.exec);
 
     let (mut status, mut id, mut parent) = (NOT_CAPTURING, 0, ptr::null_mut());
     let (mut leaves, mut count) = (ptr::null(), 0);

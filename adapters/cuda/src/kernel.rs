@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use cmdgraph_adapter::{
-    Arg, ArgInfo, DriverError, Fault, Kernel, KernelInfo, Launch, Owner, Result, downcast,
+    Arg, ArgInfo, DriverError, Fault, Kernel, KernelInfo, Launch, Owner, Result, downcast, invalid,
 };
 use cudarc::driver::sys::CUfunction_attribute_enum::*;
 use cudarc::driver::sys::{CUfunction, CUfunction_attribute};
@@ -149,7 +149,7 @@ impl CudaKernel {
     }
 
     fn invalid(&self, problem: std::fmt::Arguments<'_>) -> DriverError {
-        DriverError::new(Fault::Invalid, format!("kernel `{}` {problem}", self.info.name))
+        invalid(format!("kernel `{}` {problem}", self.info.name))
     }
 
     /// Opts in to what the launch needs, and returns its call without arguments.

@@ -45,7 +45,7 @@ mod toolkit;
 
 use std::sync::Arc;
 
-use cmdgraph_adapter::{Device, DeviceInfo, DriverError, Fault, Result};
+use cmdgraph_adapter::{Device, DeviceInfo, Result, unavailable};
 pub use cudarc;
 use cudarc::driver::CudaContext;
 pub use foreign::{ForeignGraph, append_graph};
@@ -59,7 +59,7 @@ use crate::info::Properties;
 ///
 /// # Errors
 ///
-/// [`Fault::Unavailable`], with the reason, if there is no usable driver.
+/// [`Unavailable`](cmdgraph_adapter::Fault::Unavailable), with the reason, if there is no usable driver.
 pub fn devices() -> Result<Vec<DeviceInfo>> {
     let driver = Driver::get()?;
     let describe = |index| {
@@ -75,12 +75,12 @@ pub fn devices() -> Result<Vec<DeviceInfo>> {
 ///
 /// # Errors
 ///
-/// [`Fault::Unavailable`] if there is no usable driver or no such GPU.
+/// [`Unavailable`](cmdgraph_adapter::Fault::Unavailable) if there is no usable driver or no such GPU.
 pub fn open(index: usize) -> Result<Arc<dyn Device>> {
     let count = count(Driver::get()?)?;
     if index >= count {
         let message = format!("there is no CUDA device {index}: the driver reports {count}");
-        return Err(DriverError::new(Fault::Unavailable, message));
+        return Err(unavailable(message));
     }
     // `cudarc` makes the new context current.
     let _earlier = Entered::remember()?;
@@ -94,7 +94,7 @@ pub fn open(index: usize) -> Result<Arc<dyn Device>> {
 ///
 /// # Errors
 ///
-/// [`Fault::Unavailable`] if the driver is too old.
+/// [`Unavailable`](cmdgraph_adapter::Fault::Unavailable) if the driver is too old.
 pub fn wrap(context: Arc<CudaContext>) -> Result<Arc<dyn Device>> {
     Ok(Arc::new(CudaDevice::new(Context::new(Driver::get()?, context)?)?))
 }
@@ -108,6 +108,8 @@ fn count(_loaded: &Driver) -> Result<usize> {
 
 #[cfg(test)]
 mod tests {
+    use cmdgraph_adapter::Fault;
+
     use super::*;
 
     #[test]

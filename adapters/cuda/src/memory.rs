@@ -1,6 +1,6 @@
 //! Addresses, and advice on them. Under unified addressing one address serves host and device.
 
-use cmdgraph_adapter::{DriverError, Fault, Hint, MemoryKind, Result, Span};
+use cmdgraph_adapter::{Fault, Hint, MemoryKind, Result, Span, invalid};
 use cudarc::driver::sys::{CUdevice, CUdeviceptr, CUmem_advise, CUstream};
 
 use crate::context::Context;
@@ -11,8 +11,7 @@ const HOST: CUdevice = -1;
 
 #[inline]
 pub(crate) fn address(span: &Span) -> Result<CUdeviceptr> {
-    span.address()
-        .ok_or_else(|| DriverError::new(Fault::Invalid, "the memory belongs to another adapter"))
+    span.address().ok_or_else(|| invalid("the memory belongs to another adapter"))
 }
 
 /// Applies a hint to managed memory. A prefetch needs a stream, as graphs have no node for one.

@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString, c_void};
 use std::ptr;
 use std::sync::Arc;
 
-use cmdgraph_adapter::{DriverError, Fault, Result};
+use cmdgraph_adapter::{DriverError, Fault, Result, invalid};
 use cmdgraph_code::binary::CudaBinary;
 use cudarc::driver::sys::{CUfunction, CUjit_option, CUmodule};
 
@@ -85,5 +85,5 @@ fn explain(context: &Context, mut error: DriverError, log: &[u8]) -> DriverError
 }
 
 pub(crate) fn c_string(text: &str, what: &str) -> Result<CString> {
-    CString::new(text).map_err(|_| DriverError::new(Fault::Invalid, format!("{what} holds a NUL")))
+    CString::new(text).map_err(|_| invalid(format!("{what} holds a NUL")))
 }

@@ -4,10 +4,10 @@
 //! with `CU_EVENT_BLOCKING_SYNC`, adds a microsecond to every submit, whether or not anybody sleeps.
 
 use std::ffi::c_void;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::Waker;
 
-use cmdgraph_adapter::Result;
+use cmdgraph_adapter::{Result, lock};
 use cudarc::driver::sys::{CUevent, CUstream};
 
 use crate::context::{Context, Owned};
@@ -49,7 +49,7 @@ impl Notifier {
 
     /// Returns whether `waker` will be woken once `event` has fired.
     pub fn wake_after(&self, event: &Owned<CUevent>, waker: &Waker) -> bool {
-        let mut helpers = self.helpers.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut helpers = lock(&self.helpers);
         let is_idle = |helper: &&Helper| Arc::strong_count(&helper.busy) == 1;
         if !helpers.iter().any(|helper| is_idle(&helper)) && helpers.len() < STREAMS {
             let stream = stream::create(&self.context);

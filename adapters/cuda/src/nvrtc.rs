@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::ptr;
 use std::sync::OnceLock;
 
-use cmdgraph_adapter::{DriverError, Fault, Result};
+use cmdgraph_adapter::{DriverError, Fault, Result, unavailable};
 use cmdgraph_code::opencl_c;
 use libloading::Library;
 
@@ -107,7 +107,7 @@ impl Nvrtc {
              library path, set CUDA_HOME, or supply PTX or a cubin",
             first_failure.unwrap_or_default()
         );
-        Err(DriverError::new(Fault::Unavailable, message))
+        Err(unavailable(message))
     }
 
     fn check(&self, call: &str, code: c_int) -> Result<()> {
@@ -135,9 +135,11 @@ impl Nvrtc {
             (self.nvrtcGetSupportedArchs)(known.as_mut_ptr())
         })?;
         let gpu = (compute.0 * 10 + compute.1) as c_int;
-        known.into_iter().filter(|known| *known <= gpu).max().ok_or_else(|| {
-            DriverError::new(Fault::Unavailable, format!("this NVRTC is too new for sm_{gpu}"))
-        })
+        known
+            .into_iter()
+            .filter(|known| *known <= gpu)
+            .max()
+            .ok_or_else(|| unavailable(format!("this NVRTC is too new for sm_{gpu}")))
     }
 
     /// Compiles OpenCL C to PTX, by way of CUDA C++. `flags` are those of an OpenCL compiler.

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use cmdgraph_adapter::{
-    ArgInfo, Capabilities, Code, DriverError, Fault, Kernel, KernelInfo, Program, ProgramOptions,
-    Result,
+    ArgInfo, Capabilities, Code, Kernel, KernelInfo, Program, ProgramOptions, Result, invalid,
+    unsupported,
 };
 use cmdgraph_code::binary::CudaBinary;
 use cmdgraph_code::ptx;
@@ -61,10 +61,9 @@ impl CudaProgram {
                 }
                 Ok(program)
             }
-            Code::Binary(_) | Code::SpirV(_) | Code::Rust(_) => Err(DriverError::new(
-                Fault::Unsupported,
-                "CUDA takes cubins, fatbins, PTX, CUDA C++ and OpenCL C",
-            )),
+            Code::Binary(_) | Code::SpirV(_) | Code::Rust(_) => {
+                Err(unsupported("CUDA takes cubins, fatbins, PTX, CUDA C++ and OpenCL C"))
+            }
         }
     }
 
@@ -115,7 +114,7 @@ impl CudaProgram {
             }
             _ => format!("several kernels are named `{name}`; choose from {}", symbols.join(", ")),
         };
-        Err(DriverError::new(Fault::Invalid, message))
+        Err(invalid(message))
     }
 }
 

@@ -4,8 +4,8 @@ use std::ptr;
 use std::sync::Arc;
 
 use cmdgraph_adapter::{
-    DriverError, Fault, Graph, MemoryKind, NativeTarget, Op, Owner, Result, Signal, Stream,
-    Timestamp, downcast, downcast_mut,
+    Fault, Graph, MemoryKind, NativeTarget, Op, Owner, Result, Signal, Stream, Timestamp, downcast,
+    downcast_mut, invalid, unsupported,
 };
 use cudarc::driver::sys::CUstreamCaptureStatus_enum::CU_STREAM_CAPTURE_STATUS_NONE;
 use cudarc::driver::sys::{CUevent, CUstream, CUstream_flags};
@@ -64,7 +64,7 @@ impl CudaStream {
         // SAFETY: the caller vouches for the stream.
         unsafe { cu!(cuStreamGetCtx(raw, &mut context)) }?;
         if context != gpu.context.raw() {
-            return Err(DriverError::new(Fault::Invalid, "the stream belongs to another context"));
+            return Err(invalid("the stream belongs to another context"));
         }
         Ok(Self { borrowed: Some(Borrowed::default()), ..Self::with_owner(gpu, raw, owner) })
     }
@@ -92,7 +92,7 @@ impl CudaStream {
         if self.borrowed.is_some() && self.is_captured()? {
             let message = "the wrapped stream is being captured, so work on it would not run; end \
                 the capture first, and embed its graph if both should run as one";
-            return Err(DriverError::new(Fault::Unsupported, message));
+            return Err(unsupported(message));
         }
         Ok(entered)
     }

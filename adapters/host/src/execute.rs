@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use cmdgraph_adapter::{
-    Arg, HostArg, HostGroup, Launch, NativeTarget, Op, Result, Span, catch_panic, downcast,
+    Arg, HeapMemory, HostArg, HostGroup, Launch, NativeTarget, Op, Result, Span, catch_panic,
+    downcast,
 };
 use smallvec::SmallVec;
 
-use crate::memory::Block;
 use crate::pool;
 use crate::program::Kernel;
 
@@ -95,8 +95,8 @@ unsafe fn run_groups(kernel: &Kernel, launch: &Launch, groups: Range<usize>) -> 
                 bytes: bytes as usize,
             },
             Arg::Local(bytes) => {
-                let block = Block::new(bytes)?;
-                let pointer = block.start.as_ptr();
+                let block = HeapMemory::new(bytes)?;
+                let pointer = block.start().as_ptr();
                 locals.push((block, bytes));
                 HostArg { pointer, bytes }
             }
@@ -107,7 +107,7 @@ unsafe fn run_groups(kernel: &Kernel, launch: &Launch, groups: Range<usize>) -> 
         for group in groups {
             for (block, bytes) in &locals {
                 // SAFETY: the block is this long, and only this thread uses it.
-                unsafe { block.start.write_bytes(0, *bytes) };
+                unsafe { block.start().write_bytes(0, *bytes) };
             }
             let id = [group % width, group / width % height, group / width / height];
             // SAFETY: the caller vouches for the slices, and the rest is this call's own.

@@ -6,7 +6,6 @@
 
 mod execute;
 mod graph;
-mod memory;
 mod pool;
 mod program;
 mod stream;
@@ -14,8 +13,9 @@ mod stream;
 use std::sync::{Arc, OnceLock};
 
 use cmdgraph_adapter::{
-    self as adapter, Backend, Capabilities, Code, DeviceInfo, DeviceType, DriverError, Executor,
-    Fault, Forms, GraphDesc, Limits, MemoryKind, NativeDevice, Owner, ProgramOptions, Result,
+    self as adapter, Backend, Capabilities, Code, DeviceInfo, DeviceType, Executor, Forms,
+    GraphDesc, HeapMemory, Limits, MemoryKind, NativeDevice, Owner, ProgramOptions, Result,
+    invalid, unavailable, unsupported,
 };
 
 pub use crate::execute::execute;
@@ -25,7 +25,7 @@ const GROUP_ITEMS: usize = 1024;
 /// The one host device.
 pub fn devices() -> Result<Vec<DeviceInfo>> {
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
-    let memory = memory::installed();
+    let memory = installed_memory();
     let lacking =
         Capabilities::PROGRAMMATIC_EDGES | Capabilities::COOPERATIVE | Capabilities::CLUSTERS;
     Ok(vec![DeviceInfo {
@@ -52,11 +52,19 @@ pub fn devices() -> Result<Vec<DeviceInfo>> {
     }])
 }
 
+/// Bytes of memory in the machine, where the system says; else all that can be addressed.
+fn installed_memory() -> u64 {
+    let text = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
+    let total = text.lines().find_map(|line| {
+        line.strip_prefix("MemTotal:")?.trim().strip_suffix("kB")?.trim().parse::<u64>().ok()
+    });
+    total.map_or(isize::MAX as u64, |kib| kib.saturating_mul(1024))
+}
+
 /// Opens a device of [`devices`].
 pub fn open(index: usize) -> Result<Arc<dyn adapter::Device>> {
     let info = devices()?.into_iter().nth(index);
-    let info =
-        info.ok_or_else(|| DriverError::new(Fault::Unavailable, "there is only one host device"))?;
+    let info = info.ok_or_else(|| unavailable("there is only one host device"))?;
     Ok(Arc::new(Host { info, executor: OnceLock::new() }))
 }
 
@@ -66,10 +74,7 @@ struct Host {
 }
 
 fn no_handles<T>() -> Result<T> {
-    Err(DriverError::new(
-        Fault::Unsupported,
-        "the host device has no native streams or kernels to wrap",
-    ))
+    Err(unsupported("the host device has no native streams or kernels to wrap"))
 }
 
 impl adapter::Device for Host {
@@ -78,15 +83,13 @@ impl adapter::Device for Host {
     }
 
     fn allocate(&self, _: MemoryKind, bytes: usize) -> Result<Box<dyn adapter::Memory>> {
-        Ok(Box::new(memory::Block::new(bytes)?))
+        Ok(Box::new(HeapMemory::new(bytes)?))
     }
 
     fn program(&self, code: Code<'_>, _: &ProgramOptions) -> Result<Box<dyn adapter::Program>> {
         match code {
             Code::Rust(kernels) => Ok(Box::new(program::Program::new(kernels))),
-            _ => {
-                Err(DriverError::new(Fault::Unsupported, "the host device runs only Rust kernels"))
-            }
+            _ => Err(unsupported("the host device runs only Rust kernels")),
         }
     }
 
@@ -95,9 +98,10 @@ impl adapter::Device for Host {
     }
 
     fn stream(&self) -> Result<Box<dyn adapter::Stream>> {
-        let executor = self.executor.get().ok_or_else(|| {
-            DriverError::new(Fault::Invalid, "the host device has not been lent an executor")
-        })?;
+        let executor = self
+            .executor
+            .get()
+            .ok_or_else(|| invalid("the host device has not been lent an executor"))?;
         Ok(Box::new(stream::Stream::new(executor.clone())))
     }
 

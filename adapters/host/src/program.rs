@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use cmdgraph_adapter::{
-    self as adapter, DriverError, Fault, HostFn, HostKernel, KernelInfo, Result,
-};
+use cmdgraph_adapter::{self as adapter, HostFn, HostKernel, KernelInfo, Result, invalid};
 
 pub struct Program(Vec<Arc<Kernel>>);
 
@@ -33,9 +31,7 @@ impl adapter::Program for Program {
     fn kernel(&self, name: &str) -> Result<Arc<dyn adapter::Kernel>> {
         let found =
             self.0.iter().find(|kernel| kernel.info.name == name).map(|kernel| kernel.clone() as _);
-        found.ok_or_else(|| {
-            DriverError::new(Fault::Invalid, format!("the program has no kernel `{name}`"))
-        })
+        found.ok_or_else(|| invalid(format!("the program has no kernel `{name}`")))
     }
 }
 

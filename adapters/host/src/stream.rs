@@ -4,20 +4,16 @@
 //! waits for another's signal, holds no thread.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::task::{Wake, Waker};
 use std::time::Instant;
 
 use cmdgraph_adapter::{
-    self as adapter, DriverError, Executor, Fault, Op, Result, Task, downcast, downcast_mut,
+    self as adapter, Executor, Op, Result, Task, downcast, downcast_mut, invalid, lock,
 };
 
 use crate::execute::execute;
 use crate::graph::{Graph, Snapshot};
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 #[derive(Clone, Default)]
 pub struct Signal(Arc<SignalShared>);
@@ -89,8 +85,7 @@ struct Timestamp(Arc<OnceLock<Instant>>);
 impl adapter::Timestamp for Timestamp {
     fn nanos_since(&self, origin: &dyn adapter::Timestamp) -> Result<u64> {
         let times = self.0.get().zip(downcast::<Self>(origin)?.0.get());
-        let (now, then) = times
-            .ok_or_else(|| DriverError::new(Fault::Invalid, "the clock has not been read yet"))?;
+        let (now, then) = times.ok_or_else(|| invalid("the clock has not been read yet"))?;
         Ok(now.saturating_duration_since(*then).as_nanos() as u64)
     }
 }

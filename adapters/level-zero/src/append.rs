@@ -1,8 +1,6 @@
 //! Translates each [`Op`] into appends, the same way for streams and for graphs.
 
-use cmdgraph_adapter::{
-    DriverError, Fault, Hint, MemoryKind, NativeTarget, Op, Rect, Result, Span,
-};
+use cmdgraph_adapter::{Hint, MemoryKind, NativeTarget, Op, Rect, Result, Span, unsupported};
 use cmdgraph_level_zero_sys::*;
 
 use crate::error::Check;
@@ -35,9 +33,7 @@ impl Appender<'_> {
                 ZeKernel::of(&*launch.kernel)?.append(self.0, launch, events)
             },
             Op::Copy { dst, src, rect: None } if self.might_copy_on_the_cpu(dst, src) => {
-                let pitch = [dst.bytes; 2];
-                let row = Rect { extent: [dst.bytes, 1, 1], dst_pitch: pitch, src_pitch: pitch };
-                self.copy_rect(dst, src, row, events)
+                self.copy_rect(dst, src, Rect::row(dst.bytes), events)
             }
             Op::Copy { dst, src, rect: None } => {
                 self.copy(address(dst)?, address(src)?, dst.bytes, events)
@@ -52,9 +48,7 @@ impl Appender<'_> {
                 (native.call)(NativeTarget { handle: self.0.raw().0, capturing: self.0.regular })?;
                 self.0.separate(events.signal)
             }
-            Op::Control(_) => {
-                Err(DriverError::new(Fault::Unsupported, "a command list cannot loop or branch"))
-            }
+            Op::Control(_) => Err(unsupported("a command list cannot loop or branch")),
         }
     }
 

@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::io::Write;
 use std::process::{Command, Output, Stdio};
 
-use cmdgraph_adapter::{DriverError, Fault, Result};
+use cmdgraph_adapter::{DriverError, Fault, Result, unavailable};
 
 pub(crate) const VARIABLE: &str = "CMDGRAPH_ZE_COMPILER";
 
@@ -16,7 +16,7 @@ pub(crate) fn run(program: &OsStr, source: &str, flags: &[String]) -> Result<Vec
     let name = program.display();
     let output = exchange(Command::new(program).args(flags), source).map_err(|error| {
         let message = format!("{name}, which {VARIABLE} names, did not run: {error}");
-        DriverError::new(Fault::Unavailable, message)
+        unavailable(message)
     })?;
     if !output.status.success() {
         let log = String::from_utf8_lossy(&output.stderr);

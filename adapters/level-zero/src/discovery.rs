@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 
 use cmdgraph_adapter::{
     Backend, Capabilities, DeviceInfo, DeviceType, DriverError, Fault, Forms, Limits, Result,
+    unavailable,
 };
 use cmdgraph_level_zero_sys::*;
 
@@ -38,10 +39,6 @@ pub(crate) struct Features {
     pub concurrent_shared: bool,
     pub mutability: Mutability,
     pub clock: Clock,
-}
-
-fn unavailable(message: impl Into<String>) -> DriverError {
-    DriverError::new(Fault::Unavailable, message)
 }
 
 fn api() -> Result<&'static Api> {

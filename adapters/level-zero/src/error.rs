@@ -1,6 +1,6 @@
 //! Turns the driver's codes into the contract's errors.
 
-use cmdgraph_adapter::{DriverError, Fault, Result};
+use cmdgraph_adapter::{DriverError, Fault, Result, invalid};
 use cmdgraph_level_zero_sys::*;
 
 /// What a call through [`Api`] returns.
@@ -61,10 +61,6 @@ pub(crate) fn convert(failure: Failure) -> DriverError {
         _ => Fault::Other,
     };
     DriverError::call(fault, failure.call, failure.code_name())
-}
-
-pub(crate) fn invalid(message: impl Into<String>) -> DriverError {
-    DriverError::new(Fault::Invalid, message)
 }
 
 pub(crate) fn non_null(handle: usize, what: &str) -> Result<()> {

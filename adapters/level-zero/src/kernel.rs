@@ -7,14 +7,14 @@ use std::ffi::c_void;
 use std::ptr::null;
 use std::sync::Arc;
 
-use cmdgraph_adapter::{Arg, Geometry, Kernel, KernelInfo, Launch, Result, downcast};
+use cmdgraph_adapter::{Arg, Geometry, Kernel, KernelInfo, Launch, Result, downcast, invalid};
 use cmdgraph_level_zero_sys::*;
 
 use crate::context::Held;
 use crate::discovery::{query, query_text};
-use crate::error::{Check, invalid, narrow};
+use crate::error::{Check, narrow};
 use crate::list::{Events, List};
-use crate::locks::{Guard, lock};
+use crate::locks::{Guard, lock_kernel};
 use crate::memory::address;
 use crate::program::Module;
 
@@ -37,7 +37,7 @@ impl ZeKernel {
         if context.features.kernel_group_limit {
             properties.pNext = (&raw mut limit).cast();
         }
-        let guard = lock(raw.0);
+        let guard = lock_kernel(raw.0);
         // SAFETY: the handle is live, and both structures outlive the call.
         unsafe { api.zeKernelGetProperties(raw, &mut properties) }.check()?;
         // Memory that is reached only through a pointer table would otherwise not be resident.
@@ -96,7 +96,7 @@ impl ZeKernel {
     }
 
     fn bind_group_size(&self, geometry: &Geometry) -> Result<Guard> {
-        let guard = lock(self.native());
+        let guard = lock_kernel(self.native());
         let [x, y, z] = geometry.local;
         // SAFETY: the handle is live and locked.
         unsafe { self.handle.api().zeKernelSetGroupSize(self.handle.raw(), x, y, z) }.check()?;

@@ -34,7 +34,7 @@ mod timestamp;
 
 use std::sync::Arc;
 
-use cmdgraph_adapter::{Device, DeviceInfo, DriverError, Fault, Owner, Result};
+use cmdgraph_adapter::{Device, DeviceInfo, Owner, Result, unavailable};
 use cmdgraph_level_zero_sys::{ze_context_handle_t, ze_device_handle_t, ze_driver_handle_t};
 
 use crate::context::Context;
@@ -44,7 +44,7 @@ use crate::device::ZeDevice;
 ///
 /// # Errors
 ///
-/// [`Fault::Unavailable`] if there is no loader, no driver or no such device.
+/// [`Unavailable`](cmdgraph_adapter::Fault::Unavailable) if there is no loader, no driver or no such device.
 pub fn devices() -> Result<Vec<DeviceInfo>> {
     Ok(discovery::find()?.into_iter().map(|found| found.info).collect())
 }
@@ -55,7 +55,7 @@ pub fn open(index: usize) -> Result<Arc<dyn Device>> {
     let count = all.len();
     let found = all.into_iter().nth(index).ok_or_else(|| {
         let message = format!("there is no Level Zero device {index}: found {count}");
-        DriverError::new(Fault::Unavailable, message)
+        unavailable(message)
     })?;
     Ok(Arc::new(ZeDevice(Context::create(found)?)))
 }

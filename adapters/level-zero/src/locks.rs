@@ -4,7 +4,9 @@
 //! takes one while it has another, so their order does not matter.
 
 use std::collections::BTreeSet;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
+
+use cmdgraph_adapter::lock;
 
 pub(crate) type Guard = MutexGuard<'static, ()>;
 
@@ -15,18 +17,14 @@ fn stripe(kernel: usize) -> usize {
     kernel % STRIPES.len()
 }
 
-fn take(mutex: &'static Mutex<()>) -> Guard {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+pub(crate) fn lock_kernel(kernel: usize) -> Guard {
+    lock(&STRIPES[stripe(kernel)])
 }
 
-pub(crate) fn lock(kernel: usize) -> Guard {
-    take(&STRIPES[stripe(kernel)])
-}
-
-/// Locks `kernels`, but leaves `own` for the caller to [`lock`] while it holds these.
+/// Locks `kernels`, but leaves `own` for the caller to [`lock_kernel`] while it holds these.
 pub(crate) fn lock_others(own: usize, kernels: impl Iterator<Item = usize>) -> Vec<Guard> {
     let stripes: BTreeSet<_> = kernels.map(stripe).filter(|it| *it != stripe(own)).collect();
-    [&MANY].into_iter().chain(stripes.into_iter().map(|it| &STRIPES[it])).map(take).collect()
+    [&MANY].into_iter().chain(stripes.into_iter().map(|it| &STRIPES[it])).map(lock).collect()
 }
 
 #[cfg(test)]
@@ -41,7 +39,7 @@ mod tests {
                 scope.spawn(move || {
                     for _ in 0..200 {
                         let _others = lock_others(own, kernels.into_iter());
-                        let _own = lock(own);
+                        let _own = lock_kernel(own);
                         assert!(kernels.iter().all(|it| STRIPES[stripe(*it)].try_lock().is_err()));
                     }
                 });

@@ -4,11 +4,11 @@ use std::ffi::c_void;
 use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
 
-use cmdgraph_adapter::{Base, Memory, MemoryKind, Result, Span};
+use cmdgraph_adapter::{Base, Memory, MemoryKind, Result, Span, invalid};
 use cmdgraph_level_zero_sys::{ze_device_mem_alloc_desc_t, ze_host_mem_alloc_desc_t};
 
 use crate::context::Context;
-use crate::error::{Check, invalid};
+use crate::error::Check;
 
 const ALIGNMENT: usize = 128;
 

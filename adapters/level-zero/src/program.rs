@@ -6,7 +6,8 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use cmdgraph_adapter::{
-    ArgInfo, Code, DriverError, Fault, Kernel, Program, ProgramOptions, Result,
+    ArgInfo, Code, DriverError, Fault, Kernel, Program, ProgramOptions, Result, invalid,
+    unsupported,
 };
 use cmdgraph_code::spirv;
 use cmdgraph_level_zero_sys::*;
@@ -14,7 +15,7 @@ use cmdgraph_level_zero_sys::*;
 use crate::compiler;
 use crate::context::{Context, Held};
 use crate::discovery::query_text;
-use crate::error::{convert, invalid};
+use crate::error::convert;
 use crate::kernel::ZeKernel;
 
 pub(crate) struct Module {
@@ -54,7 +55,7 @@ impl ZeProgram {
             }
             _ => {
                 let message = "Level Zero takes only SPIR-V, OpenCL C and its driver's binaries";
-                return Err(DriverError::new(Fault::Unsupported, message));
+                return Err(unsupported(message));
             }
         };
         Ok(Self(Arc::new(module)))

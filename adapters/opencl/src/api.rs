@@ -2,10 +2,10 @@
 
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 pub(crate) use cl3::ext as sys;
-use cmdgraph_adapter::{DriverError, Fault, Result};
+use cmdgraph_adapter::{DriverError, Fault, Result, lock, unavailable};
 
 /// Any OpenCL object.
 pub(crate) type Raw = *mut c_void;
@@ -21,10 +21,7 @@ impl Api {
     pub fn load() -> Result<Self> {
         match cl3::load_library() {
             Ok(table) => Ok(Self { table, serial: false }),
-            Err(error) => Err(DriverError::new(
-                Fault::Unavailable,
-                format!("the OpenCL loader is not installed: {error}"),
-            )),
+            Err(error) => Err(unavailable(format!("the OpenCL loader is not installed: {error}"))),
         }
     }
 
@@ -188,20 +185,7 @@ pub(crate) fn failure(call: &str, status: i32) -> DriverError {
 
 #[cold]
 pub(crate) fn missing(function: &str) -> DriverError {
-    DriverError::new(Fault::Unavailable, format!("the OpenCL installation lacks {function}"))
-}
-
-pub(crate) fn invalid(message: impl Into<String>) -> DriverError {
-    DriverError::new(Fault::Invalid, message)
-}
-
-pub(crate) fn unsupported(message: impl Into<String>) -> DriverError {
-    DriverError::new(Fault::Unsupported, message)
-}
-
-/// Locks past poison: no code here leaves its data half-changed by a panic.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    unavailable(format!("the OpenCL installation lacks {function}"))
 }
 
 #[cfg(test)]

@@ -7,9 +7,9 @@ use std::ptr::{null, null_mut};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cmdgraph_adapter::{Capabilities, Result};
+use cmdgraph_adapter::{Capabilities, Result, unsupported};
 
-use crate::api::{Api, Raw, check, created, sys, unsupported};
+use crate::api::{Api, Raw, check, created, sys};
 use crate::context::Context;
 use crate::handle::{Event, Queue};
 use crate::kernel::Range;

@@ -3,9 +3,9 @@
 use std::ptr::null_mut;
 use std::sync::{Arc, Mutex};
 
-use cmdgraph_adapter::Result;
+use cmdgraph_adapter::{Result, invalid};
 
-use crate::api::{Api, Raw, create, invalid, query, sys};
+use crate::api::{Api, Raw, create, query, sys};
 use crate::handle::{ContextHandle, DeviceHandle, Queue};
 use crate::memory::Allocations;
 use crate::probe::Profile;

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use cmdgraph_adapter::{
     Code, Device, DeviceInfo, Graph, GraphDesc, Kernel, Memory, MemoryKind, NativeDevice, Owner,
-    Program, ProgramOptions, Result, Signal, Stream,
+    Program, ProgramOptions, Result, Signal, Stream, invalid,
 };
 
-use crate::api::{Raw, invalid};
+use crate::api::Raw;
 use crate::context::Context;
 use crate::graph::ClGraph;
 use crate::kernel::ClKernel;

@@ -6,9 +6,8 @@
 
 use std::sync::Arc;
 
-use cmdgraph_adapter::{Graph, GraphDesc, Kernel, Launch, Op, Patch, Patcher, Result};
+use cmdgraph_adapter::{Graph, GraphDesc, Kernel, Launch, Op, Patch, Patcher, Result, unsupported};
 
-use crate::api::unsupported;
 use crate::command_buffer::{CommandBuffer, Commands};
 use crate::context::Context;
 use crate::instance::Instance;

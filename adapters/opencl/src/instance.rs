@@ -5,11 +5,11 @@ use std::ffi::CString;
 use std::hash::BuildHasher;
 use std::ptr::null;
 
-use cmdgraph_adapter::{Arg, Base, DriverError, Launch, Result, Span};
+use cmdgraph_adapter::{Arg, Base, DriverError, Launch, Result, Span, invalid};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
-use crate::api::{Api, Raw, call, check, create, invalid, sys};
+use crate::api::{Api, Raw, call, check, create, sys};
 use crate::context::Context;
 use crate::handle::{KernelHandle, ProgramHandle};
 use crate::memory::{Allocations, Model};

@@ -6,10 +6,12 @@
 use std::ptr::null;
 use std::sync::{Arc, Mutex};
 
-use cmdgraph_adapter::{Geometry, Kernel, KernelInfo, Launch, Owner, Result, downcast};
+use cmdgraph_adapter::{
+    Geometry, Kernel, KernelInfo, Launch, Owner, Result, downcast, invalid, lock, unsupported,
+};
 use cmdgraph_code::opencl_c::{AddressSpace, Parameter};
 
-use crate::api::{Answer, Api, Raw, call, invalid, lock, query, sys, unsupported};
+use crate::api::{Answer, Api, Raw, call, query, sys};
 use crate::context::Context;
 use crate::handle::{KernelHandle, ProgramHandle};
 use crate::instance::{Instance, Instances, new_kernel};

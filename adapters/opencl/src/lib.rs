@@ -31,10 +31,9 @@ mod views;
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use cmdgraph_adapter::{Device, DeviceInfo, Result};
+use cmdgraph_adapter::{Device, DeviceInfo, Result, invalid};
 pub use opencl3;
 
-use crate::api::invalid;
 use crate::context::Context;
 use crate::device::ClDevice;
 use crate::probe::Profile;

@@ -1,13 +1,12 @@
 //! Allocations.
 
-use std::alloc::Layout;
 use std::collections::BTreeSet;
 use std::ptr::{NonNull, null, null_mut};
 use std::sync::Arc;
 
-use cmdgraph_adapter::{Base, DeviceType, DriverError, Fault, Memory, MemoryKind, Result};
+use cmdgraph_adapter::{Base, DeviceType, HeapMemory, Memory, MemoryKind, Result, lock};
 
-use crate::api::{Raw, call, create, created, lock, raw_call, sys};
+use crate::api::{Raw, call, create, created, raw_call, sys};
 use crate::context::Context;
 use crate::handle::Buffer;
 use crate::usm::Usm;
@@ -53,7 +52,7 @@ pub(crate) fn allocate(
         (Model::Usm(usm), _) => Pointer::usm(context, usm, kind, bytes).map(|m| Box::new(m) as _),
         // A CPU gains nothing by pinning, and a map would wait for one of its busy workers.
         (model, MemoryKind::Staging) if is_cpu && !model.lists_allocations() => {
-            Heap::new(bytes).map(|m| Box::new(m) as _)
+            HeapMemory::new(bytes).map(|m| Box::new(m) as _)
         }
         (_, MemoryKind::Staging) => Pinned::new(context, bytes).map(|m| Box::new(m) as _),
         (Model::Svm { fine, .. }, _) => {
@@ -248,39 +247,5 @@ impl Drop for Pinned {
             )
         };
         let _ = unmapped.and_then(|()| queue.finish());
-    }
-}
-
-/// Staging memory from Rust's allocator.
-struct Heap {
-    address: usize,
-    layout: Layout,
-}
-
-impl Heap {
-    fn new(bytes: usize) -> Result<Self> {
-        let full = || DriverError::new(Fault::OutOfMemory, "the host is out of memory");
-        let layout =
-            Layout::from_size_align(bytes.max(1), ALIGNMENT as usize).map_err(|_| full())?;
-        // SAFETY: the size is not zero.
-        let pointer = NonNull::new(unsafe { std::alloc::alloc(layout) }).ok_or_else(full)?;
-        Ok(Self { address: pointer.as_ptr() as usize, layout })
-    }
-}
-
-impl Memory for Heap {
-    fn base(&self) -> Base {
-        Base::Address(self.address as u64)
-    }
-
-    fn host_pointer(&self) -> Option<NonNull<u8>> {
-        NonNull::new(self.address as *mut u8)
-    }
-}
-
-impl Drop for Heap {
-    fn drop(&mut self) {
-        // SAFETY: it was allocated with this layout, and no pending work uses it.
-        unsafe { std::alloc::dealloc(self.address as *mut u8, self.layout) };
     }
 }

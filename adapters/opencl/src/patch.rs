@@ -2,9 +2,9 @@
 
 use std::ptr::null;
 
-use cmdgraph_adapter::{Launch, Op, Patch, Patcher, Result};
+use cmdgraph_adapter::{Launch, Op, Patch, Patcher, Result, unsupported};
 
-use crate::api::{Raw, unsupported};
+use crate::api::Raw;
 use crate::command_buffer::{CommandBuffer, DispatchArg, DispatchConfig, Fields};
 use crate::context::Context;
 use crate::instance::Setting;

@@ -4,10 +4,11 @@ use std::ptr::null_mut;
 use std::sync::OnceLock;
 
 use cmdgraph_adapter::{
-    Backend, Capabilities, DeviceInfo, DeviceType, DriverError, Fault, Forms, Limits, Result,
+    Backend, Capabilities, DeviceInfo, DeviceType, DriverError, Forms, Limits, Result, unavailable,
+    unsupported,
 };
 
-use crate::api::{Answer, Api, Raw, call, query, sys, text, unsupported};
+use crate::api::{Answer, Api, Raw, call, query, sys, text};
 use crate::command_buffer::{self, Commands, Fields};
 use crate::memory::Model;
 use crate::quirks::{Driver, Identity, Quirk, Quirks, Revision};
@@ -36,7 +37,6 @@ pub(crate) fn all() -> Result<&'static [Profile]> {
 
 fn discover() -> Result<Vec<Profile>> {
     let api = Api::load()?;
-    let unavailable = |message| DriverError::new(Fault::Unavailable, message);
     // SAFETY: `list` passes room for `room` handles.
     let platforms =
         list(|room, out, count| unsafe { call!(api, clGetPlatformIDs(room, out, count)) })
@@ -94,7 +94,7 @@ impl Profile {
             return Err(unsupported(format!("{product} predates OpenCL 1.2")));
         };
         if probe.get::<u32>(sys::CL_DEVICE_AVAILABLE)? == 0 {
-            return Err(DriverError::new(Fault::Unavailable, format!("{product} is unavailable")));
+            return Err(unavailable(format!("{product} is unavailable")));
         }
         let platform: Raw = probe.get(sys::CL_DEVICE_PLATFORM)?;
         // SAFETY: the device gave the platform.

@@ -4,10 +4,12 @@ use std::ffi::{CString, c_void};
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use cmdgraph_adapter::{Code, DriverError, Fault, Forms, Kernel, Program, ProgramOptions, Result};
+use cmdgraph_adapter::{
+    Code, DriverError, Fault, Forms, Kernel, Program, ProgramOptions, Result, invalid, unsupported,
+};
 use cmdgraph_code::{binary, spirv};
 
-use crate::api::{Answer, Raw, call, create, created, invalid, query, sys, unsupported};
+use crate::api::{Answer, Raw, call, create, created, query, sys};
 use crate::context::Context;
 use crate::handle::ProgramHandle;
 use crate::kernel::ClKernel;

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use cmdgraph_adapter::{
     Graph, Hint, MemoryKind, NativeTarget, Op, Owner, Rect, Result, Signal, Span, Stream,
-    Timestamp, downcast, downcast_mut,
+    Timestamp, downcast, downcast_mut, invalid, unsupported,
 };
 
-use crate::api::{Answer, Raw, call, check, invalid, query, sys, unsupported};
+use crate::api::{Answer, Raw, call, check, query, sys};
 use crate::clock::{ClTimestamp, Clock};
 use crate::context::Context;
 use crate::graph::ClGraph;

@@ -7,11 +7,11 @@
 use std::sync::{Arc, Mutex};
 
 use cmdgraph_adapter::{
-    Arg, Base, Code, Geometry, Kernel, Launch, MemoryKind, ProgramOptions, Rect, Result, Span,
+    Arg, Base, Code, Geometry, Kernel, Launch, MemoryKind, ProgramOptions, Rect, Result, Span, lock,
 };
 use smallvec::SmallVec;
 
-use crate::api::{Raw, lock};
+use crate::api::Raw;
 use crate::context::Context;
 use crate::instance::no_addresses;
 use crate::memory::Model;
@@ -90,7 +90,7 @@ impl Transfers {
             (End::Staging(dst), End::Buffer(src)) => Step::Read { dst, src, bytes, rect },
             (End::Staging(dst), End::Address(src)) | (End::Address(dst), End::Staging(src)) => {
                 // Kernels cannot reach staging memory, so each row is a copy.
-                let rect = rect.unwrap_or(flat(bytes));
+                let rect = rect.unwrap_or(Rect::row(bytes));
                 let (bytes, mut rows) = (rect.extent[0], rect.rows().peekable());
                 while let Some((to, from)) = rows.next() {
                     let (dst, src) = (dst.wrapping_byte_add(to), src.wrapping_byte_add(from));
@@ -107,7 +107,7 @@ impl Transfers {
             }
             _ => {
                 let [_, kernel] = self.kernels()?;
-                launch = copy_launch(kernel, dst, src, rect.unwrap_or(flat(bytes)));
+                launch = copy_launch(kernel, dst, src, rect.unwrap_or(Rect::row(bytes)));
                 Step::Launch(&launch)
             }
         };
@@ -167,10 +167,6 @@ impl Transfers {
         let program = ClProgram::build(&self.context, code, &ProgramOptions::default())?;
         Ok(slot.insert([program.own_kernel("fill")?, program.own_kernel("copy")?]).clone())
     }
-}
-
-fn flat(bytes: usize) -> Rect {
-    Rect { extent: [bytes, 1, 1], dst_pitch: [bytes; 2], src_pitch: [bytes; 2] }
 }
 
 /// Whether the rows follow each other without gaps, at both ends.

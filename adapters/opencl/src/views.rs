@@ -8,9 +8,9 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
 
-use cmdgraph_adapter::{Result, Span};
+use cmdgraph_adapter::{Result, Span, lock};
 
-use crate::api::{Answer, Api, Raw, create, lock, query, sys};
+use crate::api::{Answer, Api, Raw, create, query, sys};
 use crate::handle::Buffer;
 use crate::quirks::{Quirk, Quirks};
 

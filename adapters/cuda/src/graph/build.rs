@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ptr;
 use std::sync::Arc;
 
-use cmdgraph_adapter::{DriverError, Fault, GraphDesc, NodeDesc, Op, Result};
+use cmdgraph_adapter::{GraphDesc, NodeDesc, Op, Result, invalid};
 use cudarc::driver::sys::{CUgraph, CUgraphNode};
 
 use super::capture::capture;
@@ -84,9 +84,7 @@ impl<'a> Builder<'a> {
         let Some((parent, body)) = node.parent else { return Ok(self.source.raw()) };
         (self.conditional(parent))
             .and_then(|which| self.conditionals[which].bodies.get(body as usize).copied())
-            .ok_or_else(|| {
-                DriverError::new(Fault::Invalid, format!("node {parent} has no body {body}"))
-            })
+            .ok_or_else(|| invalid(format!("node {parent} has no body {body}")))
     }
 
     #[inline]

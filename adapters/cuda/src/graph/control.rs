@@ -7,7 +7,7 @@
 use std::sync::Arc;
 use std::{ptr, slice};
 
-use cmdgraph_adapter::{Condition, Control, DriverError, Fault, MemoryKind, Op, Result};
+use cmdgraph_adapter::{Condition, Control, MemoryKind, Op, Result, unsupported};
 use cudarc::driver::sys::{CUgraph, CUgraphExec, CUgraphNode};
 
 use super::set_kernel;
@@ -57,7 +57,7 @@ impl Conditional {
         if (size > 1 || kind == ConditionalKind::Switch) && context.driver.version < SEVERAL_BODIES
         {
             let message = format!("`else` and `switch` need a driver for CUDA {SEVERAL_BODIES}");
-            return Err(DriverError::new(Fault::Unsupported, message));
+            return Err(unsupported(message));
         }
         let mut handle = 0;
         // SAFETY: the graph and the context are alive.

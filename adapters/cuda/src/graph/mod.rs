@@ -15,7 +15,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use cmdgraph_adapter::{
-    Capabilities, DriverError, Fault, Graph, GraphDesc, Kernel, Op, Patch, Patcher, Result,
+    Capabilities, Fault, Graph, GraphDesc, Kernel, Op, Patch, Patcher, Result, unsupported,
 };
 use cudarc::driver::sys::{CUgraph, CUgraphExec, CUgraphNode};
 
@@ -133,9 +133,7 @@ impl CudaGraph {
                 let conditional = &self.conditionals[which as usize];
                 conditional.patch(exec, &mut self.scratch, control.condition)
             }
-            _ => {
-                Err(DriverError::new(Fault::Unsupported, format!("node {index} cannot change so")))
-            }
+            _ => Err(unsupported(format!("node {index} cannot change so"))),
         }
     }
 }

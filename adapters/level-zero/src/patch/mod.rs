@@ -5,14 +5,16 @@ mod update;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use cmdgraph_adapter::{Capabilities, GraphDesc, Kernel, Launch, Op, Patch, Patcher, Result};
+use cmdgraph_adapter::{
+    Capabilities, GraphDesc, Kernel, Launch, Op, Patch, Patcher, Result, invalid,
+};
 use cmdgraph_level_zero_sys::*;
 
 use self::update::Update;
 use crate::context::Context;
-use crate::error::{Check, invalid, narrow};
+use crate::error::{Check, narrow};
 use crate::list::List;
-use crate::locks::{Guard, lock, lock_others};
+use crate::locks::{Guard, lock_kernel, lock_others};
 
 const ARGUMENTS: u32 = ZE_MUTABLE_COMMAND_EXP_FLAG_KERNEL_ARGUMENTS;
 const GROUP_COUNT: u32 = ZE_MUTABLE_COMMAND_EXP_FLAG_GROUP_COUNT;
@@ -142,7 +144,7 @@ impl<'a> Declarations<'a> {
         if can.has(KERNEL) && kernels.len() > 1 {
             let own = launch.kernel.native();
             guards = lock_others(own, kernels.iter().map(|kernel| kernel.native()));
-            let _own = lock(own);
+            let _own = lock_kernel(own);
             swappable = declare_with_kernels(list, can, kernels)?;
         }
         let declared = swappable.map_or_else(|| declare(list, can), Ok)?;

@@ -3,30 +3,24 @@
 use std::alloc::Layout;
 use std::ptr::NonNull;
 
-use cmdgraph_adapter::{Base, DriverError, Fault, Memory, Result};
+use crate::{Base, DriverError, Fault, Memory, Result};
 
-pub const ALIGNMENT: usize = 128;
+const ALIGNMENT: usize = 128;
 
-/// Bytes of memory in the machine, where the system says; else all that can be addressed.
-pub fn installed() -> u64 {
-    let text = std::fs::read_to_string("/proc/meminfo").unwrap_or_default();
-    let total = text.lines().find_map(|line| {
-        line.strip_prefix("MemTotal:")?.trim().strip_suffix("kB")?.trim().parse::<u64>().ok()
-    });
-    total.map_or(isize::MAX as u64, |kib| kib.saturating_mul(1024))
-}
-
-pub struct Block {
-    pub start: NonNull<u8>,
+/// Uninitialised memory from Rust's allocator, aligned as
+/// [`Device::allocate`](crate::Device::allocate) requires.
+pub struct HeapMemory {
+    start: NonNull<u8>,
     layout: Layout,
 }
 
 // SAFETY: it owns its bytes, and hands out only a raw pointer to them.
-unsafe impl Send for Block {}
+unsafe impl Send for HeapMemory {}
 // SAFETY: as above.
-unsafe impl Sync for Block {}
+unsafe impl Sync for HeapMemory {}
 
-impl Block {
+impl HeapMemory {
+    /// Allocates `bytes`, or fails with [`Fault::OutOfMemory`].
     pub fn new(bytes: usize) -> Result<Self> {
         let exhausted = || {
             DriverError::new(Fault::OutOfMemory, format!("the system has no {bytes} bytes to give"))
@@ -36,16 +30,22 @@ impl Block {
         let start = NonNull::new(unsafe { std::alloc::alloc(layout) }).ok_or_else(exhausted)?;
         Ok(Self { start, layout })
     }
+
+    /// Its first byte.
+    #[inline]
+    pub fn start(&self) -> NonNull<u8> {
+        self.start
+    }
 }
 
-impl Drop for Block {
+impl Drop for HeapMemory {
     fn drop(&mut self) {
         // SAFETY: it was allocated with this layout.
         unsafe { std::alloc::dealloc(self.start.as_ptr(), self.layout) };
     }
 }
 
-impl Memory for Block {
+impl Memory for HeapMemory {
     fn base(&self) -> Base {
         Base::Address(self.start.as_ptr() as u64)
     }
