@@ -1,4 +1,7 @@
-//! The contract between `cmdgraph` and its drivers. Internal: it changes without notice.
+//! The contract between `cmdgraph` and its drivers.
+//!
+//! This crate is internal and changes without notice, apart from [`Capabilities`] and [`Forms`].
+//! `cmdgraph` exports those two, so their names, meanings and bit values are stable public API.
 //!
 //! An adapter reports what its driver can do and translates calls. The core does the rest: it
 //! validates, orders work, keeps memory alive while work is pending, and chooses fallbacks.
@@ -25,6 +28,8 @@ mod heap;
 mod info;
 mod op;
 mod program;
+#[cfg(feature = "testing")]
+pub mod testing;
 
 use std::any::Any;
 use std::ptr::NonNull;
@@ -236,6 +241,10 @@ pub trait Graph: Any + Send {
 }
 
 /// Decides, with no driver call, which changes a [`Graph`] can make in place.
+///
+/// The core goes by this alone. The `PATCH_*` flags of [`Capabilities`] that name a part of a launch
+/// summarise it for users. An adapter declares them beside its patcher, and tests that the two
+/// agree with `testing::patch_flags`.
 pub trait Patcher: Send + Sync {
     /// Why `node` cannot go from `old` to `new`, which differ and may be any two commands; `None`
     /// if it can. A change that is allowed in steps may be sent as one.

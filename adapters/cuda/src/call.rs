@@ -216,37 +216,11 @@ impl Scratch {
 }
 
 #[cfg(test)]
-pub(crate) mod tests {
-    use std::sync::Arc;
-
-    use cmdgraph_adapter::{Base, Geometry, Kernel, KernelInfo, MemoryKind, Span};
+mod tests {
+    use cmdgraph_adapter::testing::launch;
+    use cmdgraph_adapter::{Base, KernelInfo, MemoryKind, Span};
 
     use super::*;
-
-    struct Described(KernelInfo);
-
-    impl Kernel for Described {
-        fn info(&self) -> &KernelInfo {
-            &self.0
-        }
-
-        fn native(&self) -> usize {
-            0
-        }
-    }
-
-    /// One item of a kernel that no driver knows.
-    pub fn launch(info: KernelInfo) -> Launch {
-        Launch {
-            kernel: Arc::new(Described(info)),
-            geometry: Geometry { dimensions: 1, groups: [1; 3], local: [1; 3], offset: [0; 3] },
-            args: Default::default(),
-            data: Default::default(),
-            shared_bytes: 0,
-            cluster: None,
-            cooperative: false,
-        }
-    }
 
     /// What a driver reads for parameters of these sizes.
     fn passed(scratch: &mut Scratch, launch: &Launch, sizes: &[usize]) -> Vec<u8> {

@@ -7,6 +7,7 @@ use cudarc::driver::sys::CUdevice;
 use cudarc::driver::sys::CUdevice_attribute_enum::*;
 
 use crate::driver::{Driver, Version, cu};
+use crate::graph::CudaPatcher;
 
 pub(crate) struct Properties {
     pub info: DeviceInfo,
@@ -36,7 +37,12 @@ impl Properties {
             get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)? as u32,
         );
 
-        let mut capabilities = Capabilities::all();
+        let mut capabilities = Capabilities::GRAPHS
+            | Capabilities::PATCH_PENDING
+            | Capabilities::RELAUNCH_PENDING
+            | Capabilities::GRAPH_UPLOADS
+            | Capabilities::GRAPH_NATIVE_COMMANDS
+            | CudaPatcher::CAPABILITIES;
         capabilities.set(Capabilities::GRAPH_CONTROL, driver.version >= Version(12, 4));
         capabilities.set(
             Capabilities::PROGRAMMATIC_EDGES,

@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use cmdgraph_adapter::{self as adapter, Condition, GraphDesc, Op, Patch, Patcher, Result, Span};
+use cmdgraph_adapter::{
+    self as adapter, Capabilities, Condition, GraphDesc, Op, Patch, Patcher, Result, Span,
+};
 
 use crate::execute::{PARALLEL_ITEMS, execute, items, pointer};
 use crate::pool;
@@ -114,7 +116,7 @@ impl adapter::Graph for Graph {
     }
 
     fn patcher(&self) -> Arc<dyn Patcher> {
-        Arc::new(Anything)
+        Arc::new(HostPatcher)
     }
 
     fn native(&self) -> usize {
@@ -122,10 +124,32 @@ impl adapter::Graph for Graph {
     }
 }
 
-struct Anything;
+/// Takes every change, since a node is only its command.
+pub struct HostPatcher;
 
-impl Patcher for Anything {
+impl HostPatcher {
+    pub const CAPABILITIES: Capabilities = Capabilities::PATCH_ARGUMENTS
+        .union(Capabilities::PATCH_LOCAL_SIZE)
+        .union(Capabilities::PATCH_GLOBAL_SIZE)
+        .union(Capabilities::PATCH_OFFSET)
+        .union(Capabilities::PATCH_KERNEL);
+}
+
+impl Patcher for HostPatcher {
     fn refusal(&self, _: u32, _: &Op, _: &Op) -> Option<&'static str> {
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cmdgraph_adapter::testing::{patch_flags, two_launches};
+
+    use super::*;
+
+    #[test]
+    fn the_flags_say_what_the_patcher_takes() {
+        let [old, other] = two_launches();
+        assert_eq!(patch_flags(&HostPatcher, &old, &other.kernel), HostPatcher::CAPABILITIES);
     }
 }

@@ -26,15 +26,19 @@ const GROUP_ITEMS: usize = 1024;
 pub fn devices() -> Result<Vec<DeviceInfo>> {
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     let memory = installed_memory();
-    let lacking =
-        Capabilities::PROGRAMMATIC_EDGES | Capabilities::COOPERATIVE | Capabilities::CLUSTERS;
     Ok(vec![DeviceInfo {
         backend: Backend::Host,
         index: 0,
         product: format!("CPU, {threads} threads"),
         driver: format!("cmdgraph {}", env!("CARGO_PKG_VERSION")),
         device_type: DeviceType::Cpu,
-        capabilities: Capabilities::all() - lacking,
+        capabilities: Capabilities::GRAPHS
+            | Capabilities::PATCH_PENDING
+            | Capabilities::RELAUNCH_PENDING
+            | Capabilities::GRAPH_UPLOADS
+            | Capabilities::GRAPH_NATIVE_COMMANDS
+            | Capabilities::GRAPH_CONTROL
+            | graph::HostPatcher::CAPABILITIES,
         forms: Forms::RUST,
         limits: Limits {
             memory,

@@ -14,6 +14,7 @@ use crate::context::Context;
 use crate::handle::{Event, Queue};
 use crate::kernel::Range;
 use crate::memory::Model;
+use crate::patch::ClPatcher;
 use crate::quirks::{Quirk, Quirks};
 use crate::transfer::Step;
 
@@ -145,11 +146,7 @@ impl Commands {
     }
 
     pub fn capabilities(&self) -> Capabilities {
-        let mut all = Capabilities::GRAPHS;
-        all.set(Capabilities::PATCH_ARGUMENTS, self.fields.contains(Fields::ARGUMENTS));
-        all.set(Capabilities::PATCH_LOCAL_SIZE, self.fields.contains(Fields::LOCAL_SIZE));
-        all.set(Capabilities::PATCH_GLOBAL_SIZE, self.fields.contains(Fields::GLOBAL_SIZE));
-        all.set(Capabilities::PATCH_OFFSET, self.fields.contains(Fields::OFFSET));
+        let mut all = Capabilities::GRAPHS | ClPatcher(self.fields).capabilities();
         all.set(Capabilities::RELAUNCH_PENDING, self.simultaneous);
         all.set(Capabilities::GRAPH_UPLOADS, self.uploads);
         all

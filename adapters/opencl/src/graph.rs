@@ -12,7 +12,7 @@ use crate::command_buffer::{CommandBuffer, Commands};
 use crate::context::Context;
 use crate::instance::Instance;
 use crate::kernel::{ClKernel, Range};
-use crate::patch::{self, Dispatch, Rules};
+use crate::patch::{self, ClPatcher, Dispatch};
 use crate::quirks::{Quirk, STACK_COMMANDS};
 use crate::transfer::{Sink, Step, Transfers};
 use crate::views::View;
@@ -23,7 +23,7 @@ pub(crate) struct ClGraph {
     /// For each node, its launch if that can be updated.
     dispatches: Vec<Option<Dispatch>>,
     _held: Held,
-    rules: Arc<Rules>,
+    patcher: Arc<ClPatcher>,
     context: Arc<Context>,
 }
 
@@ -59,7 +59,7 @@ impl ClGraph {
             buffer: None,
             dispatches: Vec::new(),
             _held: Held::default(),
-            rules: Arc::new(Rules(commands.fields)),
+            patcher: Arc::new(ClPatcher(commands.fields)),
             context: context.clone(),
         };
         if working == 0 {
@@ -103,11 +103,11 @@ impl Graph for ClGraph {
             };
         };
         // SAFETY: no run is pending, and the caller keeps the new memory alive.
-        unsafe { patch::apply(&self.context, buffer, &self.rules, &mut self.dispatches, patches) }
+        unsafe { patch::apply(&self.context, buffer, &self.patcher, &mut self.dispatches, patches) }
     }
 
     fn patcher(&self) -> Arc<dyn Patcher> {
-        self.rules.clone()
+        self.patcher.clone()
     }
 
     fn native(&self) -> usize {

@@ -2,7 +2,7 @@
 
 use std::ptr::null;
 
-use cmdgraph_adapter::{Launch, Op, Patch, Patcher, Result, unsupported};
+use cmdgraph_adapter::{Capabilities, Launch, Op, Patch, Patcher, Result, unsupported};
 
 use crate::api::Raw;
 use crate::command_buffer::{CommandBuffer, DispatchArg, DispatchConfig, Fields};
@@ -28,9 +28,20 @@ pub(crate) fn is_idle(op: &Op) -> bool {
 }
 
 /// The fields that every launch of a graph can change.
-pub(crate) struct Rules(pub Fields);
+pub(crate) struct ClPatcher(pub Fields);
 
-impl Rules {
+impl ClPatcher {
+    /// The `PATCH_*` flags that these fields amount to.
+    pub fn capabilities(&self) -> Capabilities {
+        let table = [
+            (Fields::ARGUMENTS, Capabilities::PATCH_ARGUMENTS),
+            (Fields::OFFSET, Capabilities::PATCH_OFFSET),
+            (Fields::GLOBAL_SIZE, Capabilities::PATCH_GLOBAL_SIZE),
+            (Fields::LOCAL_SIZE, Capabilities::PATCH_LOCAL_SIZE),
+        ];
+        table.into_iter().filter(|(field, _)| self.0.contains(*field)).map(|(_, can)| can).collect()
+    }
+
     /// The fields that differ, or why they cannot be updated.
     fn changes(&self, old: &Launch, new: &Launch) -> Result<Fields, &'static str> {
         let (from, to) = (&old.geometry, &new.geometry);
@@ -64,7 +75,7 @@ impl Rules {
     }
 }
 
-impl Patcher for Rules {
+impl Patcher for ClPatcher {
     fn refusal(&self, _node: u32, old: &Op, new: &Op) -> Option<&'static str> {
         match (old, new) {
             _ if is_idle(old) && is_idle(new) => None,
@@ -157,7 +168,7 @@ impl<'a> Change<'a> {
 pub(crate) unsafe fn apply(
     context: &Context,
     buffer: &mut CommandBuffer,
-    rules: &Rules,
+    patcher: &ClPatcher,
     dispatches: &mut [Option<Dispatch>],
     patches: &[Patch],
 ) -> Result<()> {
@@ -166,7 +177,7 @@ pub(crate) unsafe fn apply(
         let node = patch.node as usize;
         match (dispatches.get(node), &patch.op) {
             (Some(Some(old)), Op::Launch(new)) => {
-                let fields = rules.changes(&old.launch, new).map_err(unsupported)?;
+                let fields = patcher.changes(&old.launch, new).map_err(unsupported)?;
                 if !fields.is_empty() {
                     // SAFETY: the caller keeps the memory alive.
                     changes.push(unsafe { Change::new(context, node, old.handle, new, fields) }?);
@@ -180,7 +191,7 @@ pub(crate) unsafe fn apply(
         return Ok(());
     }
     let described: Vec<_> = changes.iter().map(Change::describe).collect();
-    // SAFETY: the caller's promises; the rules passed each field, and `changes` outlives the call.
+    // SAFETY: the caller's promises; the patcher passed each field, and `changes` outlives the call.
     unsafe { buffer.update(&described) }?;
     for change in changes {
         if let Some(dispatch) = &mut dispatches[change.node] {
@@ -195,66 +206,26 @@ pub(crate) unsafe fn apply(
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
-    use cmdgraph_adapter::{Arg, Geometry, Kernel, KernelInfo};
+    use cmdgraph_adapter::testing::{patch_flags, two_launches};
 
     use super::*;
 
-    struct Named(KernelInfo);
-
-    impl Kernel for Named {
-        fn info(&self) -> &KernelInfo {
-            &self.0
-        }
-
-        fn native(&self) -> usize {
-            0
-        }
-    }
-
-    fn launch() -> Launch {
-        Launch {
-            kernel: Arc::new(Named(KernelInfo::default())),
-            geometry: Geometry {
-                dimensions: 1,
-                groups: [4, 1, 1],
-                local: [8, 1, 1],
-                offset: [0; 3],
-            },
-            args: [Arg::Local(4)].into_iter().collect(),
-            data: Default::default(),
-            shared_bytes: 0,
-            cluster: None,
-            cooperative: false,
-        }
-    }
-
-    fn allows(fields: Fields, change: impl FnOnce(&mut Launch)) -> bool {
-        let old = launch();
-        let mut new = old.clone();
-        change(&mut new);
-        Rules(fields).refusal(0, &Op::Launch(old), &Op::Launch(new)).is_none()
-    }
-
     #[test]
-    fn each_change_needs_its_own_field() {
-        let needs = |field: Fields, change: fn(&mut Launch)| {
-            allows(field, change) && !allows(!field, change)
-        };
-        assert!(needs(Fields::ARGUMENTS, |new| new.args[0] = Arg::Local(8)));
-        assert!(needs(Fields::OFFSET, |new| new.geometry.offset[0] = 1));
-        assert!(needs(Fields::GLOBAL_SIZE, |new| new.geometry.groups[0] = 5));
-        assert!(needs(Fields::LOCAL_SIZE, |new| {
-            (new.geometry.groups[0], new.geometry.local[0]) = (8, 4);
-        }));
+    fn the_flags_say_what_the_patcher_takes() {
+        let [old, other] = two_launches();
+        for patcher in (0..=Fields::all().bits()).map(Fields::from_bits_retain).map(ClPatcher) {
+            assert_eq!(patch_flags(&patcher, &old, &other.kernel), patcher.capabilities());
+        }
     }
 
     #[test]
     fn kernels_dimensions_and_kinds_are_fixed() {
-        assert!(!allows(Fields::all(), |new| new.kernel = launch().kernel));
-        assert!(!allows(Fields::all(), |new| new.geometry.dimensions = 2));
-        let refusal = Rules(Fields::all()).refusal(0, &Op::Nothing, &Op::Launch(launch()));
-        assert_eq!(refusal, Some(ONLY_LAUNCHES));
+        let (patcher, [old, other]) = (ClPatcher(Fields::all()), two_launches());
+        let mut plane = old.clone();
+        plane.geometry.dimensions = 2;
+        let [old, other, plane] = [old, other, plane].map(Op::Launch);
+        assert!(patcher.refusal(0, &old, &other).is_some());
+        assert!(patcher.refusal(0, &old, &plane).is_some());
+        assert_eq!(patcher.refusal(0, &Op::Nothing, &old), Some(ONLY_LAUNCHES));
     }
 }

@@ -7,7 +7,7 @@ use cudarc::driver::sys::CUgraphNode;
 
 use super::build::Builder;
 use super::control::Conditional;
-use super::refusal::Shape;
+use super::patcher::NodeKind;
 
 /// The fewest kernels that run one after another in a loop's turn, before its test.
 ///
@@ -25,7 +25,7 @@ impl Builder<'_> {
         &mut self,
         desc: &NodeDesc<'_>,
         control: &Control,
-    ) -> Result<(CUgraphNode, Shape)> {
+    ) -> Result<(CUgraphNode, NodeKind)> {
         let graph = self.site.graph;
         if let Some(&latest) = self.latest_conditional.get(&graph)
             && !self.site.follows(latest)
@@ -38,7 +38,7 @@ impl Builder<'_> {
             self.latest_conditional.insert(graph, node);
         }
         self.conditionals.push(conditional);
-        Ok((node, Shape::Control(self.conditionals.len() as u32 - 1)))
+        Ok((node, NodeKind::Control(self.conditionals.len() as u32 - 1)))
     }
 
     /// Pads each body that is too short, and ends a loop's with the test for the next turn, behind all
@@ -79,9 +79,10 @@ impl Builder<'_> {
     /// For each node, how many kernels are sure to run on the longest path that ends with it.
     fn depths(&self, desc: &GraphDesc<'_>) -> Vec<u32> {
         let mut depths: Vec<u32> = Vec::with_capacity(desc.nodes.len());
-        for (node, shape) in desc.nodes.iter().zip(&self.shapes) {
+        for (node, kind) in desc.nodes.iter().zip(&self.kinds) {
             let before = node.edges.iter().map(|edge| depths[edge.from as usize]).max();
-            let own = matches!(shape, Shape::Kernel { .. } | Shape::LongFill | Shape::Control(_));
+            let own =
+                matches!(kind, NodeKind::Kernel { .. } | NodeKind::LongFill | NodeKind::Control(_));
             depths.push(before.unwrap_or(0) + u32::from(own));
         }
         depths

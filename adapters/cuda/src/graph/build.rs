@@ -9,7 +9,7 @@ use cudarc::driver::sys::{CUgraph, CUgraphNode};
 
 use super::capture::capture;
 use super::control::Conditional;
-use super::refusal::Shape;
+use super::patcher::NodeKind;
 use super::site::Site;
 use super::{Node, memcpy};
 use crate::call::{self, Scratch};
@@ -22,7 +22,7 @@ use crate::memory;
 pub(super) struct Builder<'a> {
     pub source: Owned<CUgraph>,
     pub nodes: Vec<Node>,
-    pub shapes: Vec<Shape>,
+    pub kinds: Vec<NodeKind>,
     pub conditionals: Vec<Conditional>,
     pub scratch: Scratch,
     pub site: Site,
@@ -41,7 +41,7 @@ impl<'a> Builder<'a> {
             // SAFETY: the graph is new.
             source: unsafe { Owned::new(&gpu.context, graph, stable::cuGraphDestroy) },
             nodes: Vec::with_capacity(nodes),
-            shapes: Vec::with_capacity(nodes),
+            kinds: Vec::with_capacity(nodes),
             conditionals: Vec::new(),
             scratch: Scratch::default(),
             site: Site::new(graph),
@@ -58,14 +58,14 @@ impl<'a> Builder<'a> {
             for edge in node.edges {
                 self.follow(desc, edge.from as usize, edge.programmatic && waits);
             }
-            let (handle, shape) = self.add(node, op).map_err(|error| {
+            let (handle, kind) = self.add(node, op).map_err(|error| {
                 // What a body may hold depends on the driver; the user's own errors have no code.
                 let in_body = node.parent.is_some() && !matches!(op, Op::Native(_));
                 if in_body && error.code.is_some() { refused(error) } else { error }
             })?;
             let built_with = if let Op::Launch(it) = op { Some(it.kernel.clone()) } else { None };
             self.nodes.push(Node { handle, built_with, swapped_in: None });
-            self.shapes.push(shape);
+            self.kinds.push(kind);
         }
         if !self.conditionals.is_empty() {
             self.close_bodies(desc).map_err(refused)?;
@@ -74,8 +74,8 @@ impl<'a> Builder<'a> {
     }
 
     pub fn conditional(&self, node: u32) -> Option<usize> {
-        match self.shapes.get(node as usize)? {
-            Shape::Control(which) => Some(*which as usize),
+        match self.kinds.get(node as usize)? {
+            NodeKind::Control(which) => Some(*which as usize),
             _ => None,
         }
     }
@@ -91,13 +91,13 @@ impl<'a> Builder<'a> {
     pub fn follow(&mut self, desc: &GraphDesc<'_>, from: usize, early: bool) {
         let early = early
             && self.programmatic
-            && matches!(self.shapes[from], Shape::Kernel { .. })
+            && matches!(self.kinds[from], NodeKind::Kernel { .. })
             && !matches!(&desc.ops[from], Op::Launch(launch) if launch.cooperative);
         self.site.follow(self.nodes[from].handle, early);
     }
 
     #[inline]
-    fn add(&mut self, desc: &NodeDesc<'_>, op: &Op) -> Result<(CUgraphNode, Shape)> {
+    fn add(&mut self, desc: &NodeDesc<'_>, op: &Op) -> Result<(CUgraphNode, NodeKind)> {
         let context = &self.gpu.context;
         if let Op::Hint(span, hint) = op {
             memory::hint(context, span, *hint, None)?;
@@ -108,7 +108,7 @@ impl<'a> Builder<'a> {
                 let node = self.site.add(|node, graph, from, count| unsafe {
                     cu!(cuGraphAddEmptyNode(node, graph, from, count))
                 })?;
-                Ok((node, Shape::Empty))
+                Ok((node, NodeKind::Empty))
             }
             Op::Copy { dst, src, rect: None }
                 if !desc.mutable && desc.parent.is_none() && memcpy::suits(dst, src) =>
@@ -118,7 +118,7 @@ impl<'a> Builder<'a> {
                 let node = self.site.add(|node, graph, from, count| unsafe {
                     cu!(cuGraphAddMemcpyNode(node, graph, from, count, &params, context.raw()))
                 })?;
-                Ok((node, Shape::Memcpy))
+                Ok((node, NodeKind::Memcpy))
             }
             Op::Native(native) => {
                 let child = capture(context, native)?;
@@ -126,7 +126,7 @@ impl<'a> Builder<'a> {
                 let node = self.site.add(|node, graph, from, count| unsafe {
                     cu!(cuGraphAddChildGraphNode(node, graph, from, count, child.raw()))
                 });
-                Ok((node.map_err(refused)?, Shape::Captured))
+                Ok((node.map_err(refused)?, NodeKind::Captured))
             }
             Op::Control(control) => self.add_control(desc, control).map_err(refused),
             _ => self.add_kernels(op),
@@ -134,16 +134,16 @@ impl<'a> Builder<'a> {
     }
 
     #[inline]
-    pub fn add_kernels(&mut self, op: &Op) -> Result<(CUgraphNode, Shape)> {
+    pub fn add_kernels(&mut self, op: &Op) -> Result<(CUgraphNode, NodeKind)> {
         let Gpu { context, builtins, .. } = &**self.gpu;
-        let mut shape = Shape::Kernel { starts_early: self.site.is_programmatic() };
+        let mut kind = NodeKind::Kernel { starts_early: self.site.is_programmatic() };
         let mut node = self.site.add_kernel(context, &self.scratch.lower(builtins, op, 0)?)?;
         for part in 1..call::parts(op) {
             self.site.advance(node);
             node = self.site.add_kernel(context, &self.scratch.lower(builtins, op, part)?)?;
-            shape = Shape::LongFill;
+            kind = NodeKind::LongFill;
         }
-        Ok((node, shape))
+        Ok((node, kind))
     }
 }
 

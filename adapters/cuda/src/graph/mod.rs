@@ -8,7 +8,7 @@ mod build;
 mod capture;
 mod control;
 mod memcpy;
-mod refusal;
+mod patcher;
 mod site;
 
 use std::ptr;
@@ -21,7 +21,8 @@ use cudarc::driver::sys::{CUgraph, CUgraphExec, CUgraphNode};
 
 use self::build::Builder;
 use self::control::Conditional;
-use self::refusal::{Shape, Shapes};
+pub(crate) use self::patcher::CudaPatcher;
+use self::patcher::NodeKind;
 use crate::call::{Call, Scratch};
 use crate::context::Owned;
 use crate::device::Gpu;
@@ -54,7 +55,7 @@ pub(crate) struct CudaGraph {
     _source: Owned<CUgraph>,
     nodes: Vec<Node>,
     conditionals: Vec<Conditional>,
-    shapes: Arc<Shapes>,
+    patcher: Arc<CudaPatcher>,
     scratch: Scratch,
     gpu: Arc<Gpu>,
 }
@@ -96,7 +97,7 @@ impl CudaGraph {
             _source: built.source,
             nodes: built.nodes,
             conditionals: built.conditionals,
-            shapes: Arc::new(Shapes(built.shapes)),
+            patcher: Arc::new(CudaPatcher(built.kinds)),
             scratch: built.scratch,
             gpu: gpu.clone(),
         })
@@ -112,8 +113,8 @@ impl CudaGraph {
         if let Op::Hint(span, hint) = op {
             memory::hint(&gpu.context, span, *hint, None)?;
         }
-        match (self.shapes.0.get(index), op) {
-            (Some(Shape::Kernel { .. }), _) => {
+        match (self.patcher.0.get(index), op) {
+            (Some(NodeKind::Kernel { .. }), _) => {
                 let node = &mut self.nodes[index];
                 set_kernel(exec, node.handle, &self.scratch.lower(&gpu.builtins, op, 0)?)?;
                 if let Op::Launch(launch) = op {
@@ -121,15 +122,15 @@ impl CudaGraph {
                 }
                 Ok(())
             }
-            (Some(Shape::Empty), Op::Nothing | Op::Hint(..)) => Ok(()),
-            (Some(Shape::Memcpy), Op::Copy { dst, src, rect: None }) => {
+            (Some(NodeKind::Empty), Op::Nothing | Op::Hint(..)) => Ok(()),
+            (Some(NodeKind::Memcpy), Op::Copy { dst, src, rect: None }) => {
                 let (node, params) = (self.nodes[index].handle, memcpy::params(dst, src)?);
                 // SAFETY: the node is one of this graph's copies, and the ranges are alive.
                 unsafe {
                     cu!(cuGraphExecMemcpyNodeSetParams(exec, node, &params, gpu.context.raw()))
                 }
             }
-            (Some(&Shape::Control(which)), Op::Control(control)) => {
+            (Some(&NodeKind::Control(which)), Op::Control(control)) => {
                 let conditional = &self.conditionals[which as usize];
                 conditional.patch(exec, &mut self.scratch, control.condition)
             }
@@ -151,7 +152,7 @@ impl Graph for CudaGraph {
     }
 
     fn patcher(&self) -> Arc<dyn Patcher> {
-        self.shapes.clone()
+        self.patcher.clone()
     }
 
     fn native(&self) -> usize {

@@ -1,6 +1,6 @@
 //! Which patches a graph takes.
 
-use cmdgraph_adapter::{Op, Patcher};
+use cmdgraph_adapter::{Capabilities, Op, Patcher};
 
 use super::{control, memcpy};
 use crate::call;
@@ -8,7 +8,7 @@ use crate::kernel::CudaKernel;
 
 /// What a command was built as.
 #[derive(Clone, Copy)]
-pub(super) enum Shape {
+pub(super) enum NodeKind {
     Kernel {
         /// Whether a programmatic edge leads to it.
         starts_early: bool,
@@ -22,22 +22,32 @@ pub(super) enum Shape {
     LongFill,
 }
 
-pub(super) struct Shapes(pub Vec<Shape>);
+/// The kind of each node of one graph.
+pub(crate) struct CudaPatcher(pub(super) Vec<NodeKind>);
+
+impl CudaPatcher {
+    /// The parts of a launch that a kernel node can change.
+    pub const CAPABILITIES: Capabilities = Capabilities::PATCH_ARGUMENTS
+        .union(Capabilities::PATCH_LOCAL_SIZE)
+        .union(Capabilities::PATCH_GLOBAL_SIZE)
+        .union(Capabilities::PATCH_OFFSET)
+        .union(Capabilities::PATCH_KERNEL);
+}
 
 const LONG_FILL: &str = "a fill with so long a pattern takes several CUDA nodes";
 
-impl Patcher for Shapes {
+impl Patcher for CudaPatcher {
     fn refusal(&self, node: u32, old: &Op, new: &Op) -> Option<&'static str> {
         match self.0.get(node as usize) {
-            Some(&Shape::Kernel { starts_early }) => kernel_refusal(starts_early, old, new),
-            Some(Shape::Empty) => (!matches!(new, Op::Nothing | Op::Hint(..)))
+            Some(&NodeKind::Kernel { starts_early }) => kernel_refusal(starts_early, old, new),
+            Some(NodeKind::Empty) => (!matches!(new, Op::Nothing | Op::Hint(..)))
                 .then_some("an empty CUDA node cannot be given work"),
-            Some(Shape::Memcpy) => (!memcpy::can_become(old, new))
+            Some(NodeKind::Memcpy) => (!memcpy::can_become(old, new))
                 .then_some("a CUDA memcpy node must stay a flat copy between the same allocations"),
-            Some(Shape::Control(_)) => (!control::can_become(old, new))
+            Some(NodeKind::Control(_)) => (!control::can_become(old, new))
                 .then_some("a CUDA conditional node must keep its type and its bodies"),
-            Some(Shape::Captured) => Some("a native command has to be captured again"),
-            Some(Shape::LongFill) => Some(LONG_FILL),
+            Some(NodeKind::Captured) => Some("a native command has to be captured again"),
+            Some(NodeKind::LongFill) => Some(LONG_FILL),
             None => Some("the graph has no such node"),
         }
     }
@@ -84,12 +94,14 @@ impl Attributes {
 
 #[cfg(test)]
 mod tests {
+    use cmdgraph_adapter::testing::{patch_flags, two_launches};
     use cmdgraph_adapter::{KernelInfo, Launch};
 
     use super::*;
 
     fn launch(programmatic: bool, cooperative: bool) -> Op {
-        let launch = call::tests::launch(KernelInfo { programmatic, ..KernelInfo::default() });
+        let launch =
+            cmdgraph_adapter::testing::launch(KernelInfo { programmatic, ..KernelInfo::default() });
         Op::Launch(Launch { cooperative, ..launch })
     }
 
@@ -106,5 +118,12 @@ mod tests {
     fn launch_attributes_cannot_change() {
         assert!(kernel_refusal(false, &Op::Nothing, &launch(false, true)).is_some());
         assert_eq!(kernel_refusal(false, &launch(false, true), &launch(false, true)), None);
+    }
+
+    #[test]
+    fn the_flags_say_what_the_patcher_takes() {
+        let [old, other] = two_launches();
+        let patcher = CudaPatcher(vec![NodeKind::Kernel { starts_early: false }]);
+        assert_eq!(patch_flags(&patcher, &old, &other.kernel), CudaPatcher::CAPABILITIES);
     }
 }

@@ -44,6 +44,7 @@ impl Mutability {
         self.0 & flags == flags
     }
 
+    /// The `PATCH_*` flags. [`ZePatcher`] decides by the same driver flags.
     pub fn capabilities(self) -> Capabilities {
         let table = [
             (ARGUMENTS, Capabilities::PATCH_ARGUMENTS),
@@ -65,12 +66,12 @@ struct Declared {
 }
 
 /// What a list's launches were declared to allow. It never changes, so a busy graph can share it.
-struct Rules {
+struct ZePatcher {
     mutability: Mutability,
     declared: HashMap<u32, Declared>,
 }
 
-impl Patcher for Rules {
+impl Patcher for ZePatcher {
     fn refusal(&self, node: u32, old: &Op, new: &Op) -> Option<&'static str> {
         let can = self.mutability;
         if can.0 == 0 {
@@ -109,18 +110,19 @@ impl Patcher for Rules {
 /// Collects identifiers while a list is recorded.
 pub(crate) struct Declarations<'a> {
     desc: &'a GraphDesc<'a>,
-    rules: Rules,
+    patcher: ZePatcher,
     current: HashMap<u32, Launch>,
 }
 
 impl<'a> Declarations<'a> {
     pub fn new(context: &Context, desc: &'a GraphDesc<'a>) -> Self {
-        let rules = Rules { mutability: context.features.mutability, declared: HashMap::new() };
-        Self { desc, rules, current: HashMap::new() }
+        let patcher =
+            ZePatcher { mutability: context.features.mutability, declared: HashMap::new() };
+        Self { desc, patcher, current: HashMap::new() }
     }
 
     fn mutable_launch(&self, node: usize) -> Option<&'a Launch> {
-        let wanted = self.rules.mutability.0 != 0 && self.desc.nodes[node].mutable;
+        let wanted = self.patcher.mutability.0 != 0 && self.desc.nodes[node].mutable;
         match &self.desc.ops[node] {
             Op::Launch(launch) if wanted && !launch.cooperative => Some(launch),
             _ => None,
@@ -135,7 +137,7 @@ impl<'a> Declarations<'a> {
     /// The guards must outlast that append, in which Intel's driver writes to every alternative.
     pub fn declare_next(&mut self, list: &mut List, node: usize) -> Result<Vec<Guard>> {
         let Some(launch) = self.mutable_launch(node) else { return Ok(Vec::new()) };
-        let can = self.rules.mutability;
+        let can = self.patcher.mutability;
         let mut kernels = self.desc.nodes[node].kernels.to_vec();
         if !kernels.iter().any(|kernel| Arc::ptr_eq(kernel, &launch.kernel)) {
             kernels.push(launch.kernel.clone());
@@ -149,13 +151,13 @@ impl<'a> Declarations<'a> {
         }
         let declared = swappable.map_or_else(|| declare(list, can), Ok)?;
         let node = narrow(node, "a node's index")?;
-        self.rules.declared.insert(node, declared);
+        self.patcher.declared.insert(node, declared);
         self.current.insert(node, launch.clone());
         Ok(guards)
     }
 
     pub fn finish(self) -> MutableCommands {
-        MutableCommands { rules: Arc::new(self.rules), current: self.current }
+        MutableCommands { patcher: Arc::new(self.patcher), current: self.current }
     }
 }
 
@@ -196,14 +198,14 @@ fn declare_with_kernels(
 
 /// The mutable launches of a closed list.
 pub(crate) struct MutableCommands {
-    rules: Arc<Rules>,
+    patcher: Arc<ZePatcher>,
     /// What each one is now, so that only differences are sent.
     current: HashMap<u32, Launch>,
 }
 
 impl MutableCommands {
     pub fn patcher(&self) -> Arc<dyn Patcher> {
-        self.rules.clone()
+        self.patcher.clone()
     }
 
     /// # Safety
@@ -213,11 +215,11 @@ impl MutableCommands {
         let mut update = Update::default();
         for Patch { node, op } in patches {
             let (Some(declared), Some(old), Op::Launch(new)) =
-                (self.rules.declared.get(node), self.current.get_mut(node), op)
+                (self.patcher.declared.get(node), self.current.get_mut(node), op)
             else {
                 return Err(invalid(format!("node {node} of the command list cannot change")));
             };
-            update.add(declared.id, self.rules.mutability.has(OFFSET), old, new)?;
+            update.add(declared.id, self.patcher.mutability.has(OFFSET), old, new)?;
             old.clone_from(new);
         }
         // SAFETY: the caller's promise.
@@ -227,6 +229,8 @@ impl MutableCommands {
 
 #[cfg(test)]
 mod tests {
+    use cmdgraph_adapter::testing::{patch_flags, two_launches};
+
     use super::*;
 
     #[test]
@@ -244,5 +248,17 @@ mod tests {
                 | Capabilities::PATCH_LOCAL_SIZE
                 | Capabilities::PATCH_KERNEL
         );
+    }
+
+    #[test]
+    fn the_flags_say_what_the_patcher_takes() {
+        let [old, other] = two_launches();
+        let all = ARGUMENTS | GROUP_COUNT | GROUP_SIZE | OFFSET | KERNEL;
+        for reported in (0..=all).filter(|flags| flags & !all == 0) {
+            let mutability = Mutability::usable(reported, true, true);
+            let declared = Declared { id: 0, kernels: vec![other.kernel.clone()] };
+            let patcher = ZePatcher { mutability, declared: HashMap::from([(0, declared)]) };
+            assert_eq!(patch_flags(&patcher, &old, &other.kernel), mutability.capabilities());
+        }
     }
 }
