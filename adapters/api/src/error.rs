@@ -1,4 +1,8 @@
-//! What a driver call can report.
+//! The errors of adapter calls, and the guard around the user's code.
+//!
+//! Every failure has a [`Fault`], which is all that the core decides by. No panic in the user's
+//! code unwinds through an adapter, on any thread, because that code is called inside
+//! [`catch_panic`].
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 

@@ -1,4 +1,8 @@
-//! The description of a native graph.
+//! The description from which an adapter builds a native graph.
+//!
+//! The core makes one description for each segment, which is the part of a plan that becomes one
+//! native graph. Nodes are listed in an order that respects every edge. A description is plain
+//! data, borrowed for one call on the thread that builds the graph.
 
 use std::sync::Arc;
 
@@ -16,12 +20,12 @@ pub struct Edge {
     pub programmatic: bool,
 }
 
-/// One node, but for its command.
+/// A node's place in the graph. Its command is in [`GraphDesc::ops`], at the same index.
 #[derive(Clone, Copy)]
 pub struct NodeDesc<'a> {
     /// Its incoming edges, without repeats.
     pub edges: &'a [Edge],
-    /// The [`Op::Control`] node that it stands in, which is earlier, and which of its bodies.
+    /// The earlier [`Op::Control`] node whose body holds this node, and the index of that body.
     pub parent: Option<(u32, u32)>,
     /// Whether patches are expected. The core may still ask to patch any node.
     pub mutable: bool,
@@ -32,7 +36,7 @@ pub struct NodeDesc<'a> {
 /// A graph to build: at least one node, in an order that respects the edges. Running them one at a
 /// time in that order is always correct.
 pub struct GraphDesc<'a> {
-    /// The wiring.
+    /// The edges and the parent of each node.
     pub nodes: &'a [NodeDesc<'a>],
     /// The command of each node.
     pub ops: &'a [Op],

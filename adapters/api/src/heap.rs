@@ -1,4 +1,7 @@
-//! Heap memory, which serves as every kind.
+//! Host memory from Rust's allocator: all memory of the host adapter, and the staging memory of
+//! OpenCL devices that are CPUs.
+//!
+//! Running out of memory is an error and not an abort. Any thread may allocate or free.
 
 use std::alloc::Layout;
 use std::ptr::NonNull;

@@ -1,4 +1,7 @@
-//! What a device is and can do.
+//! What a device is and what it can do.
+//!
+//! An adapter fills this in when it finds the device. It never changes afterwards, so any thread
+//! reads it without a lock.
 
 /// The driver interface behind a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -43,7 +46,8 @@ bitflags::bitflags! {
     /// [`all`](Self::all).
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub struct Capabilities: u32 {
-        /// The driver has graphs or command buffers, for launches, copies and fills at least. Bit 0.
+        /// The driver has graphs or command buffers, for launches, copies and fills at least. Bit
+        /// 0.
         const GRAPHS = 1 << 0;
         /// A launch's arguments can be patched. Bit 1.
         const PATCH_ARGUMENTS = 1 << 1;
@@ -55,7 +59,8 @@ bitflags::bitflags! {
         const PATCH_OFFSET = 1 << 4;
         /// A launch's kernel can be patched. Bit 5.
         const PATCH_KERNEL = 1 << 5;
-        /// A graph can be patched while earlier runs are pending, and they keep their values. Bit 6.
+        /// A graph can be patched while earlier runs are pending, and they keep their values. Bit
+        /// 6.
         const PATCH_PENDING = 1 << 6;
         /// A graph can be launched while an earlier run of it is pending. Bit 7.
         const RELAUNCH_PENDING = 1 << 7;
@@ -145,8 +150,9 @@ pub struct DeviceInfo {
     /// Why graphs are replayed by default: the reason that [`Capabilities::GRAPHS`] is missing, or
     /// that native graphs are the worse choice on this driver.
     pub replay_reason: Option<String>,
-    /// Whether issued work fails in ordinary use, as a Rust kernel that panics does. Work that names
-    /// an event is then held until that event has ended, where other drivers are left to order it.
+    /// Whether issued work fails in ordinary use, as a Rust kernel that panics does. Work that
+    /// names an event is then held until that event has ended, where other drivers are left to
+    /// order it.
     pub fails_late: bool,
     /// Whether [`Signal::wait`](crate::Signal::wait) keeps a core busy. The core then spins only
     /// briefly, and sleeps through a longer wait.

@@ -198,7 +198,7 @@ pub trait Stream: Send {
     }
 }
 
-/// A reusable mark in a stream. Several threads may query or wait at once.
+/// A reusable event that fires when a stream reaches it. Several threads may query or wait at once.
 pub trait Signal: Any + Send + Sync {
     /// Whether it has fired. An error means that the work before it failed and is over.
     fn query(&self) -> Result<bool>;
@@ -206,11 +206,11 @@ pub trait Signal: Any + Send + Sync {
     /// Blocks until it has fired, as the driver's own wait would.
     fn wait(&self) -> Result<()>;
 
-    /// Asks to have `waker` woken, on any thread, once the signal has fired. The waker neither blocks
-    /// nor calls the driver.
+    /// Asks to have `waker` woken, on any thread, once the signal has fired. The waker neither
+    /// blocks nor calls the driver.
     ///
-    /// Returns false if the driver cannot call back promptly, and the core then polls. The core also
-    /// polls now and then after `true`, so a lost device need not call back.
+    /// Returns false if the driver cannot call back promptly, and the core then polls. The core
+    /// also polls now and then after `true`, so a lost device need not call back.
     fn notify(&self, _waker: &Waker) -> bool {
         false
     }
@@ -233,7 +233,8 @@ pub trait Graph: Any + Send {
     /// The memory that the new commands name is alive.
     unsafe fn patch(&mut self, patches: &[Patch]) -> Result<()>;
 
-    /// What tells which patches this graph takes; usable while the graph is busy.
+    /// The object that decides which patches this graph takes. It may be used while the graph is
+    /// busy.
     fn patcher(&self) -> Arc<dyn Patcher>;
 
     /// `CUgraphExec`, `ze_command_list_handle_t` or `cl_command_buffer_khr`.
@@ -242,9 +243,9 @@ pub trait Graph: Any + Send {
 
 /// Decides, with no driver call, which changes a [`Graph`] can make in place.
 ///
-/// The core goes by this alone. The `PATCH_*` flags of [`Capabilities`] that name a part of a launch
-/// summarise it for users. An adapter declares them beside its patcher, and tests that the two
-/// agree with `testing::patch_flags`.
+/// The core goes by this alone. The `PATCH_*` flags of [`Capabilities`] that name a part of a
+/// launch summarise it for users. An adapter declares them beside its patcher, and tests that the
+/// two agree with `testing::patch_flags`.
 pub trait Patcher: Send + Sync {
     /// Why `node` cannot go from `old` to `new`, which differ and may be any two commands; `None`
     /// if it can. A change that is allowed in steps may be sent as one.

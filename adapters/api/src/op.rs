@@ -1,4 +1,8 @@
-//! Commands with every value resolved. Two that compare equal do the same thing.
+//! Commands with every parameter resolved to a value, as adapters receive them.
+//!
+//! Two commands that compare equal do the same thing, which lets the core skip a patch or reuse a
+//! native graph. They are plain data that any thread may read. They keep their kernel alive, but
+//! not their memory.
 
 use std::sync::Arc;
 

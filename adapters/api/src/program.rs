@@ -1,4 +1,7 @@
-//! Code, and what drivers know about kernels.
+//! The forms of kernel code, and what drivers report about kernels.
+//!
+//! These are plain data that any thread may read. A [`KernelInfo`] is filled in when its kernel is
+//! looked up, and never changes.
 
 use std::sync::Arc;
 

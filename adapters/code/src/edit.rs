@@ -1,4 +1,7 @@
-//! Changes to a text, by byte range.
+//! Collects replacements in a text by byte range, and applies them at once.
+//!
+//! Every range refers to the original text, so a pass can use token positions without tracking its
+//! own edits. Text outside the ranges is kept byte for byte.
 
 use std::borrow::Cow;
 use std::ops::Range;

@@ -1,4 +1,8 @@
 //! Driver structs whose `cudarc` declarations depend on its version feature.
+//!
+//! They are declared again here so that the adapter builds with whichever version a user's crate
+//! chooses. They are plain data with the layout of `cuda.h`, and the driver requires their unused
+//! bytes to be zero.
 
 use cudarc::driver::sys::{CUDA_KERNEL_NODE_PARAMS, CUcontext, CUgraph, CUmemPoolProps};
 

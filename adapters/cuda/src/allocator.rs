@@ -2,7 +2,8 @@
 //!
 //! `cuMemFree` and `cuMemFreeHost` wait until the whole device is idle, and stall every other
 //! thread's launches meanwhile. So device memory comes from a stream-ordered pool, whose frees do
-//! neither, and a bounded amount of pinned memory is kept for reuse. Managed memory has no such way.
+//! neither, and a bounded amount of pinned memory is kept for reuse. Managed memory has no such
+//! way.
 
 use std::collections::VecDeque;
 use std::ptr::{self, NonNull};

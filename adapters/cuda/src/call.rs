@@ -1,4 +1,8 @@
 //! Turns a command into a kernel call, for a stream or for a graph node.
+//!
+//! Each stream and each graph owns a [`Scratch`] for the arguments, so a call takes no lock, and
+//! allocates nothing once the buffers have grown. It runs on the thread that is using that stream
+//! or graph.
 
 use std::ffi::c_void;
 use std::marker::PhantomData;
@@ -10,7 +14,7 @@ use cudarc::driver::sys::{
     CUlaunchAttributeValue, CUlaunchConfig, CUstream,
 };
 
-use crate::builtin::{self, Builtins, Job};
+use crate::builtin::{self, BuiltinLaunch, Builtins};
 use crate::driver::cu;
 use crate::kernel::{CudaKernel, SharedBlock};
 use crate::memory::address;
@@ -36,8 +40,8 @@ pub(crate) struct Call<'a> {
 }
 
 impl Call<'_> {
-    /// All of a launch but its arguments.
-    pub fn shape(function: CUfunction, launch: &Launch, shared_bytes: u32) -> Self {
+    /// The call for `launch`, with its arguments still to be filled in.
+    pub fn without_arguments(function: CUfunction, launch: &Launch, shared_bytes: u32) -> Self {
         Self {
             function,
             grid: launch.geometry.groups.map(|groups| groups as u32),
@@ -143,9 +147,9 @@ impl Scratch {
         op: &'a Op,
         part: usize,
     ) -> Result<Call<'a>> {
-        let job = match op {
+        let chosen = match op {
             Op::Launch(launch) => return self.launch(launch),
-            Op::Nothing | Op::Hint(..) => Job::NOTHING,
+            Op::Nothing | Op::Hint(..) => BuiltinLaunch::NOTHING,
             Op::Copy { dst, src, rect } => {
                 builtin::copy(&mut self.block, address(dst)?, address(src)?, dst.bytes, *rect)
             }
@@ -156,7 +160,7 @@ impl Scratch {
                 return Err(invalid("this command is not a kernel call"));
             }
         };
-        Ok(self.builtin(builtins.function(job.routine), job.grid, job.block))
+        Ok(self.builtin(builtins.function(chosen.routine), chosen.grid, chosen.block))
     }
 
     /// A call of one thread, whose parameter is `words`.

@@ -1,4 +1,8 @@
 //! A CUDA context, how a thread enters it, and ownership of the handles made in it.
+//!
+//! CUDA keeps the current context and the capture mode for each thread, and the adapter runs on
+//! users' threads as well as the core's. So each entry point makes the context current with a
+//! guard, which restores what the thread had before.
 
 use std::ptr;
 use std::sync::Arc;
@@ -54,16 +58,17 @@ impl Context {
         Ok(entered)
     }
 
-    /// Enters for calls that allocate, free, query or wait. Outside the relaxed mode, they would
-    /// fail during a stream capture on any thread, and ruin that capture.
+    /// Makes the context current and sets the relaxed capture mode, for calls that allocate, free,
+    /// query or wait. In any other mode such a call fails while any thread captures a stream, and
+    /// invalidates that capture.
     pub fn enter_relaxed(&self) -> Result<(CaptureMode, Entered)> {
         let entered = self.enter()?;
         Ok((CaptureMode::set(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)?, entered))
     }
 }
 
-/// Gives the thread its earlier context back. A thread that had none keeps ours, which makes its
-/// next call cheaper.
+/// A guard that restores the thread's earlier context. A thread that had none keeps ours, which
+/// makes its next call cheaper.
 pub(crate) struct Entered(CUcontext);
 
 impl Entered {
@@ -86,7 +91,7 @@ impl Drop for Entered {
     }
 }
 
-/// Gives the thread its earlier capture mode back.
+/// A guard that restores the thread's earlier stream-capture mode.
 pub(crate) struct CaptureMode(CUstreamCaptureMode);
 
 impl CaptureMode {

@@ -1,4 +1,7 @@
-//! One opened GPU.
+//! An opened GPU, which makes every other object of the adapter.
+//!
+//! Streams and graphs hold the shared [`Gpu`], so they may outlive the device. Any thread may call
+//! it.
 
 use std::sync::Arc;
 

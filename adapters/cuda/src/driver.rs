@@ -2,6 +2,9 @@
 //!
 //! Calls that every `cuda-*` feature of `cudarc` declares alike go through `cudarc`. The others are
 //! looked up here, under the exported name that fixes their signature.
+//!
+//! The library is loaded once, by the first thread that asks. Every symbol that `cudarc` will call
+//! is checked then, because `cudarc` panics on a missing one.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
@@ -33,7 +36,8 @@ macro_rules! cu {
 }
 pub(crate) use cu;
 
-/// One list serves imports and probing, so no call can reach `cudarc`'s panic on a missing symbol.
+/// Declares the calls that go through `cudarc`. The same list is imported and is checked when the
+/// driver loads, so no call can reach `cudarc`'s panic on a missing symbol.
 macro_rules! stable {
     ($($name:ident)*) => {
         pub(crate) mod stable {
@@ -59,7 +63,7 @@ stable! {
     cuGraphExecMemcpyNodeSetParams
 }
 
-/// What `cudarc`'s own `CudaContext` calls besides.
+/// The further symbols that `cudarc`'s `CudaContext` calls.
 const CONTEXT_NAMES: [&str; 2] = ["cuDevicePrimaryCtxRetain", "cuDevicePrimaryCtxRelease_v2"];
 
 macro_rules! varying {

@@ -1,4 +1,8 @@
-//! Events, as signals and as timestamps.
+//! CUDA events, used as signals and as timestamps.
+//!
+//! A signal's event has timing switched off, which makes it cheaper to record. Any thread may query
+//! or wait. It does so in the relaxed capture mode, so that it cannot invalidate a user's stream
+//! capture.
 
 use std::ptr;
 use std::sync::Arc;

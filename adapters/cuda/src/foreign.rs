@@ -1,4 +1,7 @@
-//! Graphs that were made elsewhere.
+//! Runs a `CUgraph` that the user made, from inside a native command.
+//!
+//! The graph is only borrowed and is never changed. This runs on the thread that calls the native
+//! command, under a lock, because CUDA's graphs are not thread-safe.
 
 use std::ptr;
 use std::sync::Mutex;
@@ -40,8 +43,9 @@ impl Drop for Exec {
     }
 }
 
-/// Makes a capture fail. A native command's own error is final, whereas one whose capture fails is
-/// called at each run instead.
+/// Makes the stream's capture fail. The core treats a native command's own error as final, but
+/// after a failed capture it calls the command at each run instead, where the graph can be
+/// launched.
 fn abandon_capture(stream: CUstream) {
     // SAFETY: the stream is alive. Waiting for it under capture only invalidates the capture.
     let _ = unsafe { cu!(cuStreamSynchronize(stream)) };

@@ -1,4 +1,7 @@
-//! What a GPU and its driver can do. Asking needs no context.
+//! Asks the driver what a GPU can do.
+//!
+//! The queries need no context, so any thread can list devices without opening one. Each capability
+//! is listed by name, so that a new one is not claimed by accident.
 
 use std::ffi::CStr;
 

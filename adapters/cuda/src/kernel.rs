@@ -1,4 +1,8 @@
-//! Kernels, and the limits on launching them that only CUDA knows.
+//! Kernels, and the limits on launching them that only CUDA knows: dynamic shared memory, clusters
+//! and cooperative launches.
+//!
+//! Many threads may launch one kernel at once. The function attributes that a launch needs are only
+//! ever raised, so no thread can undo another's setting, and no lock is needed.
 
 use std::ffi::CStr;
 use std::ptr;
@@ -125,7 +129,7 @@ impl CudaKernel {
         if self.info.takes_offset {
             sizes.pop();
         }
-        // A macro that stands for several parameters shifts those behind it.
+        // If the counts differ, a macro stood for several parameters, and the kinds are misaligned.
         let kinds = (kinds.len() == sizes.len()).then_some(kinds);
         let describe = |(index, size): (usize, _)| match kinds.and_then(|kinds| kinds[index]) {
             Some(ArgInfo::Value(_)) => ArgInfo::Value(Some(size)),
@@ -168,7 +172,7 @@ impl CudaKernel {
             self.set(CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)?;
             self.large_clusters.store(true, Ordering::Release);
         }
-        Ok(Call::shape(self.function, launch, bytes as u32))
+        Ok(Call::without_arguments(self.function, launch, bytes as u32))
     }
 
     /// Raises the limit all the way, so that threads racing here cannot lower it for each other.

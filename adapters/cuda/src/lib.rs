@@ -5,8 +5,8 @@
 //! # Local memory
 //!
 //! CUDA gives a launch one dynamic shared block. [`Launch::shared_bytes`] takes its start, and each
-//! [`Arg::Local`] a later part, aligned to at least 16 bytes. A CUDA C++ or PTX kernel receives that
-//! part's byte offset as a 4-byte unsigned integer:
+//! [`Arg::Local`] a later part, aligned to at least 16 bytes. A CUDA C++ or PTX kernel receives
+//! that part's byte offset as a 4-byte unsigned integer:
 //!
 //! ```text
 //! extern __shared__ __align__(16) char block[];
@@ -59,7 +59,8 @@ use crate::info::Properties;
 ///
 /// # Errors
 ///
-/// [`Unavailable`](cmdgraph_adapter::Fault::Unavailable), with the reason, if there is no usable driver.
+/// [`Unavailable`](cmdgraph_adapter::Fault::Unavailable), with the reason, if there is no usable
+/// driver.
 pub fn devices() -> Result<Vec<DeviceInfo>> {
     let driver = Driver::get()?;
     let describe = |index| {
@@ -75,7 +76,8 @@ pub fn devices() -> Result<Vec<DeviceInfo>> {
 ///
 /// # Errors
 ///
-/// [`Unavailable`](cmdgraph_adapter::Fault::Unavailable) if there is no usable driver or no such GPU.
+/// [`Unavailable`](cmdgraph_adapter::Fault::Unavailable) if there is no usable driver or no such
+/// GPU.
 pub fn open(index: usize) -> Result<Arc<dyn Device>> {
     let count = count(Driver::get()?)?;
     if index >= count {

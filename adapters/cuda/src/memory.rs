@@ -1,4 +1,7 @@
-//! Addresses, and advice on them. Under unified addressing one address serves host and device.
+//! Device addresses, and prefetches and advice for managed memory.
+//!
+//! Under unified addressing one address serves both host and device. A hint never changes data, so
+//! one that the driver refuses is ignored. Any thread may call these functions.
 
 use cmdgraph_adapter::{Fault, Hint, MemoryKind, Result, Span, invalid};
 use cudarc::driver::sys::{CUdevice, CUdeviceptr, CUmem_advise, CUstream};

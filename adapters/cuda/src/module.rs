@@ -1,4 +1,8 @@
-//! Loaded code.
+//! Loads PTX and binaries as CUDA modules, and attaches the driver's log to a failure.
+//!
+//! The driver is given no length, so it gets only text that ends with a NUL, or a binary that has
+//! been checked. Loading runs on the calling thread and can wait for an idle device, so it must
+//! stay off the submit path.
 
 use std::ffi::{CStr, CString, c_void};
 use std::ptr;

@@ -1,7 +1,11 @@
 //! Calls back when an event has fired, with no thread of ours waiting for it.
 //!
-//! A helper stream waits for the event, and then runs a host function. The alternative, an event made
-//! with `CU_EVENT_BLOCKING_SYNC`, adds a microsecond to every submit, whether or not anybody sleeps.
+//! A helper stream waits for the event, and then runs a host function. The alternative, an event
+//! made with `CU_EVENT_BLOCKING_SYNC`, adds a microsecond to every submit, whether or not anybody
+//! sleeps.
+//!
+//! Any thread may ask for a callback. The callback runs on a thread of the driver's, where it may
+//! not call CUDA.
 
 use std::ffi::c_void;
 use std::sync::{Arc, Mutex};
@@ -14,8 +18,8 @@ use crate::context::{Context, Owned};
 use crate::driver::cu;
 use crate::stream;
 
-/// The most helper streams. Each serves one callback at a time, since a second would wait behind the
-/// first. The core polls for events beyond these.
+/// The most helper streams. Each serves one callback at a time, since a second would wait behind
+/// the first. The core polls for events beyond these.
 const STREAMS: usize = 32;
 
 pub(crate) struct Notifier {
@@ -29,7 +33,8 @@ struct Helper {
     busy: Arc<()>,
 }
 
-/// What the host function is given. It holds no driver object, as a host function may not call CUDA.
+/// What the host function is given. It holds no driver object, as a host function may not call
+/// CUDA.
 struct Callback {
     waker: Waker,
     busy: Arc<()>,

@@ -1,4 +1,8 @@
-//! NVRTC, loaded by hand: `cudarc` looks only for the version that it was built for, and panics.
+//! Finds and loads NVRTC, and compiles source to PTX with it.
+//!
+//! `cudarc`'s loader is not used, because it looks only for the version that it was built for, and
+//! panics if that is missing. The library is loaded once. Compiling runs on the thread that loads
+//! the program, and several may compile at once.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::fs::DirEntry;

@@ -1,4 +1,8 @@
-//! Programs, from each form of code.
+//! Builds a program from each form of code, and finds its kernels by name.
+//!
+//! Every source form becomes PTX, which is rewritten for programmatic edges where possible. If the
+//! driver refuses the rewritten text, the original is loaded, so a rewrite never makes a valid
+//! program fail. It runs on the thread that loads the program.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -18,12 +22,13 @@ use crate::nvrtc::{self, Nvrtc};
 pub(crate) struct CudaProgram {
     module: Arc<Module>,
     /// What the code tells of each kernel, by symbol; empty where it could not be read.
-    kernels: HashMap<String, Known>,
+    kernels: HashMap<String, Metadata>,
     opaque: bool,
 }
 
+/// What a kernel's source or PTX says of it, beyond what the driver reports.
 #[derive(Clone, Default)]
-struct Known {
+struct Metadata {
     info: KernelInfo,
     kinds: Vec<Option<ArgInfo>>,
 }
@@ -54,10 +59,10 @@ impl CudaProgram {
                 let compiled = nvrtc()?.compile_opencl_c(source, &flags, compute)?;
                 let mut program = Self::from_ptx(context, &compiled.ptx, options)?;
                 for declared in compiled.kernels {
-                    let known = program.kernels.entry(declared.symbol).or_default();
-                    known.info.name = declared.name;
-                    known.info.takes_offset = true;
-                    known.kinds = declared.args;
+                    let metadata = program.kernels.entry(declared.symbol).or_default();
+                    metadata.info.name = declared.name;
+                    metadata.info.takes_offset = true;
+                    metadata.kinds = declared.args;
                 }
                 Ok(program)
             }
@@ -87,7 +92,7 @@ impl CudaProgram {
                 programmatic: programmatic.contains(entry.name),
                 ..KernelInfo::default()
             };
-            (entry.name.to_owned(), Known { info, kinds: Vec::new() })
+            (entry.name.to_owned(), Metadata { info, kinds: Vec::new() })
         };
         Ok(Self {
             module: Arc::new(module),
@@ -101,14 +106,14 @@ impl CudaProgram {
         if self.kernels.is_empty() || self.kernels.contains_key(name) {
             return Ok(name);
         }
-        let named = self.kernels.iter().filter(|(_, known)| known.info.name == name);
+        let named = self.kernels.iter().filter(|(_, metadata)| metadata.info.name == name);
         let mut symbols: Vec<&str> = named.map(|(symbol, _)| symbol.as_str()).collect();
         symbols.sort_unstable();
         let message = match symbols[..] {
             [symbol] => return Ok(symbol),
             [] => {
                 let mut names: Vec<&str> =
-                    self.kernels.values().map(|known| &*known.info.name).collect();
+                    self.kernels.values().map(|metadata| &*metadata.info.name).collect();
                 names.sort_unstable();
                 format!("the program has no kernel `{name}`, only: {}", names.join(", "))
             }
@@ -123,7 +128,7 @@ impl Program for CudaProgram {
         let symbol = self.symbol(name)?;
         let function = (self.module.function(symbol))
             .map_err(|error| error.with_detail(format_args!("cannot load kernel `{name}`")))?;
-        let Known { info, kinds } = self.kernels.get(symbol).cloned().unwrap_or_default();
+        let Metadata { info, kinds } = self.kernels.get(symbol).cloned().unwrap_or_default();
         let info = KernelInfo { name: name.to_owned(), opaque: self.opaque, ..info };
         let owner = Box::new(self.module.clone());
         // SAFETY: the function is in the module that `owner` holds.

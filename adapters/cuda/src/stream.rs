@@ -1,4 +1,8 @@
-//! Streams, our own and borrowed.
+//! Appends commands and graph launches to a CUDA stream, which is ours or the user's.
+//!
+//! Appending does not wait for the device. Nothing is appended to a user's stream while the user
+//! captures it, because that work would not run. It runs on whichever thread issues the work: the
+//! submitting thread, or one of the core's workers.
 
 use std::ptr;
 use std::sync::Arc;
@@ -34,7 +38,7 @@ pub(crate) fn create(context: &Arc<Context>) -> Result<Owned<CUstream>> {
 pub(crate) struct CudaStream {
     raw: CUstream,
     _owner: Owner,
-    /// Only on the user's own stream, which they may begin to capture at any time.
+    /// Present if the stream is the user's, who may begin to capture it at any time.
     borrowed: Option<Borrowed>,
     scratch: Scratch,
     gpu: Arc<Gpu>,
@@ -42,11 +46,13 @@ pub(crate) struct CudaStream {
 
 #[derive(Default)]
 struct Borrowed {
-    /// Follows all of our finished appends, and can be waited for during a capture.
+    /// The last signal that we recorded. `drain` waits for it while the user captures the stream,
+    /// since waiting for the stream would invalidate the capture.
     last_signal: Option<CudaSignal>,
 }
 
-// SAFETY: the handle is valid on every thread; `is_per_thread` reports the one that changes meaning.
+// SAFETY: the handle is valid on every thread; `is_per_thread` reports the one that changes
+// meaning.
 unsafe impl Send for CudaStream {}
 
 impl CudaStream {
@@ -78,7 +84,8 @@ impl CudaStream {
         let mut status = CU_STREAM_CAPTURE_STATUS_NONE;
         // SAFETY: the stream is alive, and the call only writes the status.
         match unsafe { cu!(cuStreamIsCapturing(self.raw, &mut status)) } {
-            // The legacy stream, while one that synchronises with it is captured.
+            // The legacy stream gives this error while a stream that synchronises with it is
+            // being captured.
             Err(error) if error.fault == Fault::Unsupported => Ok(true),
             outcome => outcome.map(|()| status != CU_STREAM_CAPTURE_STATUS_NONE),
         }
@@ -123,7 +130,8 @@ impl Stream for CudaStream {
                 self.gpu.context.expect_printing();
                 (native.call)(NativeTarget { handle: self.raw as usize, capturing: false })?;
             }
-            // Without an end on the device the driver would block the caller, so a kernel copies.
+            // Unless one end is device memory, `cuMemcpyAsync` would block the caller. Those
+            // copies fall through to a built-in kernel.
             Op::Copy { dst, src, rect: None }
                 if [dst.kind, src.kind].contains(&MemoryKind::Device) =>
             {

@@ -1,4 +1,7 @@
-//! Carrying out one command.
+//! Carries out one command on the CPU.
+//!
+//! A command has finished when the call returns, and a kernel's panic comes back as an error. It
+//! runs on the worker that serves the stream, and a large launch is spread over the [`pool`].
 
 use std::ops::Range;
 
@@ -54,7 +57,8 @@ pub unsafe fn execute(op: &Op) -> Result<()> {
             unsafe { std::ptr::copy_nonoverlapping(pattern.as_ptr(), start, filled) };
             while filled < dst.bytes {
                 let more = filled.min(dst.bytes - filled);
-                // SAFETY: the bytes filled so far are copied to the rest, which they do not overlap.
+                // SAFETY: the bytes filled so far are copied to the rest, which they do not
+                // overlap.
                 unsafe { std::ptr::copy_nonoverlapping(start, start.wrapping_add(filled), more) };
                 filled += more;
             }

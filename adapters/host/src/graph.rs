@@ -1,4 +1,8 @@
-//! Graphs, run in waves of nodes that do not depend on each other.
+//! Graphs, run as waves. A wave is a set of nodes that do not depend on each other.
+//!
+//! A run holds a copy-on-write snapshot of the commands, so a patch never changes a run that is
+//! pending. The worker that serves the stream runs the waves in order, and spreads a large one over
+//! the [`pool`].
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -22,8 +26,8 @@ pub struct Snapshot {
     bodies: Arc<HashMap<Option<(u32, u32)>, Body>>,
 }
 
-/// Nodes with their waves, by wave. Within one the newest comes first, so that a missing edge
-/// changes the result here and not only on a GPU.
+/// The nodes of a body as (wave, node), sorted by wave. Within a wave the newest node comes first,
+/// so that a missing edge changes the result here and not only on a GPU.
 type Body = Vec<(u32, u32)>;
 
 impl Graph {

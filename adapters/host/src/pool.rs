@@ -1,7 +1,7 @@
 //! The threads that large launches and wide waves are spread over.
 //!
-//! They are not `rayon`'s global pool: a program may fill that with callers who wait for this device,
-//! and the kernels that they wait for would then never get a thread.
+//! They are not `rayon`'s global pool: a program may fill that with callers who wait for this
+//! device, and the kernels that they wait for would then never get a thread.
 
 use std::sync::LazyLock;
 

@@ -1,4 +1,6 @@
 //! Rust functions as kernels.
+//!
+//! Nothing is compiled, and a kernel never changes, so any number of threads may run one at once.
 
 use std::sync::Arc;
 

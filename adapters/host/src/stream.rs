@@ -1,7 +1,8 @@
 //! Streams and signals.
 //!
-//! A stream is a list of items, which at most one worker serves at a time. One that is empty, or that
-//! waits for another's signal, holds no thread.
+//! A stream is a list of items. The issuing thread appends to it, and at most one of the core's
+//! workers serves it at a time, which keeps the items in order. A stream that is empty, or that
+//! waits for another stream's signal, holds no thread.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
@@ -166,7 +167,7 @@ impl Task for Shared {
                 Item::Clock(clock) => drop(clock.0.set(Instant::now())),
                 Item::Wait(_) => {}
             }
-            // Whoever sees the signal may count on the kernel's closure having been let go.
+            // A thread that sees the signal may rely on the kernel's closure having been dropped.
             drop(item);
             if let Some(signal) = signal {
                 signal.fire(std::mem::replace(&mut outcome, Ok(())));

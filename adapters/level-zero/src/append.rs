@@ -1,4 +1,7 @@
-//! Translates each [`Op`] into appends, the same way for streams and for graphs.
+//! Translates each [`Op`] into appends to a command list, the same way for streams and for graphs.
+//!
+//! However many appends a command takes, they all start after its wait events and end before its
+//! signal event. It runs on the thread that is using the list.
 
 use cmdgraph_adapter::{Hint, MemoryKind, NativeTarget, Op, Rect, Result, Span, unsupported};
 use cmdgraph_level_zero_sys::*;
@@ -52,7 +55,9 @@ impl Appender<'_> {
         }
     }
 
-    /// Intel's driver first waits for the list to be idle then. It never copies a region that way.
+    /// Whether Intel's driver might make this copy on the CPU, for which it first blocks until the
+    /// list is idle. It never does so for a region copy, so the caller appends one of those
+    /// instead.
     fn might_copy_on_the_cpu(&self, dst: &Span, src: &Span) -> bool {
         let crosses = (dst.kind == MemoryKind::Device) != (src.kind == MemoryKind::Device);
         !self.0.regular && self.0.in_order && crosses && dst.bytes <= CPU_COPY_BYTES

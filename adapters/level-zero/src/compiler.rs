@@ -1,4 +1,8 @@
-//! Runs the user's own compiler from OpenCL C to SPIR-V; the crate's documentation says why.
+//! Runs the compiler from OpenCL C to SPIR-V that `CMDGRAPH_ZE_COMPILER` names, for drivers that
+//! take no source.
+//!
+//! The thread that loads the program waits for the compiler. A second thread writes the source to
+//! it, so that full pipes cannot block both sides.
 
 use std::ffi::{OsStr, OsString};
 use std::io::Write;

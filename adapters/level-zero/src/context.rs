@@ -1,11 +1,14 @@
 //! The context, and ownership of the handles made in it.
+//!
+//! Every [`Object`] holds the context, so the context is destroyed last, whichever thread drops
+//! what. A handle that was borrowed from the user is never destroyed.
 
 use std::sync::Arc;
 
 use cmdgraph_adapter::{DeviceInfo, Owner, Result};
 use cmdgraph_level_zero_sys::*;
 
-use crate::discovery::{Features, Found, query};
+use crate::discovery::{Features, Profile, query};
 use crate::error::{Check, Status};
 
 /// A context and the one device used in it. Every object keeps it alive.
@@ -15,24 +18,24 @@ pub(crate) struct Context {
     pub device: ze_device_handle_t,
     pub info: DeviceInfo,
     pub features: Features,
-    /// Set if the context is somebody else's to destroy.
+    /// Present if the context is borrowed from the user, and so must not be destroyed.
     owner: Option<Owner>,
 }
 
 impl Context {
-    pub fn create(found: Found) -> Result<Arc<Self>> {
+    pub fn create(found: Profile) -> Result<Arc<Self>> {
         let desc = ze_context_desc_t::default();
         // SAFETY: the loader gave the driver, and both pointers outlive the call.
         let handle = query(|out| unsafe { found.api.zeContextCreate(found.driver, &desc, out) })?;
         Ok(Self::new(found, handle, None))
     }
 
-    pub fn borrow(found: Found, handle: ze_context_handle_t, owner: Owner) -> Arc<Self> {
+    pub fn borrow(found: Profile, handle: ze_context_handle_t, owner: Owner) -> Arc<Self> {
         Self::new(found, handle, Some(owner))
     }
 
-    fn new(found: Found, handle: ze_context_handle_t, owner: Option<Owner>) -> Arc<Self> {
-        let Found { api, device, info, features, .. } = found;
+    fn new(found: Profile, handle: ze_context_handle_t, owner: Option<Owner>) -> Arc<Self> {
+        let Profile { api, device, info, features, .. } = found;
         Arc::new(Self { api, handle, device, info, features, owner })
     }
 }
@@ -69,15 +72,15 @@ destructors! {
     ze_module_build_log_handle_t: zeModuleBuildLogDestroy,
 }
 
-/// A live handle: destroyed on drop, or borrowed from an owner. A struct that holds a child and its
-/// parent lists the child first.
-pub(crate) struct Held<H: Handle> {
+/// A live driver object, which is destroyed on drop unless it is borrowed from an owner. Fields are
+/// dropped in order, so a struct that holds a child and its parent lists the child first.
+pub(crate) struct Object<H: Handle> {
     handle: H,
     owner: Option<Owner>,
     pub context: Arc<Context>,
 }
 
-impl<H: Handle> Held<H> {
+impl<H: Handle> Object<H> {
     /// Takes the handle that `create` writes.
     pub fn create(context: &Arc<Context>, create: impl FnOnce(&mut H) -> Status) -> Result<Self> {
         Ok(Self::adopt(context, query(create)?))
@@ -108,7 +111,7 @@ impl<H: Handle> Held<H> {
     }
 }
 
-impl<H: Handle> Drop for Held<H> {
+impl<H: Handle> Drop for Object<H> {
     fn drop(&mut self) {
         if !self.is_borrowed() {
             // SAFETY: the handle is ours, and the core drops nothing that pending work uses.

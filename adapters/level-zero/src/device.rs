@@ -1,4 +1,6 @@
-//! The device: makes every other object.
+//! An opened device, which makes every other object of the adapter.
+//!
+//! It has no state but the context, so any thread may call it.
 
 use std::sync::Arc;
 
@@ -8,9 +10,9 @@ use cmdgraph_adapter::{
 };
 use cmdgraph_level_zero_sys::{ze_command_list_handle_t, ze_kernel_handle_t};
 
-use crate::context::{Context, Held};
+use crate::context::{Context, Object};
 use crate::error::non_null;
-use crate::event::{Event, Scope};
+use crate::event::{Event, Visibility};
 use crate::graph::ZeGraph;
 use crate::kernel::ZeKernel;
 use crate::list::List;
@@ -38,7 +40,7 @@ impl Device for ZeDevice {
     }
 
     fn signals(&self, count: usize) -> Result<Vec<Box<dyn Signal>>> {
-        let events = Event::batch(&self.0, count, Scope::Host)?;
+        let events = Event::batch(&self.0, count, Visibility::Host)?;
         Ok(events.into_iter().map(|event| Box::new(event) as _).collect())
     }
 
@@ -54,14 +56,14 @@ impl Device for ZeDevice {
     unsafe fn wrap_stream(&self, handle: usize, owner: Owner) -> Result<Box<dyn Stream>> {
         non_null(handle, "command list")?;
         // SAFETY: the caller vouches for the handle.
-        let handle = unsafe { Held::borrow(&self.0, ze_command_list_handle_t(handle), owner) };
+        let handle = unsafe { Object::borrow(&self.0, ze_command_list_handle_t(handle), owner) };
         Ok(Box::new(ZeStream::new(List::foreign(handle))?))
     }
 
     unsafe fn wrap_kernel(&self, handle: usize, owner: Owner) -> Result<Arc<dyn Kernel>> {
         non_null(handle, "kernel")?;
         // SAFETY: the caller vouches for the handle.
-        let handle = unsafe { Held::borrow(&self.0, ze_kernel_handle_t(handle), owner) };
+        let handle = unsafe { Object::borrow(&self.0, ze_kernel_handle_t(handle), owner) };
         Ok(Arc::new(ZeKernel::new(handle, None)?))
     }
 }

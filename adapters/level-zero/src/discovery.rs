@@ -1,4 +1,7 @@
 //! Finds the loader and its devices, and asks what they can do.
+//!
+//! A feature is used only if both the loader and the driver have it. The loader is opened once, by
+//! the first thread that asks.
 
 use std::ffi::c_char;
 use std::ptr::null_mut;
@@ -14,8 +17,8 @@ use crate::error::{Check, Status, convert};
 use crate::patch::Mutability;
 use crate::timestamp::Clock;
 
-/// A device that can run kernels.
-pub(crate) struct Found {
+/// All that is known of a usable device before it is opened.
+pub(crate) struct Profile {
     pub api: &'static Api,
     pub driver: ze_driver_handle_t,
     pub device: ze_device_handle_t,
@@ -95,7 +98,7 @@ fn text(buffer: &[c_char]) -> String {
 }
 
 /// Lists the usable devices. One that is broken or of no use does not hide the others.
-pub(crate) fn find() -> Result<Vec<Found>> {
+pub(crate) fn find() -> Result<Vec<Profile>> {
     let api = api()?;
     let mut found = Vec::new();
     let mut reason = String::from("no driver reports a device");
@@ -124,7 +127,7 @@ pub(crate) unsafe fn describe(
     driver: ze_driver_handle_t,
     device: ze_device_handle_t,
     index: usize,
-) -> Result<Found> {
+) -> Result<Profile> {
     let api = api()?;
     // SAFETY: the handle is valid, and `query` passes a valid output.
     let api_version = query(|out| unsafe { api.zeDriverGetApiVersion(driver, out) })?;
@@ -234,5 +237,5 @@ pub(crate) unsafe fn describe(
         // Intel's driver polls the event's memory in a loop.
         waits_spin: true,
     };
-    Ok(Found { api, driver, device, info, features })
+    Ok(Profile { api, driver, device, info, features })
 }

@@ -1,4 +1,7 @@
-//! Turns the driver's codes into the contract's errors.
+//! Turns Level Zero's result codes into [`DriverError`]s.
+//!
+//! Each error names the call and the code, and its [`Fault`] tells the core whether to fall back.
+//! These are pure functions, for any thread.
 
 use cmdgraph_adapter::{DriverError, Fault, Result, invalid};
 use cmdgraph_level_zero_sys::*;
@@ -9,7 +12,7 @@ pub(crate) type Status = Result<(), Failure>;
 pub(crate) trait Check {
     fn check(self) -> Result<()>;
 
-    /// For `Drop`, where nobody can be told.
+    /// Logs a failure. It is for `Drop`, which cannot return an error.
     fn log(self);
 }
 
@@ -67,7 +70,7 @@ pub(crate) fn non_null(handle: usize, what: &str) -> Result<()> {
     if handle == 0 { Err(invalid(format!("the Level Zero {what} handle is null"))) } else { Ok(()) }
 }
 
-/// Level Zero counts in 32 bits.
+/// Converts a count to the 32 bits that Level Zero takes. An error calls it `what`.
 pub(crate) fn narrow(value: usize, what: &str) -> Result<u32> {
     u32::try_from(value)
         .map_err(|_| invalid(format!("{what} is {value}; Level Zero takes at most {}", u32::MAX)))

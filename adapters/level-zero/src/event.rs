@@ -1,70 +1,81 @@
-//! Pooled events. One that the host can see is also a [`Signal`].
+//! Events, allocated in pools. One that the host can see is also a [`Signal`].
+//!
+//! An event stays signalled until it is reset, so it is reset before each use. Each event keeps its
+//! pool alive. Any thread may query or wait.
 
 use std::sync::Arc;
 
 use cmdgraph_adapter::{Result, Signal};
 use cmdgraph_level_zero_sys::*;
 
-use crate::context::{Context, Held};
+use crate::context::{Context, Object};
 use crate::error::{Check, readiness};
 
 /// Bounds the one allocation that a driver makes for a pool.
 const POOL_EVENTS: usize = 1024;
 
-/// Who sees an event, and the writes that came before it.
+/// Whether the host, or only the device, can see an event and the writes that came before it.
 #[derive(Clone, Copy)]
-pub(crate) enum Scope {
+pub(crate) enum Visibility {
     Device,
     Host,
 }
 
 pub(crate) struct Event {
-    handle: Held<ze_event_handle_t>,
-    _pool: Arc<Held<ze_event_pool_handle_t>>,
+    handle: Object<ze_event_handle_t>,
+    _pool: Arc<Object<ze_event_pool_handle_t>>,
 }
 
 impl Event {
-    pub fn batch(context: &Arc<Context>, count: usize, scope: Scope) -> Result<Vec<Self>> {
+    pub fn batch(
+        context: &Arc<Context>,
+        count: usize,
+        visibility: Visibility,
+    ) -> Result<Vec<Self>> {
         let mut events = Vec::with_capacity(count);
         while events.len() < count {
             let size = (count - events.len()).min(POOL_EVENTS) as u32;
-            let pool = Self::pool(context, size, scope)?;
+            let pool = Self::pool(context, size, visibility)?;
             for index in 0..size {
-                events.push(Self::in_pool(&pool, index, scope)?);
+                events.push(Self::in_pool(&pool, index, visibility)?);
             }
         }
         Ok(events)
     }
 
     pub fn single(context: &Arc<Context>) -> Result<Self> {
-        Self::in_pool(&Self::pool(context, 1, Scope::Host)?, 0, Scope::Host)
+        Self::in_pool(&Self::pool(context, 1, Visibility::Host)?, 0, Visibility::Host)
     }
 
     fn pool(
         context: &Arc<Context>,
         count: u32,
-        scope: Scope,
-    ) -> Result<Arc<Held<ze_event_pool_handle_t>>> {
-        let flags = match scope {
-            Scope::Device => 0,
-            Scope::Host => ZE_EVENT_POOL_FLAG_HOST_VISIBLE,
+        visibility: Visibility,
+    ) -> Result<Arc<Object<ze_event_pool_handle_t>>> {
+        let flags = match visibility {
+            Visibility::Device => 0,
+            Visibility::Host => ZE_EVENT_POOL_FLAG_HOST_VISIBLE,
         };
         let desc = ze_event_pool_desc_t { flags, count, ..Default::default() };
         let mut device = context.device;
-        let pool = Held::create(context, |out| {
+        let pool = Object::create(context, |out| {
             // SAFETY: the handles are live, and the pointers outlive the call.
             unsafe { context.api.zeEventPoolCreate(context.handle, &desc, 1, &mut device, out) }
         });
         pool.map(Arc::new)
     }
 
-    fn in_pool(pool: &Arc<Held<ze_event_pool_handle_t>>, index: u32, scope: Scope) -> Result<Self> {
-        let scope = match scope {
-            Scope::Device => ZE_EVENT_SCOPE_FLAG_DEVICE,
-            Scope::Host => ZE_EVENT_SCOPE_FLAG_HOST,
+    fn in_pool(
+        pool: &Arc<Object<ze_event_pool_handle_t>>,
+        index: u32,
+        visibility: Visibility,
+    ) -> Result<Self> {
+        let scope = match visibility {
+            Visibility::Device => ZE_EVENT_SCOPE_FLAG_DEVICE,
+            Visibility::Host => ZE_EVENT_SCOPE_FLAG_HOST,
         };
         let desc = ze_event_desc_t { index, signal: scope, wait: scope, ..Default::default() };
-        let handle = Held::create(&pool.context, |out| {
+        let handle = Object::create(&pool.context, |out| {
             // SAFETY: only this thread knows the pool yet, and no other event has this index.
             unsafe { pool.api().zeEventCreate(pool.raw(), &desc, out) }
         })?;

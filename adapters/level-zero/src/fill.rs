@@ -3,6 +3,9 @@
 //! The engine takes only a pattern whose length is a power of two, within its limit, at an address
 //! that is a multiple of that length. Any other is written once in pieces that qualify, and then
 //! doubled by copies within the destination. So no command reads pattern memory when it runs.
+//!
+//! The engine is the device's copy or compute engine that runs the list. These are pure functions,
+//! for any thread.
 
 /// The form of `pattern` that one engine fill can use at `address`, if there is one.
 pub(crate) fn direct(address: usize, pattern: &[u8], limit: usize) -> Option<&[u8]> {

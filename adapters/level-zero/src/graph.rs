@@ -1,4 +1,8 @@
-//! Graphs: regular command lists.
+//! Graphs, as regular command lists.
+//!
+//! A chain relies on the order of the list. Any other graph has an event for each node with a
+//! successor, and the list resets those at the start of each run. A list is never launched or
+//! changed while it runs, and the core lets one thread at a time use it.
 
 use std::ptr::null_mut;
 use std::sync::Arc;
@@ -7,19 +11,20 @@ use cmdgraph_adapter::{Graph, GraphDesc, Op, Patch, Patcher, Result};
 use cmdgraph_level_zero_sys::*;
 
 use crate::append::append;
-use crate::context::{Context, Held};
+use crate::context::{Context, Object};
 use crate::error::{Check, Status};
-use crate::event::{Event, Scope};
+use crate::event::{Event, Visibility};
 use crate::list::{Events, List, queue_desc};
 use crate::patch::{Declarations, MutableCommands};
 
 pub(crate) struct ZeGraph {
-    /// First, so that the list is retired before it is destroyed.
-    bridge: Option<Bridge>,
+    /// Declared first, so that its drop waits for the queue before the list is destroyed.
+    fallback: Option<QueueFallback>,
     list: List,
     commands: MutableCommands,
     _edges: Vec<Event>,
-    /// The list names their kernels, and their native commands may own what those use.
+    /// Keeps alive the kernels that the list names, and the closures of native commands, which may
+    /// own what their work uses.
     _ops: Vec<Op>,
 }
 
@@ -30,14 +35,15 @@ impl ZeGraph {
     pub unsafe fn record(context: &Arc<Context>, desc: &GraphDesc<'_>) -> Result<Self> {
         let mut declarations = Declarations::new(context, desc);
         let (edges, signals) = edge_events(context, desc)?;
-        let bridge = (!context.features.appends_lists).then(|| Bridge::new(context)).transpose()?;
+        let fallback =
+            (!context.features.appends_lists).then(|| QueueFallback::new(context)).transpose()?;
         let mut list = List::regular(context, desc.is_chain, declarations.needs_mutable_list())?;
 
-        if let Some(bridge) = &bridge {
-            list.wait(&[bridge.start.raw()])?;
+        if let Some(fallback) = &fallback {
+            list.wait(&[fallback.start.raw()])?;
         }
         if !edges.is_empty() {
-            // They are still signalled from the run before.
+            // The edges' events are still signalled from the run before.
             edges.iter().try_for_each(|event| list.reset_event(event.raw()))?;
             list.barrier(Default::default())?;
         }
@@ -57,13 +63,13 @@ impl ZeGraph {
                 list.in_sequence(Default::default(), add)?;
             }
         }
-        // Also keeps the list from being empty.
-        list.barrier(bridge.as_ref().map(|bridge| bridge.done.raw()).unwrap_or_default())?;
+        // This barrier ends the run, and also keeps the list from being empty.
+        list.barrier(fallback.as_ref().map(|fallback| fallback.done.raw()).unwrap_or_default())?;
         list.close()?;
 
         let ops = desc.ops.iter().filter(|op| matches!(op, Op::Launch(_) | Op::Native(_)));
         let commands = declarations.finish();
-        Ok(Self { bridge, list, commands, _edges: edges, _ops: ops.cloned().collect() })
+        Ok(Self { fallback, list, commands, _edges: edges, _ops: ops.cloned().collect() })
     }
 
     /// Runs the list in the order of `stream`, and then signals `signal`.
@@ -73,9 +79,9 @@ impl ZeGraph {
     /// The host has seen the signal of the last run. The graph and its memory outlive this one.
     pub unsafe fn launch(&mut self, stream: &mut List, signal: ze_event_handle_t) -> Result<()> {
         let mut body = self.list.raw();
-        if let Some(bridge) = &mut self.bridge {
+        if let Some(fallback) = &mut self.fallback {
             // SAFETY: the caller's promise.
-            return unsafe { bridge.launch(body, stream, signal) };
+            return unsafe { fallback.launch(body, stream, signal) };
         }
         stream.in_sequence(signal, |stream, events| {
             // SAFETY: the list is closed and idle, and the caller keeps it alive.
@@ -94,8 +100,8 @@ impl ZeGraph {
     }
 }
 
-/// Makes an event for each node that has a successor, unless the list's order does for the edges.
-/// Returns them, and the one that each node signals, or null.
+/// Makes an event for each node that has a successor. A chain needs none, since the list's order
+/// keeps its edges. Returns the events, and for each node the one that it signals, or null.
 fn edge_events(
     context: &Arc<Context>,
     desc: &GraphDesc<'_>,
@@ -107,7 +113,7 @@ fn edge_events(
         desc.nodes.iter().flat_map(|node| node.edges).map(|edge| edge.from).collect();
     sources.sort_unstable();
     sources.dedup();
-    let events = Event::batch(context, sources.len(), Scope::Device)?;
+    let events = Event::batch(context, sources.len(), Visibility::Device)?;
     let mut signals = vec![ze_event_handle_t::default(); desc.nodes.len()];
     for (source, event) in sources.into_iter().zip(&events) {
         signals[source as usize] = event.raw();
@@ -117,8 +123,8 @@ fn edge_events(
 
 impl Graph for ZeGraph {
     unsafe fn patch(&mut self, patches: &[Patch]) -> Result<()> {
-        if let Some(bridge) = &mut self.bridge {
-            bridge.retire().check()?;
+        if let Some(fallback) = &mut self.fallback {
+            fallback.retire().check()?;
         }
         // SAFETY: the list is idle, and the caller keeps the new memory alive.
         unsafe { self.commands.update(&mut self.list, patches) }
@@ -129,26 +135,26 @@ impl Graph for ZeGraph {
     }
 
     fn native(&self) -> usize {
-        // A bridged list waits for an event that only `launch` signals.
-        if self.bridge.is_some() { 0 } else { self.list.raw().0 }
+        // With the fallback, the list waits for an event that only `launch` signals.
+        if self.fallback.is_some() { 0 } else { self.list.raw().0 }
     }
 }
 
-/// Runs a regular list for a stream that cannot. The list waits for `start` first and signals
-/// `done` last. Every wait is submitted after its signal, so it is safe for the queue and the
-/// stream to share an engine.
-struct Bridge {
-    queue: Held<ze_command_queue_handle_t>,
+/// Runs a regular list on a command queue, for drivers whose immediate lists cannot run one. Two
+/// events order it with the stream: the list waits for `start` first and signals `done` last. Every
+/// wait is submitted after its signal, so the queue and the stream may safely share an engine.
+struct QueueFallback {
+    queue: Object<ze_command_queue_handle_t>,
     start: Event,
     done: Event,
     submitted: bool,
 }
 
-impl Bridge {
+impl QueueFallback {
     fn new(context: &Arc<Context>) -> Result<Self> {
         let Context { api, handle, device, .. } = **context;
         let desc = queue_desc(context, 0);
-        let queue = Held::create(context, |out| {
+        let queue = Object::create(context, |out| {
             // SAFETY: the handles are live, and the pointers outlive the call.
             unsafe { api.zeCommandQueueCreate(handle, device, &desc, out) }
         })?;
@@ -156,8 +162,8 @@ impl Bridge {
         Ok(Self { queue, start, done, submitted: false })
     }
 
-    /// An event inside a list fires just before the queue lets go of the list. This is called once
-    /// the host has seen the run end, so it waits for no work, only for that moment to pass.
+    /// Waits until the queue has released the list, which happens just after the list's last event
+    /// fires. It is called only once the host has seen the run end, so it waits for no device work.
     fn retire(&mut self) -> Status {
         if self.submitted {
             // SAFETY: the queue is live.
@@ -184,13 +190,13 @@ impl Bridge {
         unsafe { api.zeCommandQueueExecuteCommandLists(queue, 1, &mut body, Default::default()) }
             .check()?;
         self.submitted = true;
-        // If the stream cannot wait for the run, draining it would not either.
+        // If this wait cannot be appended, draining the stream would miss the run, so wait here.
         stream.wait(&[done]).inspect_err(|_| self.retire().log())?;
         stream.barrier(signal)
     }
 }
 
-impl Drop for Bridge {
+impl Drop for QueueFallback {
     fn drop(&mut self) {
         self.retire().log();
     }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use cmdgraph_adapter::{Arg, Geometry, Kernel, KernelInfo, Launch, Result, downcast, invalid};
 use cmdgraph_level_zero_sys::*;
 
-use crate::context::Held;
+use crate::context::Object;
 use crate::discovery::{query, query_text};
 use crate::error::{Check, narrow};
 use crate::list::{Events, List};
@@ -19,7 +19,7 @@ use crate::memory::address;
 use crate::program::Module;
 
 pub(crate) struct ZeKernel {
-    handle: Held<ze_kernel_handle_t>,
+    handle: Object<ze_kernel_handle_t>,
     _module: Option<Arc<Module>>,
     info: KernelInfo,
     parameters: usize,
@@ -27,7 +27,7 @@ pub(crate) struct ZeKernel {
 
 impl ZeKernel {
     /// `module` is `None` for a foreign kernel.
-    pub fn new(handle: Held<ze_kernel_handle_t>, module: Option<&Arc<Module>>) -> Result<Self> {
+    pub fn new(handle: Object<ze_kernel_handle_t>, module: Option<&Arc<Module>>) -> Result<Self> {
         let (api, raw, context) = (handle.api(), handle.raw(), &handle.context);
         // SAFETY: the handle is live, and `query_text` passes room for `size` bytes, or null.
         let name = query_text(|size, out| unsafe { api.zeKernelGetName(raw, size, out) })?;

@@ -44,7 +44,8 @@ use crate::device::ZeDevice;
 ///
 /// # Errors
 ///
-/// [`Unavailable`](cmdgraph_adapter::Fault::Unavailable) if there is no loader, no driver or no such device.
+/// [`Unavailable`](cmdgraph_adapter::Fault::Unavailable) if there is no loader, no driver or no
+/// such device.
 pub fn devices() -> Result<Vec<DeviceInfo>> {
     Ok(discovery::find()?.into_iter().map(|found| found.info).collect())
 }

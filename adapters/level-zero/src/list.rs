@@ -1,4 +1,7 @@
-//! Command lists, and the commands that only order others.
+//! Command lists, and the barriers and waits that order their commands.
+//!
+//! Not every driver has in-order lists. The methods here give the same order either way, by adding
+//! barriers where the list does not keep order itself. One thread at a time uses a list.
 
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
@@ -6,7 +9,7 @@ use std::sync::Arc;
 use cmdgraph_adapter::Result;
 use cmdgraph_level_zero_sys::*;
 
-use crate::context::{Context, Held};
+use crate::context::{Context, Object};
 use crate::error::{Check, narrow, readiness};
 
 /// The events around one command. They are alive for as long as the command can run.
@@ -33,7 +36,7 @@ impl Events<'_> {
 /// An immediate or a regular list. Appends take `&mut self` because a list may be used by only one
 /// thread at a time.
 pub(crate) struct List {
-    pub handle: Held<ze_command_list_handle_t>,
+    pub handle: Object<ze_command_list_handle_t>,
     /// Whether the driver finishes each command before it starts the next.
     pub in_order: bool,
     pub regular: bool,
@@ -53,15 +56,16 @@ impl List {
         let in_order = context.features.api_1_7;
         let desc = queue_desc(context, if in_order { ZE_COMMAND_QUEUE_FLAG_IN_ORDER } else { 0 });
         let Context { api, handle, device, .. } = **context;
-        let handle = Held::create(context, |out| {
+        let handle = Object::create(context, |out| {
             // SAFETY: the handles are live, and the pointers outlive the call.
             unsafe { api.zeCommandListCreateImmediate(handle, device, &desc, out) }
         })?;
         Ok(Self { handle, in_order, regular: false })
     }
 
-    /// An immediate list made elsewhere. Few drivers can say whether it is in-order.
-    pub fn foreign(handle: Held<ze_command_list_handle_t>) -> Self {
+    /// Wraps a user's immediate list. Few drivers can say whether a list is in-order, so it is
+    /// assumed not to be.
+    pub fn foreign(handle: Object<ze_command_list_handle_t>) -> Self {
         Self { handle, in_order: false, regular: false }
     }
 
@@ -79,7 +83,7 @@ impl List {
             ..Default::default()
         };
         let Context { api, handle, device, .. } = **context;
-        let handle = Held::create(context, |out| {
+        let handle = Object::create(context, |out| {
             // SAFETY: the handles are live, and the pointers outlive the call.
             unsafe { api.zeCommandListCreate(handle, device, &desc, out) }
         })?;
@@ -105,7 +109,8 @@ impl List {
         unsafe { self.api().zeCommandListAppendBarrier(self.raw(), signal, 0, null_mut()) }.check()
     }
 
-    /// As [`barrier`](Self::barrier), but left out where the list's own order does as much.
+    /// Appends a [`barrier`](Self::barrier), unless the list is in-order and there is no event to
+    /// signal.
     pub fn separate(&mut self, signal: ze_event_handle_t) -> Result<()> {
         if self.in_order && signal.0 == 0 { Ok(()) } else { self.barrier(signal) }
     }

@@ -1,7 +1,8 @@
-//! Guards the state of driver kernels.
+//! The locks that guard the arguments and sizes which a driver's kernel holds.
 //!
-//! Locks go by handle, because a foreign kernel can be wrapped twice. Only the holder of [`MANY`]
-//! takes one while it has another, so their order does not matter.
+//! A lock is chosen by the kernel's handle, because a foreign kernel can be wrapped twice. A thread
+//! holds several only while it also holds [`MANY`], so no order among them is needed to avoid
+//! deadlock.
 
 use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard};

@@ -1,4 +1,7 @@
 //! Device, host and shared allocations.
+//!
+//! An allocation gives a host pointer only if the host may use it while the device uses other bytes
+//! of it. Any thread may allocate or free.
 
 use std::ffi::c_void;
 use std::ptr::{NonNull, null_mut};

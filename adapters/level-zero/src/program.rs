@@ -1,4 +1,8 @@
-//! Modules, from SPIR-V, native binaries and OpenCL C.
+//! Builds modules from SPIR-V, native binaries and OpenCL C.
+//!
+//! Level Zero reports neither a kernel's parameter types nor a module's globals, so both are read
+//! from SPIR-V. A module in another form is assumed to have writable globals unless its language
+//! has none. It runs on the thread that loads the program.
 
 use std::collections::HashMap;
 use std::ffi::CString;
@@ -13,13 +17,13 @@ use cmdgraph_code::spirv;
 use cmdgraph_level_zero_sys::*;
 
 use crate::compiler;
-use crate::context::{Context, Held};
+use crate::context::{Context, Object};
 use crate::discovery::query_text;
 use crate::error::convert;
 use crate::kernel::ZeKernel;
 
 pub(crate) struct Module {
-    handle: Held<ze_module_handle_t>,
+    handle: Object<ze_module_handle_t>,
     /// The parameters of each kernel, by name. They are known only from SPIR-V.
     pub signatures: HashMap<String, Vec<ArgInfo>>,
     /// Whether it may have variables that outlive a launch.
@@ -81,7 +85,7 @@ fn load(
     format: ze_module_format_t,
     input: &[u8],
     flags: &[String],
-) -> Result<Held<ze_module_handle_t>> {
+) -> Result<Object<ze_module_handle_t>> {
     if input.is_empty() {
         return Err(DriverError::new(Fault::Compile, "the module is empty"));
     }
@@ -106,8 +110,8 @@ fn load(
     let log_out = if unsafe { api.wraps_handles(handle) } { null_mut() } else { &raw mut log };
     // SAFETY: the handles are live, and all that `desc` points to outlives the call.
     let status = unsafe { api.zeModuleCreate(handle, device, &desc, &mut module, log_out) };
-    let log = (log.0 != 0).then(|| Held::adopt(context, log));
-    let Err(failure) = status else { return Ok(Held::adopt(context, module)) };
+    let log = (log.0 != 0).then(|| Object::adopt(context, log));
+    let Err(failure) = status else { return Ok(Object::adopt(context, module)) };
 
     let mut error = convert(failure);
     if format == ZE_MODULE_FORMAT_OCLC && failure.code == ZE_RESULT_ERROR_INVALID_ENUMERATION {
@@ -141,7 +145,7 @@ impl Program for ZeProgram {
         let c_name = CString::new(name).map_err(|_| invalid(&missing))?;
         let desc = ze_kernel_desc_t { pKernelName: c_name.as_ptr(), ..Default::default() };
         let module = &self.0.handle;
-        let handle = Held::create(&module.context, |out| {
+        let handle = Object::create(&module.context, |out| {
             // SAFETY: the module is live, and the pointers outlive the call.
             unsafe { module.api().zeKernelCreate(module.raw(), &desc, out) }
         });

@@ -1,4 +1,8 @@
-//! Streams: immediate command lists.
+//! Streams, as immediate command lists.
+//!
+//! Each command follows the one before it, and a list of our own is drained before it is destroyed.
+//! It runs on whichever thread issues the work: the submitting thread, or one of the core's
+//! workers.
 
 use cmdgraph_adapter::{Graph, Op, Result, Signal, Stream, Timestamp, downcast, downcast_mut};
 
@@ -6,29 +10,29 @@ use crate::append::append;
 use crate::event::Event;
 use crate::graph::ZeGraph;
 use crate::list::List;
-use crate::timestamp::Reading;
+use crate::timestamp::ZeTimestamp;
 
 pub(crate) struct ZeStream {
     list: List,
-    /// Stands in for waiting on the list itself, which needs API 1.6.
+    /// The event that `drain` waits for, because waiting for the list itself needs API 1.6.
     drained: Event,
-    last_reading: Option<Reading>,
+    last_timestamp: Option<ZeTimestamp>,
     /// Whether a fill or a graph was appended since the list was last seen idle.
-    untidy: bool,
+    needs_cleanup: bool,
 }
 
 impl ZeStream {
     pub fn new(list: List) -> Result<Self> {
         let drained = Event::single(list.context())?;
-        Ok(Self { drained, list, last_reading: None, untidy: false })
+        Ok(Self { drained, list, last_timestamp: None, needs_cleanup: false })
     }
 
     /// Intel's driver frees the patterns of fills, and prints a graph's `printf` output, only when
     /// the list itself is asked and found idle.
-    fn tidy(&mut self) -> Result<()> {
+    fn clean_up_if_idle(&mut self) -> Result<()> {
         // Only a list of our own is known to be in-order, and then the API is new enough.
-        if self.untidy && self.list.in_order {
-            self.untidy = !self.list.is_idle()?;
+        if self.needs_cleanup && self.list.in_order {
+            self.needs_cleanup = !self.list.is_idle()?;
         }
         Ok(())
     }
@@ -36,8 +40,8 @@ impl ZeStream {
 
 impl Stream for ZeStream {
     unsafe fn run(&mut self, op: &Op, signal: Option<&dyn Signal>) -> Result<()> {
-        self.tidy()?;
-        self.untidy |= matches!(op, Op::Fill { .. });
+        self.clean_up_if_idle()?;
+        self.needs_cleanup |= matches!(op, Op::Fill { .. });
         let signal = match signal {
             Some(signal) => downcast::<Event>(signal)?.rearm()?,
             None => Default::default(),
@@ -51,8 +55,8 @@ impl Stream for ZeStream {
 
     unsafe fn launch(&mut self, graph: &mut dyn Graph, signal: &dyn Signal) -> Result<()> {
         let graph = downcast_mut::<ZeGraph>(graph)?;
-        self.tidy()?;
-        self.untidy = true;
+        self.clean_up_if_idle()?;
+        self.needs_cleanup = true;
         let signal = downcast::<Event>(signal)?.rearm()?;
         // SAFETY: the caller keeps all alive, and has seen the last run end.
         unsafe { graph.launch(&mut self.list, signal) }
@@ -63,8 +67,8 @@ impl Stream for ZeStream {
     }
 
     fn timestamp(&mut self) -> Result<Box<dyn Timestamp>> {
-        let reading = Reading::after(self.last_reading.as_ref(), &self.list)?;
-        let reading = self.last_reading.insert(reading);
+        let reading = ZeTimestamp::after(self.last_timestamp.as_ref(), &self.list)?;
+        let reading = self.last_timestamp.insert(reading);
         self.list.in_sequence(Default::default(), |list, _| reading.append(list))?;
         Ok(Box::new(reading.clone()))
     }
@@ -72,7 +76,7 @@ impl Stream for ZeStream {
     fn drain(&mut self) -> Result<()> {
         self.list.barrier(self.drained.rearm()?)?;
         self.drained.wait()?;
-        self.tidy()
+        self.clean_up_if_idle()
     }
 
     fn native(&self) -> usize {

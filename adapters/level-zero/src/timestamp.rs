@@ -1,4 +1,7 @@
-//! Readings of the device's clock, which it writes to host memory.
+//! Timestamps, which the device writes to pages of host memory.
+//!
+//! Each timestamp has a slot of its own and keeps its page alive. The stream's thread appends the
+//! write, and any thread may read the slot once a later signal has fired.
 
 use std::ptr::null_mut;
 use std::sync::Arc;
@@ -19,7 +22,8 @@ pub(crate) struct Clock {
 }
 
 impl Clock {
-    /// Before API 1.2 the resolution is in nanoseconds.
+    /// `in_hertz` says whether the timer resolution is a frequency, as from API 1.2, or nanoseconds
+    /// a tick.
     pub fn new(properties: &ze_device_properties_t, in_hertz: bool) -> Self {
         let resolution = properties.timerResolution.max(1) as f64;
         Self {
@@ -28,7 +32,7 @@ impl Clock {
         }
     }
 
-    /// The counter may have wrapped once in between.
+    /// The nanoseconds between two counter values. The counter may have wrapped once in between.
     fn nanos(self, from: u64, to: u64) -> u64 {
         let mask = 1u64.unbounded_shl(self.valid_bits).wrapping_sub(1);
         ((to.wrapping_sub(from) & mask) as f64 * self.nanos_per_tick).round() as u64
@@ -36,14 +40,14 @@ impl Clock {
 }
 
 #[derive(Clone)]
-pub(crate) struct Reading {
+pub(crate) struct ZeTimestamp {
     page: Arc<Allocation>,
     index: usize,
     clock: Clock,
 }
 
-impl Reading {
-    /// Finds room for the reading after `last`.
+impl ZeTimestamp {
+    /// Takes the slot after `last`, or the first of a new page.
     pub fn after(last: Option<&Self>, list: &List) -> Result<Self> {
         if let Some(last) = last.filter(|last| last.index + 1 < PAGE_READINGS) {
             return Ok(Self { index: last.index + 1, ..last.clone() });
@@ -72,7 +76,7 @@ impl Reading {
     }
 }
 
-impl Timestamp for Reading {
+impl Timestamp for ZeTimestamp {
     fn nanos_since(&self, origin: &dyn Timestamp) -> Result<u64> {
         Ok(self.clock.nanos(downcast::<Self>(origin)?.ticks(), self.ticks()))
     }

@@ -1,4 +1,7 @@
 //! Checked calls into the ICD loader.
+//!
+//! A missing function or a failed status becomes an error, never a panic. Any thread may call. For
+//! a driver that is not thread-safe, each call holds one global lock.
 
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
@@ -25,20 +28,20 @@ impl Api {
         }
     }
 
-    /// Makes calls take turns, for a driver that is not thread-safe.
+    /// Sets whether calls hold a global lock, for a driver that is not thread-safe.
     pub fn serial(self, serial: bool) -> Self {
         Self { serial, ..self }
     }
 
-    /// The table, and the turn to hold during the call.
+    /// The function table, and the lock to hold during the call if the driver needs one.
     ///
     /// # Safety
     ///
     /// The table's methods are safe in name only: the call must meet OpenCL's requirements.
     #[inline]
     pub unsafe fn enter(self) -> (&'static cl3::OpenCl, Option<MutexGuard<'static, ()>>) {
-        static TURN: Mutex<()> = Mutex::new(());
-        (self.table, self.serial.then(|| lock(&TURN)))
+        static SERIAL: Mutex<()> = Mutex::new(());
+        (self.table, self.serial.then(|| lock(&SERIAL)))
     }
 
     /// Looks up an extension function, which the loader itself does not export.
@@ -59,7 +62,7 @@ impl Api {
 /// Calls a function and gives what it returned.
 macro_rules! raw_call {
     ($api:expr, $name:ident($($arg:expr),* $(,)?)) => {{
-        let (table, _turn) = $api.enter();
+        let (table, _serial) = $api.enter();
         table.$name($($arg),*).ok_or_else(|| $crate::api::missing(stringify!($name)))
     }};
 }
@@ -84,7 +87,7 @@ macro_rules! create {
 /// Calls a `clGet*Info` function, leaving out its last three parameters.
 macro_rules! query {
     ($api:expr, $name:ident($($arg:expr),* $(,)?)) => {
-        $crate::api::Answer::read(|size, out, needed| {
+        $crate::api::InfoValue::read(|size, out, needed| {
             $crate::api::call!($api, $name($($arg,)* size, out, needed))
         })
     };
@@ -92,14 +95,14 @@ macro_rules! query {
 
 pub(crate) use {call, create, query, raw_call};
 
-/// A type in which `clGet*Info` answers.
-pub(crate) trait Answer: Sized {
+/// A type of value that a `clGet*Info` function returns.
+pub(crate) trait InfoValue: Sized {
     fn read(get: impl Fn(usize, Raw, *mut usize) -> Result<()>) -> Result<Self>;
 }
 
-macro_rules! plain_answers {
+macro_rules! plain_values {
     ($($type:ty),*) => {$(
-        impl Answer for $type {
+        impl InfoValue for $type {
             fn read(get: impl Fn(usize, Raw, *mut usize) -> Result<()>) -> Result<Self> {
                 let mut value = Self::default();
                 get(size_of::<Self>(), (&raw mut value).cast(), null_mut())?;
@@ -107,7 +110,7 @@ macro_rules! plain_answers {
             }
         }
 
-        impl Answer for Vec<$type> {
+        impl InfoValue for Vec<$type> {
             fn read(get: impl Fn(usize, Raw, *mut usize) -> Result<()>) -> Result<Self> {
                 let mut bytes = 0;
                 get(0, null_mut(), &raw mut bytes)?;
@@ -121,9 +124,9 @@ macro_rules! plain_answers {
     )*};
 }
 
-plain_answers!(u8, i32, u32, u64, usize, Raw, [usize; 3]);
+plain_values!(u8, i32, u32, u64, usize, Raw, [usize; 3]);
 
-impl Answer for String {
+impl InfoValue for String {
     fn read(get: impl Fn(usize, Raw, *mut usize) -> Result<()>) -> Result<Self> {
         Vec::<u8>::read(get).map(|bytes| text(&bytes))
     }

@@ -1,4 +1,8 @@
-//! Timestamps.
+//! Timestamps, read from the profiling information of an event.
+//!
+//! Profiling slows every command of a queue, so the timed commands go to a queue of their own,
+//! which events order with the stream. The stream's thread enqueues them, and any thread may read
+//! one that has finished.
 
 use std::sync::Arc;
 
@@ -15,7 +19,7 @@ const WORD: [u8; 4] = [0; 4];
 /// A queue of its own for timestamps, so that ordinary commands do not pay for profiling.
 pub(crate) struct Clock {
     pub queue: Queue,
-    /// What is filled, under [`Quirk::UntimedMarkers`].
+    /// Under [`Quirk::UntimedMarkers`], the buffer whose fill is timed in place of a marker.
     word: Option<Buffer>,
 }
 

@@ -1,6 +1,9 @@
 //! `cl_khr_command_buffer` and its mutable dispatch.
 //!
 //! The ICD loader does not export these functions, so they are looked up on the platform.
+//!
+//! Their signatures changed between revisions, so only tested revisions are loaded. One thread at a
+//! time uses a command buffer.
 
 use std::ffi::c_void;
 use std::ptr::{null, null_mut};

@@ -1,4 +1,7 @@
-//! What all objects of one opened device share.
+//! The OpenCL context, and the state that all objects of one opened device share.
+//!
+//! Those objects hold the context, so it is released last. All threads share it, and its mutable
+//! parts have their own locks.
 
 use std::ptr::null_mut;
 use std::sync::{Arc, Mutex};
@@ -14,7 +17,8 @@ use crate::views::Views;
 pub(crate) struct Context {
     pub api: Api,
     pub profile: Profile,
-    /// Maps staging memory and stands behind command buffers. It never waits for a user's work.
+    /// The queue that maps staging memory, and that command buffers are created for. No user work
+    /// goes on it, so waiting for it waits for none.
     pub service: Queue,
     pub allocations: Mutex<Allocations>,
     pub views: Views,

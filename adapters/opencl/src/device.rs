@@ -1,4 +1,6 @@
-//! An opened device.
+//! An opened device, which makes every other object of the adapter.
+//!
+//! Any thread may call it. The objects that it makes may outlive it.
 
 use std::sync::Arc;
 

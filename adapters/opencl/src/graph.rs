@@ -3,6 +3,9 @@
 //! Nodes are recorded in their given order, which respects every edge. The drivers that have
 //! command buffers spread each kernel over all their cores, and a buffer with branches could only
 //! be enqueued on an out-of-order queue, at the price of two more events a run.
+//!
+//! A graph keeps alive the kernels and sub-buffers that its commands name, since a driver need not.
+//! The core lets one thread at a time use it.
 
 use std::sync::Arc;
 
@@ -22,14 +25,14 @@ pub(crate) struct ClGraph {
     buffer: Option<CommandBuffer>,
     /// For each node, its launch if that can be updated.
     dispatches: Vec<Option<Dispatch>>,
-    _held: Held,
+    _retained: Retained,
     patcher: Arc<ClPatcher>,
     context: Arc<Context>,
 }
 
-/// What recorded commands name, and a driver need not retain.
+/// The objects that recorded commands name. The graph keeps them alive, since a driver need not.
 #[derive(Default)]
-struct Held {
+struct Retained {
     views: Vec<View>,
     instances: Vec<Instance>,
     kernels: Vec<Arc<dyn Kernel>>,
@@ -58,7 +61,7 @@ impl ClGraph {
         let mut graph = Self {
             buffer: None,
             dispatches: Vec::new(),
-            _held: Held::default(),
+            _retained: Retained::default(),
             patcher: Arc::new(ClPatcher(commands.fields)),
             context: context.clone(),
         };
@@ -86,7 +89,7 @@ impl ClGraph {
             graph.dispatches.push(dispatch);
         }
         recorder.buffer.finalize()?;
-        Ok(Self { buffer: Some(recorder.buffer), _held: recorder.held, ..graph })
+        Ok(Self { buffer: Some(recorder.buffer), _retained: recorder.retained, ..graph })
     }
 
     pub fn buffer(&mut self) -> Option<&mut CommandBuffer> {
@@ -128,7 +131,7 @@ fn check_size(context: &Context, commands: usize) -> Result<()> {
 
 struct Recorder<'a> {
     buffer: CommandBuffer,
-    held: Held,
+    retained: Retained,
     recorded: usize,
     context: &'a Context,
 }
@@ -137,7 +140,7 @@ impl<'a> Recorder<'a> {
     fn new(context: &'a Arc<Context>, commands: Commands) -> Result<Self> {
         Ok(Self {
             buffer: CommandBuffer::new(context, commands)?,
-            held: Held::default(),
+            retained: Retained::default(),
             recorded: 0,
             context,
         })
@@ -164,15 +167,15 @@ impl<'a> Recorder<'a> {
             unsafe { self.buffer.launch(instance.raw(), &Range::of(&launch.geometry)) }
         };
         let handle = if self.context.profile.quirks.has(Quirk::LateArguments) {
-            record(self.held.instances.push_mut(kernel.private()?))?
+            record(self.retained.instances.push_mut(kernel.private()?))?
         } else {
             kernel.with_shared(launch, record)?
         };
         if let Some(handle) = handle {
             return Ok(Some(Dispatch { handle, launch: launch.clone(), views }));
         }
-        self.held.kernels.push(launch.kernel.clone());
-        self.held.views.append(&mut views);
+        self.retained.kernels.push(launch.kernel.clone());
+        self.retained.views.append(&mut views);
         Ok(None)
     }
 }
@@ -186,8 +189,8 @@ impl Sink for Recorder<'_> {
         if let Step::Launch(launch) = step {
             // SAFETY: the caller keeps the memory alive.
             if let Some(mut dispatch) = unsafe { self.node(launch) }? {
-                self.held.kernels.push(dispatch.launch.kernel);
-                self.held.views.append(&mut dispatch.views);
+                self.retained.kernels.push(dispatch.launch.kernel);
+                self.retained.views.append(&mut dispatch.views);
             }
             return Ok(());
         }

@@ -1,4 +1,6 @@
 //! Owned references to OpenCL objects.
+//!
+//! Each value owns exactly one reference, and releases it when it is dropped, on any thread.
 
 use cmdgraph_adapter::Result;
 

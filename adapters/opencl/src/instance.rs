@@ -1,4 +1,7 @@
 //! Sets the arguments of a `cl_kernel`.
+//!
+//! An [`Instance`] remembers what each parameter was last set to, and forgets it if a call fails.
+//! `clSetKernelArg` is not thread-safe, so an instance is used only through an exclusive borrow.
 
 use std::collections::hash_map::Entry;
 use std::ffi::CString;
@@ -31,7 +34,7 @@ enum Bound {
 pub(crate) struct Instance {
     pub handle: KernelHandle,
     bound: Vec<Bound>,
-    /// The [`Allocations::version`] that it was last told of.
+    /// The [`Allocations::version`] of the last list of SVM pointers that this kernel was given.
     listed: u64,
 }
 
@@ -128,7 +131,7 @@ pub(crate) struct Instances(FxHashMap<u64, Instance>);
 impl Instances {
     const MOST: usize = 256;
 
-    /// One to bind `launch` to; `make` gives a new one.
+    /// Returns the instance to bind `launch` to, and calls `make` if a new one is needed.
     pub fn choose(
         &mut self,
         context: &Context,

@@ -11,7 +11,7 @@ use cmdgraph_adapter::{
 };
 use cmdgraph_code::opencl_c::{AddressSpace, Parameter};
 
-use crate::api::{Answer, Api, Raw, call, query, sys};
+use crate::api::{Api, InfoValue, Raw, call, query, sys};
 use crate::context::Context;
 use crate::handle::{KernelHandle, ProgramHandle};
 use crate::instance::{Instance, Instances, new_kernel};
@@ -114,7 +114,7 @@ impl ClKernel {
         downcast(&*launch.kernel)
     }
 
-    /// Lends an instance that launches take turns on.
+    /// Calls `body` with one of the instances that launches share, under their lock.
     pub fn with_shared<T>(
         &self,
         launch: &Launch,
@@ -223,18 +223,18 @@ impl Range {
     }
 }
 
-fn kernel_info<T: Answer>(api: Api, kernel: &KernelHandle, name: u32) -> Result<T> {
+fn kernel_info<T: InfoValue>(api: Api, kernel: &KernelHandle, name: u32) -> Result<T> {
     // SAFETY: the kernel is alive.
     unsafe { query!(api, clGetKernelInfo(kernel.raw(), name)) }
 }
 
-fn group_info<T: Answer>(context: &Context, kernel: &KernelHandle, name: u32) -> Result<T> {
+fn group_info<T: InfoValue>(context: &Context, kernel: &KernelHandle, name: u32) -> Result<T> {
     // SAFETY: the kernel and the device are alive.
     unsafe { query!(context.api, clGetKernelWorkGroupInfo(kernel.raw(), context.device(), name)) }
 }
 
 fn parameter(api: Api, kernel: &KernelHandle, index: u32) -> Result<Parameter> {
-    fn get<T: Answer>(api: Api, kernel: &KernelHandle, index: u32, name: u32) -> Result<T> {
+    fn get<T: InfoValue>(api: Api, kernel: &KernelHandle, index: u32, name: u32) -> Result<T> {
         // SAFETY: the kernel is alive.
         unsafe { query!(api, clGetKernelArgInfo(kernel.raw(), index, name)) }
     }

@@ -1,4 +1,7 @@
-//! Allocations.
+//! Allocates memory as USM, SVM or `cl_mem`, according to the device's [`Model`].
+//!
+//! Staging memory always has a host pointer. Where kernels must be told of the SVM allocations that
+//! they may reach, [`Allocations`] lists exactly the live ones. Any thread may allocate or free.
 
 use std::collections::BTreeSet;
 use std::ptr::{NonNull, null, null_mut};
@@ -18,9 +21,10 @@ const ALIGNMENT: u32 = 128;
 pub(crate) enum Model {
     Usm(Usm),
     Svm {
-        /// Whether the host can use it unmapped.
+        /// Whether it is fine-grained, so that the host can use it without mapping it.
         fine: bool,
-        /// Whether kernels run in the host's address space, and so reach any allocation untold.
+        /// Whether kernels run in the host's address space, and so can reach any allocation without
+        /// being given a list.
         in_host_memory: bool,
     },
     Buffers,
@@ -37,7 +41,7 @@ impl Model {
 #[derive(Default)]
 pub(crate) struct Allocations {
     pub addresses: BTreeSet<usize>,
-    /// Counts the changes.
+    /// Increases whenever `addresses` changes.
     pub version: u64,
 }
 

@@ -1,4 +1,8 @@
 //! Updates recorded launches through mutable dispatch.
+//!
+//! [`ClPatcher`] decides from the device's updatable fields alone, so any thread may ask it. The
+//! update itself is one driver call, made by the thread that patches the graph while no run is
+//! pending.
 
 use std::ptr::null;
 
@@ -22,7 +26,7 @@ pub(crate) struct Dispatch {
     pub views: Vec<View>,
 }
 
-/// Whether nothing is recorded for a command.
+/// Whether the command does no work, so that nothing is recorded for it.
 pub(crate) fn is_idle(op: &Op) -> bool {
     matches!(op, Op::Nothing | Op::Hint(..))
 }
@@ -191,7 +195,8 @@ pub(crate) unsafe fn apply(
         return Ok(());
     }
     let described: Vec<_> = changes.iter().map(Change::describe).collect();
-    // SAFETY: the caller's promises; the patcher passed each field, and `changes` outlives the call.
+    // SAFETY: the caller's promises; the patcher passed each field, and `changes` outlives the
+    // call.
     unsafe { buffer.update(&described) }?;
     for change in changes {
         if let Some(dispatch) = &mut dispatches[change.node] {

@@ -1,4 +1,8 @@
-//! Finds devices, and decides how each will be used.
+//! Finds devices, and decides how each will be used: its memory model, its quirks and its command
+//! buffers.
+//!
+//! Discovery runs once, on the first thread that asks, so a device keeps its index for the life of
+//! the process. A broken platform or device does not hide the others.
 
 use std::ptr::null_mut;
 use std::sync::OnceLock;
@@ -8,7 +12,7 @@ use cmdgraph_adapter::{
     unsupported,
 };
 
-use crate::api::{Answer, Api, Raw, call, query, sys, text};
+use crate::api::{Api, InfoValue, Raw, call, query, sys, text};
 use crate::command_buffer::{self, Commands, Fields};
 use crate::memory::Model;
 use crate::quirks::{Driver, Identity, Quirk, Quirks, Revision};
@@ -144,14 +148,14 @@ impl Profile {
     }
 }
 
-/// Questions to a valid device.
+/// Queries one valid device.
 struct Probe {
     api: Api,
     device: Raw,
 }
 
 impl Probe {
-    fn get<T: Answer>(&self, name: u32) -> Result<T> {
+    fn get<T: InfoValue>(&self, name: u32) -> Result<T> {
         // SAFETY: the device is valid, and the driver writes no more than it is given room for.
         unsafe { query!(self.api, clGetDeviceInfo(self.device, name)) }
     }

@@ -1,4 +1,8 @@
-//! Builds programs.
+//! Builds programs from OpenCL C, SPIR-V and binaries, and finds whether they have program-scope
+//! variables.
+//!
+//! Input on which drivers are known to crash is refused before they see it. Building blocks the
+//! thread that loads the program.
 
 use std::ffi::{CString, c_void};
 use std::ptr::null_mut;
@@ -9,7 +13,7 @@ use cmdgraph_adapter::{
 };
 use cmdgraph_code::{binary, spirv};
 
-use crate::api::{Answer, Raw, call, create, created, query, sys};
+use crate::api::{InfoValue, Raw, call, create, created, query, sys};
 use crate::context::Context;
 use crate::handle::ProgramHandle;
 use crate::kernel::ClKernel;
@@ -66,7 +70,7 @@ impl ClProgram {
         matches!(bytes, Ok(1..)) && !(is_source && quirks.has(Quirk::ConstantsCountAsGlobals))
     }
 
-    fn build_info<T: Answer>(&self, name: u32) -> Result<T> {
+    fn build_info<T: InfoValue>(&self, name: u32) -> Result<T> {
         let (program, device) = (self.handle.raw(), self.context.device());
         // SAFETY: both objects are alive.
         unsafe { query!(self.context.api, clGetProgramBuildInfo(program, device, name)) }

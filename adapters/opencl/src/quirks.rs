@@ -1,4 +1,7 @@
-//! All that depends on which driver is behind a device.
+//! The table of workarounds for particular drivers.
+//!
+//! No other module looks at a driver's name: they ask for a [`Quirk`], and each quirk has its
+//! reason in the table. A device's quirks are fixed when it is found, so any thread may read them.
 
 use cmdgraph_adapter::DeviceType;
 

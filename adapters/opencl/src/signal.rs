@@ -1,4 +1,7 @@
-//! Signals, each of which holds an event.
+//! Signals, as slots for OpenCL events.
+//!
+//! OpenCL cannot reuse an event, so the issuing thread puts a new one in the slot each time. Any
+//! thread may query or wait, and callbacks run on a thread of the driver's.
 
 use std::sync::{Arc, PoisonError, RwLock};
 use std::task::Waker;
@@ -12,7 +15,8 @@ use crate::quirks::Quirk;
 
 /// A slot for the event of the latest enqueue that it was passed to.
 pub(crate) struct ClSignal {
-    /// A waiter holds the read lock. That cannot hold a writer up, who comes only after it fired.
+    /// A waiting thread holds the read lock. That never blocks a writer for long, because the core
+    /// reuses a signal only after it has fired.
     event: RwLock<Option<Event>>,
     context: Arc<Context>,
 }

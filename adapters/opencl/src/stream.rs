@@ -1,4 +1,8 @@
-//! In-order queues.
+//! Streams, as in-order command queues.
+//!
+//! Only the last step of a command that has a signal asks for an event. The queue is flushed then,
+//! so the signal fires with no further call. It runs on whichever thread issues the work: the
+//! submitting thread, or one of the core's workers.
 
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
@@ -8,7 +12,7 @@ use cmdgraph_adapter::{
     Timestamp, downcast, downcast_mut, invalid, unsupported,
 };
 
-use crate::api::{Answer, Raw, call, check, query, sys};
+use crate::api::{InfoValue, Raw, call, check, query, sys};
 use crate::clock::{ClTimestamp, Clock};
 use crate::context::Context;
 use crate::graph::ClGraph;
@@ -22,7 +26,7 @@ pub(crate) struct ClStream {
     queue: Queue,
     /// Runs command buffers for a wrapped queue that has properties: a buffer may only go to a
     /// queue like the one that it was recorded for.
-    stand_in: Option<Queue>,
+    plain_queue: Option<Queue>,
     /// Made for the first timestamp.
     clock: Option<Clock>,
     transfers: Arc<Transfers>,
@@ -58,23 +62,23 @@ impl ClStream {
                  wrap an in-order queue",
             ));
         }
-        let needs_stand_in = properties != 0 && context.profile.commands.is_some();
-        let stand_in = needs_stand_in.then(|| context.queue(0)).transpose()?;
-        Ok(Self { stand_in, _owner: Some(owner), ..stream })
+        let needs_plain_queue = properties != 0 && context.profile.commands.is_some();
+        let plain_queue = needs_plain_queue.then(|| context.queue(0)).transpose()?;
+        Ok(Self { plain_queue, _owner: Some(owner), ..stream })
     }
 
     fn new(context: &Arc<Context>, transfers: &Arc<Transfers>, queue: Queue) -> Self {
         let (context, transfers) = (context.clone(), transfers.clone());
-        Self { queue, stand_in: None, clock: None, transfers, context, _owner: None }
+        Self { queue, plain_queue: None, clock: None, transfers, context, _owner: None }
     }
 
-    fn info<T: Answer>(&self, name: u32) -> Result<T> {
+    fn info<T: InfoValue>(&self, name: u32) -> Result<T> {
         // SAFETY: the queue is alive.
         unsafe { query!(self.context.api, clGetCommandQueueInfo(self.queue.raw(), name)) }
     }
 
     /// Puts work on another queue, in this one's order. `enqueue` gets the event to wait for.
-    fn detour(
+    fn on_side_queue(
         &self,
         other: &Queue,
         enqueue: impl FnOnce(&Event) -> Result<Event>,
@@ -148,11 +152,11 @@ impl Stream for ClStream {
     unsafe fn launch(&mut self, graph: &mut dyn Graph, signal: &dyn Signal) -> Result<()> {
         let (graph, signal) = (downcast_mut::<ClGraph>(graph)?, downcast::<ClSignal>(signal)?);
         let _views = self.context.views.hold();
-        let event = match (graph.buffer(), &self.stand_in) {
+        let event = match (graph.buffer(), &self.plain_queue) {
             (None, _) => self.queue.mark(None),
             // SAFETY: the caller keeps all that the buffer names alive.
             (Some(buffer), None) => unsafe { buffer.enqueue(&self.queue) },
-            (Some(buffer), Some(other)) => self.detour(other, |before| {
+            (Some(buffer), Some(other)) => self.on_side_queue(other, |before| {
                 other.after(before)?;
                 // SAFETY: as above.
                 unsafe { buffer.enqueue(other) }
@@ -170,14 +174,14 @@ impl Stream for ClStream {
             Some(clock) => clock,
             None => Clock::new(&self.context)?,
         };
-        let event = self.detour(&clock.queue, |before| clock.read(before));
+        let event = self.on_side_queue(&clock.queue, |before| clock.read(before));
         self.clock = Some(clock);
         Ok(Box::new(ClTimestamp::new(event?, self.context.clone())))
     }
 
     fn drain(&mut self) -> Result<()> {
         let clock = self.clock.as_ref().map(|clock| &clock.queue);
-        let queues = [Some(&self.queue), self.stand_in.as_ref(), clock];
+        let queues = [Some(&self.queue), self.plain_queue.as_ref(), clock];
         // Every queue is finished, even after one has failed.
         let mut outcome = Ok(());
         for queue in queues.into_iter().flatten() {

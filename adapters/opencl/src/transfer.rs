@@ -3,6 +3,9 @@
 //! OpenCL fills only with aligned patterns of a few sizes, copies rectangles only of buffers, and
 //! cannot copy between a buffer and an address. Two small kernels, compiled on first use, do the
 //! rest; streams and graphs share the steps.
+//!
+//! The steps of one command run in order. The first thread that needs the kernels compiles them,
+//! under a lock.
 
 use std::sync::{Arc, Mutex};
 

@@ -1,4 +1,7 @@
 //! The entry points of `cl_intel_unified_shared_memory`.
+//!
+//! The ICD loader does not export them, so they are looked up on the platform when the device is
+//! found. USM is used only if all but migration are present. Any thread may call them.
 
 use std::ffi::c_void;
 
@@ -9,9 +12,9 @@ use crate::api::{Api, Raw};
 /// The queries for what host, device and shared allocations can do.
 pub(crate) const CAPABILITY_QUERIES: [u32; 3] = [0x4190, 0x4191, SHARED_CAPABILITIES];
 pub(crate) const SHARED_CAPABILITIES: u32 = 0x4192;
-/// The capability of existing at all.
+/// The capability bit that says that the device supports this kind of allocation.
 pub(crate) const ACCESS: u64 = 1;
-/// The capability of being used by the host and the device at once.
+/// The capability bit that says that the host and the device may use an allocation at once.
 const CONCURRENT_ACCESS: u64 = 1 << 2;
 /// The switches that let a kernel reach any host, device and shared allocation.
 pub(crate) const INDIRECT_ACCESS: [u32; 3] = [0x4200, 0x4201, 0x4202];

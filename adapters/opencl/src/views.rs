@@ -1,8 +1,8 @@
-//! Sub-buffers, which give a `cl_mem` argument its offset.
+//! Views: the sub-buffers that give a `cl_mem` argument its offset.
 //!
-//! A view usually lives as long as the commands that name it. Under
-//! [`Quirk::UnlockedSubBuffers`] it must not die on a driver's thread, so it is kept until the
-//! driver has let go, and is released while no thread of ours is enqueueing.
+//! A view usually lives as long as the commands that name it. Under [`Quirk::UnlockedSubBuffers`] a
+//! driver's thread must not be the one to destroy it. So each view is cached until the driver has
+//! dropped its references, and one of our threads releases it while none of them is enqueueing.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,11 +10,12 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
 
 use cmdgraph_adapter::{Result, Span, lock};
 
-use crate::api::{Answer, Api, Raw, create, query, sys};
+use crate::api::{Api, InfoValue, Raw, create, query, sys};
 use crate::handle::Buffer;
 use crate::quirks::{Quirk, Quirks};
 
-/// How many views may be added between sweeps, beyond twice those that outlived the last.
+/// A sweep is due when the cache holds this many views more than twice those that the last sweep
+/// kept.
 const SLACK: usize = 32;
 
 pub(crate) type View = Arc<Buffer>;
@@ -65,7 +66,8 @@ impl Views {
         Ok(view)
     }
 
-    /// To be held while commands are enqueued or recorded.
+    /// Returns a guard that keeps views from being released. Hold it while commands are enqueued or
+    /// recorded.
     #[inline]
     pub fn hold(&self) -> Option<RwLockReadGuard<'_, ()>> {
         if self.sweep_due.load(Ordering::Relaxed) {
@@ -118,7 +120,7 @@ unsafe fn sub_buffer(api: Api, buffer: Raw, span: &Span) -> Result<Buffer> {
 /// # Safety
 ///
 /// `buffer` is alive.
-unsafe fn info<T: Answer>(api: Api, buffer: Raw, name: u32) -> Result<T> {
+unsafe fn info<T: InfoValue>(api: Api, buffer: Raw, name: u32) -> Result<T> {
     // SAFETY: the caller keeps the buffer alive.
     unsafe { query!(api, clGetMemObjectInfo(buffer, name)) }
 }

@@ -1,4 +1,7 @@
-//! Interprets what a driver says of a kernel's parameters.
+//! Interprets the parameter types that an OpenCL driver reports for a kernel.
+//!
+//! Drivers report a type as the source spells it, so a typedef or a struct is unknown here. An
+//! unknown type gets the cautious answer: it has no known size, and it may hold addresses.
 
 use cmdgraph_adapter::ArgInfo;
 

@@ -1,4 +1,7 @@
 //! Splits OpenCL C into tokens, before preprocessing.
+//!
+//! It accepts any text, and leaves errors for the compiler to report. Each token keeps its byte
+//! offset and knows which preprocessor directive it is in.
 
 use std::ops::Range;
 

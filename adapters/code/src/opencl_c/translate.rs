@@ -10,12 +10,13 @@ use crate::edit::Edits;
 const SCALARS: [&str; 10] =
     ["char", "uchar", "short", "ushort", "int", "uint", "long", "ulong", "float", "double"];
 
-/// Ordinary names in C.
+/// Words that C++ reserves and that are ordinary names in C, so they are renamed.
 const CPP_KEYWORDS: &str = "\
     and bitand bitor catch class compl delete explicit export friend mutable namespace new not \
     operator or protected public template this throw try typeid typename using virtual xor";
 
-/// Fails to compile where it is used, since guessing would silently give wrong results.
+/// Replaces a `__local` that could declare either an array or a pointer. It is undefined, so the
+/// code fails to compile, where a guess could silently give wrong results.
 const AMBIGUOUS_LOCAL: &str = "__local_needs_its_declarator_in_the_same_macro";
 
 pub(super) fn translate(source: &str) -> String {
@@ -302,7 +303,8 @@ impl<'a> Translator<'a> {
         bounds.windows(2).map(|pair| pair[0] + 1..pair[1]).collect()
     }
 
-    /// `l` for local memory, `m` for other memory, `v` for a value, `u` if a typedef may hide which.
+    /// `l` for local memory, `m` for other memory, `v` for a value, `u` if a typedef may hide
+    /// which.
     fn kind(&self, parameter: Range<usize>) -> char {
         let has =
             |test: fn(&str) -> bool| self.tokens[parameter.clone()].iter().map(keyword).any(test);

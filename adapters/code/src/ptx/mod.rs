@@ -1,4 +1,7 @@
-//! Reads the outline of a PTX module: its target, its globals, and its functions' statements.
+//! Parses the outline of a PTX module: its globals, its functions and their statements.
+//!
+//! The parser does not validate. It returns `None` for text that it does not understand, and the
+//! driver then gets that text unchanged, so no valid module is refused here.
 
 mod programmatic;
 mod statement;

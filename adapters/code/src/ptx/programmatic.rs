@@ -51,7 +51,7 @@ pub fn make_programmatic<'a>(ptx: &Ptx<'a>) -> Option<Rewritten<'a>> {
     let (mut kernels, mut reached) = (HashSet::new(), HashSet::new());
     for entry in ptx.entries() {
         if let Some(functions) = reachable(entry.name, &bodies) {
-            // Right behind the brace it precedes every label, so no loop runs it twice.
+            // The trigger goes right after the brace, before every label, so no loop repeats it.
             edits.insert(ptx.tokens[entry.body.start - 1].end(), TRIGGER);
             for (at, wait) in waits(&ptx.statements(entry)?, ptx.tokens[entry.body.end].start) {
                 edits.insert(at, wait);
@@ -68,7 +68,7 @@ pub fn make_programmatic<'a>(ptx: &Ptx<'a>) -> Option<Rewritten<'a>> {
 
 fn raise_target(tokens: &[Token<'_>], edits: &mut Edits) -> Option<()> {
     let [first, version, second, target, next, ..] = tokens else { return None };
-    // A comma brings options such as `debug`.
+    // A comma after the target introduces options such as `debug`, which are not understood.
     if (first.text, second.text) != (".version", ".target") || next.text == "," {
         return None;
     }

@@ -1,28 +1,31 @@
-//! Splits a function's body into statements.
+//! Splits a function's body into labels, braces and instructions.
+//!
+//! Declarations and debug directives are skipped. Any other directive makes the whole body unknown,
+//! so that a rewrite never overlooks an instruction.
 
 use super::Token;
 
 /// What a body holds besides declarations and directives.
 pub(crate) enum Statement<'t, 'a> {
     /// An opening or closing brace.
-    Scope(Token<'a>),
+    Brace(Token<'a>),
     Label(Token<'a>),
     Instruction(Instruction<'t, 'a>),
 }
 
 pub(crate) struct Instruction<'t, 'a> {
-    /// As in `@!%p`, or empty.
+    /// The predicate, such as `@!%p`. It is empty if the instruction always runs.
     pub guard: &'t [Token<'a>],
     pub opcode: Token<'a>,
-    /// Up to the semicolon.
+    /// The tokens between the opcode and the semicolon.
     pub operands: &'t [Token<'a>],
 }
 
 impl<'t, 'a> Statement<'t, 'a> {
-    /// Its place in the text.
+    /// Its byte offset in the text.
     pub fn start(&self) -> usize {
         match self {
-            Self::Scope(token) | Self::Label(token) => token.start,
+            Self::Brace(token) | Self::Label(token) => token.start,
             Self::Instruction(instruction) => instruction.start(),
         }
     }
@@ -37,7 +40,7 @@ impl<'t, 'a> Statement<'t, 'a> {
 }
 
 impl<'a> Instruction<'_, 'a> {
-    /// Its place in the text.
+    /// Its byte offset in the text.
     pub fn start(&self) -> usize {
         self.guard.first().unwrap_or(&self.opcode).start
     }
@@ -63,7 +66,7 @@ pub(super) fn statements<'t, 'a>(mut rest: &'t [Token<'a>]) -> Option<Vec<Statem
         let semicolon = || rest.iter().position(|token| token.text == ";");
         let (used, statement) = match (first.text, rest.get(1).map(|token| token.text)) {
             (";", _) => (1, None),
-            ("{" | "}", _) => (1, Some(Statement::Scope(first))),
+            ("{" | "}", _) => (1, Some(Statement::Brace(first))),
             (_, Some(":")) => (2, Some(Statement::Label(first))),
             (".loc", _) => (location_length(rest), None),
             (".reg" | ".local" | ".shared" | ".param" | ".pragma" | ".branchtargets", _) => {

@@ -26,7 +26,7 @@ fn assert_waits(marked: &str) {
 
 #[test]
 fn the_wait_follows_what_uses_only_registers_and_parameters() {
-    let lead = ".reg .b64 %a; ld.param.u64 %a, [p]; mov.u32 %i, %tid.x; add.s64 %a, %a, 4;";
+    let prologue = ".reg .b64 %a; ld.param.u64 %a, [p]; mov.u32 %i, %tid.x; add.s64 %a, %a, 4;";
     for first in [
         "ld.global.u32 %r, [%a];",
         "@!%p ld.u32 %r, [%a];",
@@ -43,13 +43,13 @@ fn the_wait_follows_what_uses_only_registers_and_parameters() {
         "ret;",
         "",
     ] {
-        assert_waits(&format!("{lead} WAIT {first}"));
+        assert_waits(&format!("{prologue} WAIT {first}"));
     }
     assert_waits("WAIT");
 }
 
 #[test]
-fn every_way_out_of_the_lead_waits() {
+fn every_way_out_of_the_prologue_waits() {
     assert_waits("@!%pWAIT @!%p bra end; WAIT st.global.u32 [%a], 1; end: ret;");
     assert_waits("@%p bra near; WAIT bra.uni end; near: WAIT st.global.u32 [%a], 1; end: ret;");
     assert_waits("@%p bra near; add.s32 %i, %i, 1; near: WAIT ret;");

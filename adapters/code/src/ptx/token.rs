@@ -1,4 +1,7 @@
 //! Splits PTX into tokens.
+//!
+//! Comments and white space are dropped. Each token keeps its byte offset, so that a rewrite can
+//! edit the original text.
 
 use std::ops::Range;
 

@@ -1,10 +1,10 @@
 //! Chooses where a kernel waits for its predecessors.
 //!
 //! A kernel's first reads of its parameters and of the grid's size miss the constant cache, which
-//! for a small kernel takes about as long as the rest of it. So the wait goes behind the *lead*:
+//! for a small kernel takes about as long as the rest of it. So the wait goes after the *prologue*:
 //! the opening statements that use only registers and parameters. Those then run while the
-//! predecessor does. Every way out of the lead passes a wait, since a kernel that ended without one
-//! would let its successors overtake its predecessors. A second wait returns at once.
+//! predecessor does. Every way out of the prologue passes a wait, since a kernel that ended without
+//! one would let its successors overtake its predecessors. A second wait returns at once.
 
 use std::collections::{HashMap, HashSet};
 
@@ -21,11 +21,12 @@ const ARITHMETIC: [&str; 22] = [
 /// Special registers whose value depends on when they are read.
 const CLOCKS: [&str; 3] = ["%clock", "%globaltimer", "%pm"];
 
-/// The waits to insert, each with its place in the text. `end` is that of the closing brace.
+/// The waits to insert, each with its byte offset in the text. `end` is the offset of the closing
+/// brace.
 pub(super) fn waits(body: &[Statement<'_, '_>], end: usize) -> Vec<(usize, String)> {
-    let (lead, rest) = body.split_at(lead_length(body));
-    let inside: HashSet<&str> = lead.iter().filter_map(Statement::label).collect();
-    let exits = (lead.iter().filter_map(Statement::instruction))
+    let (prologue, rest) = body.split_at(prologue_length(body));
+    let inside: HashSet<&str> = prologue.iter().filter_map(Statement::label).collect();
+    let exits = (prologue.iter().filter_map(Statement::instruction))
         .filter(|branch| branch.target().is_some_and(|label| !inside.contains(label)));
     let guarded = exits.map(|branch| {
         let guard: String = branch.guard.iter().map(|token| token.text).collect();
@@ -34,24 +35,26 @@ pub(super) fn waits(body: &[Statement<'_, '_>], end: usize) -> Vec<(usize, Strin
     guarded.chain([(rest.first().map_or(end, Statement::start), WAIT.to_owned())]).collect()
 }
 
-/// The lead ends at the first scope too, so its labels are unambiguous.
-fn lead_length(body: &[Statement<'_, '_>]) -> usize {
+/// The number of statements in the prologue. It ends at the first brace at the latest, because an
+/// inner block may reuse the name of a label.
+fn prologue_length(body: &[Statement<'_, '_>]) -> usize {
     let instructions =
         || (body.iter().enumerate()).filter_map(|(at, it)| Some((at, it.instruction()?)));
     let last_branch: HashMap<&str, usize> =
         instructions().filter_map(|(at, it)| Some((it.target()?, at))).collect();
     let first_store = instructions().find(|(_, it)| holds_loads_back(it)).map(|(at, _)| at);
-    let ends_lead = |(at, statement): (usize, &Statement<'_, '_>)| match statement {
-        Statement::Scope(_) => true,
+    let ends_prologue = |(at, statement): (usize, &Statement<'_, '_>)| match statement {
+        Statement::Brace(_) => true,
         // The assembler overlaps the turns of a loop that only loads, and a wait would stop that.
         Statement::Label(label) => (last_branch.get(label.text))
             .is_some_and(|&back| back > at && first_store.is_none_or(|store| store > back)),
         Statement::Instruction(instruction) => !is_private(instruction),
     };
-    body.iter().enumerate().position(ends_lead).unwrap_or(body.len())
+    body.iter().enumerate().position(ends_prologue).unwrap_or(body.len())
 }
 
-/// Whether it does the same before the predecessors end as after, and nothing else sees it.
+/// Whether the instruction may run before the wait: its result does not depend on the kernel's
+/// predecessors, and no other kernel can observe it.
 fn is_private(instruction: &Instruction<'_, '_>) -> bool {
     let reads_clock = (instruction.operands.iter())
         .any(|operand| CLOCKS.iter().any(|clock| operand.text.starts_with(clock)));
@@ -61,6 +64,7 @@ fn is_private(instruction: &Instruction<'_, '_>) -> bool {
         || instruction.target().is_some()
 }
 
+/// Whether the assembler cannot move a later load above this instruction.
 fn holds_loads_back(instruction: &Instruction<'_, '_>) -> bool {
     instruction.opcode.text.starts_with("st.global.")
         || matches!(instruction.base(), "bar" | "barrier")

@@ -3,14 +3,17 @@
 //! A kernel node can be patched into any other kernel node. With copies, fills and doing nothing
 //! as kernels, one node can become any of them. Each of those waits for its predecessors itself, so
 //! it may follow a programmatic edge.
+//!
+//! These kernels are loaded when the device is opened, so that no submit loads code. Only the
+//! condition kernel is loaded later, by the first thread that builds a loop or a branch.
 
-mod job;
+mod launch;
 
 use std::sync::{Arc, OnceLock};
 
 use cmdgraph_adapter::{Capabilities, Result};
 use cudarc::driver::sys::CUfunction;
-pub(crate) use job::{Job, copy, fill, fill_parts, set_words};
+pub(crate) use launch::{BuiltinLaunch, copy, fill, fill_parts, set_words};
 
 use crate::context::Context;
 use crate::driver::refused;
@@ -24,7 +27,8 @@ pub(crate) enum Routine {
     Copy4,
     Copy8,
     Copy16,
-    /// Parameters cost time to launch and patch, so usual patterns get a kernel with few.
+    /// A fill with a short pattern. Parameter bytes cost time at each launch and patch, so the
+    /// usual patterns get a kernel with a small parameter.
     FillShort,
     FillLong,
     FillBytes,
@@ -56,7 +60,8 @@ impl Routine {
 
     /// The size of a fill's parameter.
     fn fill_bytes(self) -> usize {
-        job::FILL_HEADER + if self == Self::FillShort { job::SHORT_PIECE } else { job::LONG_PIECE }
+        launch::FILL_HEADER
+            + if self == Self::FillShort { launch::SHORT_PIECE } else { launch::LONG_PIECE }
     }
 
     fn name(self) -> String {
@@ -106,7 +111,8 @@ fn condition_source() -> String {
 pub(crate) struct Builtins {
     functions: Vec<CUfunction>,
     module: Module,
-    /// Apart from the rest, because drivers without conditional nodes cannot link it.
+    /// The condition kernel has a module of its own, because drivers without conditional nodes
+    /// cannot link it.
     condition: OnceLock<(Module, CUfunction)>,
 }
 

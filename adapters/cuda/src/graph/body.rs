@@ -1,4 +1,8 @@
-//! Gives the bodies of loops and branches a shape that the driver runs reliably.
+//! Works around driver faults in the bodies of loops and branches.
+//!
+//! A body that is too short is padded with empty kernels, and the conditional nodes of one body are
+//! put in sequence. Both only add ordering, so results do not change. It runs on the thread that
+//! finalizes or commits.
 
 use std::collections::HashMap;
 
@@ -12,8 +16,9 @@ use super::patcher::NodeKind;
 /// The fewest kernels that run one after another in a loop's turn, before its test.
 ///
 /// On driver 580, a loop whose body is only its test loses the device within a few hundred launches
-/// if other loops run beside it, in any stream. One kernel before the test is enough on an H100, though
-/// not with a programmatic edge between them. Since time seems to matter, the second is a margin.
+/// if other loops run beside it, in any stream. One kernel before the test is enough on an H100,
+/// though not with a programmatic edge between them. Since time seems to matter, the second is a
+/// margin.
 const SHORTEST_TURN: u32 = 2;
 /// The fewest kernels in a branch. Drivers before CUDA 12.8 are reported to hang on an empty one.
 const SHORTEST_BRANCH: u32 = 1;
@@ -26,14 +31,14 @@ impl Builder<'_> {
         desc: &NodeDesc<'_>,
         control: &Control,
     ) -> Result<(CUgraphNode, NodeKind)> {
-        let graph = self.site.graph;
+        let graph = self.cursor.graph;
         if let Some(&latest) = self.latest_conditional.get(&graph)
-            && !self.site.follows(latest)
+            && !self.cursor.follows(latest)
         {
-            self.site.follow(latest, false);
+            self.cursor.follow(latest, false);
         }
         let (node, conditional) =
-            Conditional::add(self.gpu, &mut self.site, &mut self.scratch, control)?;
+            Conditional::add(self.gpu, &mut self.cursor, &mut self.scratch, control)?;
         if desc.parent.is_some() {
             self.latest_conditional.insert(graph, node);
         }
@@ -41,8 +46,8 @@ impl Builder<'_> {
         Ok((node, NodeKind::Control(self.conditionals.len() as u32 - 1)))
     }
 
-    /// Pads each body that is too short, and ends a loop's with the test for the next turn, behind all
-    /// of the body's leaves.
+    /// Pads each body that is too short, and ends a loop's with the test for the next turn, behind
+    /// all of the body's leaves.
     pub fn close_bodies(&mut self, desc: &GraphDesc<'_>) -> Result<()> {
         let mut is_leaf = vec![true; desc.nodes.len()];
         for edge in desc.nodes.iter().flat_map(|node| node.edges) {
@@ -60,16 +65,16 @@ impl Builder<'_> {
             let is_loop = self.conditionals[which].is_loop();
             for (body, graph) in (0..).zip(self.conditionals[which].bodies.clone()) {
                 let leaves = leaves.remove(&(index, body)).unwrap_or_default();
-                self.site.start(graph);
+                self.cursor.start(graph);
                 leaves.iter().for_each(|leaf| self.follow(desc, *leaf, false));
                 let depth = leaves.iter().map(|leaf| depths[*leaf]).max().unwrap_or(0);
                 for _ in depth..if is_loop { SHORTEST_TURN } else { SHORTEST_BRANCH } {
                     let (padding, _) = self.add_kernels(&Op::Nothing)?;
-                    self.site.advance(padding);
+                    self.cursor.advance(padding);
                 }
                 if is_loop {
                     let conditional = &mut self.conditionals[which];
-                    conditional.add_test(&self.site, &mut self.scratch, control.condition)?;
+                    conditional.add_test(&self.cursor, &mut self.scratch, control.condition)?;
                 }
             }
         }

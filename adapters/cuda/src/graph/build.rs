@@ -1,4 +1,8 @@
-//! Adds a description's nodes to a driver graph.
+//! Adds the nodes of a [`GraphDesc`] to a driver graph.
+//!
+//! A command may take several driver nodes, and its successors follow the last of them. An edge is
+//! programmatic only between kernel nodes, and only if the later kernel waits for its predecessors
+//! itself. It runs on the thread that finalizes or commits.
 
 use std::collections::HashMap;
 use std::ptr;
@@ -9,8 +13,8 @@ use cudarc::driver::sys::{CUgraph, CUgraphNode};
 
 use super::capture::capture;
 use super::control::Conditional;
+use super::cursor::Cursor;
 use super::patcher::NodeKind;
-use super::site::Site;
 use super::{Node, memcpy};
 use crate::call::{self, Scratch};
 use crate::context::Owned;
@@ -25,7 +29,7 @@ pub(super) struct Builder<'a> {
     pub kinds: Vec<NodeKind>,
     pub conditionals: Vec<Conditional>,
     pub scratch: Scratch,
-    pub site: Site,
+    pub cursor: Cursor,
     /// The conditional node that was last added to each body.
     pub latest_conditional: HashMap<CUgraph, CUgraphNode>,
     programmatic: bool,
@@ -44,7 +48,7 @@ impl<'a> Builder<'a> {
             kinds: Vec::with_capacity(nodes),
             conditionals: Vec::new(),
             scratch: Scratch::default(),
-            site: Site::new(graph),
+            cursor: Cursor::new(graph),
             latest_conditional: HashMap::new(),
             programmatic,
             gpu,
@@ -53,7 +57,7 @@ impl<'a> Builder<'a> {
 
     pub fn build(mut self, desc: &GraphDesc<'_>) -> Result<Self> {
         for (node, op) in desc.nodes.iter().zip(desc.ops) {
-            self.site.start(self.graph_of(node)?);
+            self.cursor.start(self.graph_of(node)?);
             let waits = waits_itself(op);
             for edge in node.edges {
                 self.follow(desc, edge.from as usize, edge.programmatic && waits);
@@ -93,7 +97,7 @@ impl<'a> Builder<'a> {
             && self.programmatic
             && matches!(self.kinds[from], NodeKind::Kernel { .. })
             && !matches!(&desc.ops[from], Op::Launch(launch) if launch.cooperative);
-        self.site.follow(self.nodes[from].handle, early);
+        self.cursor.follow(self.nodes[from].handle, early);
     }
 
     #[inline]
@@ -104,8 +108,8 @@ impl<'a> Builder<'a> {
         }
         match op {
             Op::Nothing | Op::Hint(..) if !desc.mutable => {
-                // SAFETY: the site's nodes are in its graph.
-                let node = self.site.add(|node, graph, from, count| unsafe {
+                // SAFETY: the cursor's nodes are in its graph.
+                let node = self.cursor.add(|node, graph, from, count| unsafe {
                     cu!(cuGraphAddEmptyNode(node, graph, from, count))
                 })?;
                 Ok((node, NodeKind::Empty))
@@ -114,16 +118,16 @@ impl<'a> Builder<'a> {
                 if !desc.mutable && desc.parent.is_none() && memcpy::suits(dst, src) =>
             {
                 let params = memcpy::params(dst, src)?;
-                // SAFETY: the site's nodes are in its graph, and both ranges are alive.
-                let node = self.site.add(|node, graph, from, count| unsafe {
+                // SAFETY: the cursor's nodes are in its graph, and both ranges are alive.
+                let node = self.cursor.add(|node, graph, from, count| unsafe {
                     cu!(cuGraphAddMemcpyNode(node, graph, from, count, &params, context.raw()))
                 })?;
                 Ok((node, NodeKind::Memcpy))
             }
             Op::Native(native) => {
                 let child = capture(context, native)?;
-                // SAFETY: the site's nodes are in its graph, and the driver clones the child.
-                let node = self.site.add(|node, graph, from, count| unsafe {
+                // SAFETY: the cursor's nodes are in its graph, and the driver clones the child.
+                let node = self.cursor.add(|node, graph, from, count| unsafe {
                     cu!(cuGraphAddChildGraphNode(node, graph, from, count, child.raw()))
                 });
                 Ok((node.map_err(refused)?, NodeKind::Captured))
@@ -136,18 +140,18 @@ impl<'a> Builder<'a> {
     #[inline]
     pub fn add_kernels(&mut self, op: &Op) -> Result<(CUgraphNode, NodeKind)> {
         let Gpu { context, builtins, .. } = &**self.gpu;
-        let mut kind = NodeKind::Kernel { starts_early: self.site.is_programmatic() };
-        let mut node = self.site.add_kernel(context, &self.scratch.lower(builtins, op, 0)?)?;
+        let mut kind = NodeKind::Kernel { starts_early: self.cursor.is_programmatic() };
+        let mut node = self.cursor.add_kernel(context, &self.scratch.lower(builtins, op, 0)?)?;
         for part in 1..call::parts(op) {
-            self.site.advance(node);
-            node = self.site.add_kernel(context, &self.scratch.lower(builtins, op, part)?)?;
+            self.cursor.advance(node);
+            node = self.cursor.add_kernel(context, &self.scratch.lower(builtins, op, part)?)?;
             kind = NodeKind::LongFill;
         }
         Ok((node, kind))
     }
 }
 
-/// Whether the kernel for `op` may be started early.
+/// Whether the kernel for `op` waits for its predecessors itself, and so may be started early.
 #[inline]
 fn waits_itself(op: &Op) -> bool {
     match op {

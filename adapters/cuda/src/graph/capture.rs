@@ -1,4 +1,7 @@
-//! Captures a native command's work as a graph.
+//! Captures a native command's work as a graph, which then becomes a child node.
+//!
+//! The capture is always ended, even if the user's code fails. It is local to the thread that
+//! builds the graph, so it restricts no other thread's calls.
 
 use std::ptr;
 use std::sync::Arc;

@@ -3,6 +3,8 @@
 //! A kernel before the node sets its value and restarts a loop's counter, so the node starts afresh
 //! each time it is reached. The same kernel ends a loop's body, where it counts the turn and tests
 //! again. Flags, counts and caps are its arguments, and are patched as such.
+//!
+//! It runs on the thread that builds or patches the graph.
 
 use std::sync::Arc;
 use std::{ptr, slice};
@@ -10,8 +12,8 @@ use std::{ptr, slice};
 use cmdgraph_adapter::{Condition, Control, MemoryKind, Op, Result, unsupported};
 use cudarc::driver::sys::{CUgraph, CUgraphExec, CUgraphNode};
 
+use super::cursor::Cursor;
 use super::set_kernel;
-use super::site::Site;
 use crate::abi::{ConditionalKind, ConditionalParams, NodeParams};
 use crate::allocator::CudaMemory;
 use crate::call::{Call, Scratch};
@@ -38,7 +40,7 @@ pub(super) fn can_become(old: &Op, new: &Op) -> bool {
 pub(super) struct Conditional {
     pub bodies: Vec<CUgraph>,
     handle: u64,
-    /// Only a loop has one.
+    /// A loop's count of turns, in device memory. A branch has none.
     counter: Option<CudaMemory>,
     /// The test before the node, then a loop's test at the end of its body.
     tests: Vec<CUgraphNode>,
@@ -49,7 +51,7 @@ impl Conditional {
     /// Adds the first test and the conditional node, which it returns.
     pub fn add(
         gpu: &Arc<Gpu>,
-        site: &mut Site,
+        cursor: &mut Cursor,
         scratch: &mut Scratch,
         control: &Control,
     ) -> Result<(CUgraphNode, Self)> {
@@ -63,7 +65,7 @@ impl Conditional {
         // SAFETY: the graph and the context are alive.
         unsafe {
             cu!(context.driver => cuGraphConditionalHandleCreate(
-                &mut handle, site.graph, context.raw(), 0, 0
+                &mut handle, cursor.graph, context.raw(), 0, 0
             ))
         }?;
         let counter = (kind == ConditionalKind::While)
@@ -71,8 +73,8 @@ impl Conditional {
             .transpose()?;
         let mut this =
             Self { bodies: Vec::new(), handle, counter, tests: Vec::new(), gpu: gpu.clone() };
-        let test = this.add_test(site, scratch, control.condition)?;
-        site.advance(test);
+        let test = this.add_test(cursor, scratch, control.condition)?;
+        cursor.advance(test);
 
         let mut params = NodeParams::conditional(ConditionalParams {
             handle,
@@ -81,7 +83,7 @@ impl Conditional {
             bodies: ptr::null_mut(),
             context: context.raw(),
         });
-        let node = site.add_node(context, &mut params)?;
+        let node = cursor.add_node(context, &mut params)?;
         // SAFETY: the payload is the one that was just put there.
         let bodies = unsafe { params.payload.conditional.bodies };
         // SAFETY: the driver has pointed it at the node's `size` body graphs.
@@ -95,12 +97,12 @@ impl Conditional {
 
     pub fn add_test(
         &mut self,
-        site: &Site,
+        cursor: &Cursor,
         scratch: &mut Scratch,
         condition: Condition,
     ) -> Result<CUgraphNode> {
         let call = self.test(scratch, condition, self.tests.len())?;
-        let node = site.add_kernel(&self.gpu.context, &call)?;
+        let node = cursor.add_kernel(&self.gpu.context, &call)?;
         self.tests.push(node);
         Ok(node)
     }

@@ -1,4 +1,8 @@
-//! Memcpy nodes.
+//! Decides which copies become memcpy nodes, and describes them to the driver.
+//!
+//! A memcpy node runs on a copy engine and leaves the multiprocessors free, but it can be patched
+//! only within the same allocations. So only large copies between host and device use one. These
+//! are pure functions, for any thread.
 
 use std::ptr;
 
@@ -7,7 +11,8 @@ use cudarc::driver::sys::{CUDA_MEMCPY3D, CUmemorytype};
 
 use crate::memory::address;
 
-/// Below this size, handing over to a copy engine costs more than it frees the multiprocessors.
+/// The smallest copy that goes to a copy engine. For a smaller one, switching engines costs more
+/// than a copy kernel does.
 const SMALLEST: usize = 64 << 10;
 
 /// Whether a flat copy is better off on a copy engine than in a kernel.
@@ -18,8 +23,9 @@ pub(super) fn suits(dst: &Span, src: &Span) -> bool {
         && matches!((dst.kind, src.kind), (Device, Host | Staging) | (Host | Staging, Device))
 }
 
-/// The driver refuses operands that are mapped otherwise than the old ones. That cannot be told of
-/// a user's allocation, which may be foreign; staging memory is always our own.
+/// Whether a memcpy node can be patched from `old` to `new`. The driver refuses an operand that is
+/// mapped differently from the old one. A user's allocation may be foreign, so it must stay the
+/// same one; staging memory is always ours, and is all mapped alike.
 pub(super) fn can_become(old: &Op, new: &Op) -> bool {
     let alike = |a: &Span, b: &Span| a.id == b.id || [a.kind, b.kind] == [MemoryKind::Staging; 2];
     match (old, new) {

@@ -2,14 +2,17 @@
 //!
 //! Nearly every command becomes a kernel node, the one type that the driver patches freely. Only
 //! large fixed transfers between host and device go to a copy engine.
+//!
+//! A graph is instantiated and uploaded when it is built, so its first launch costs no more than a
+//! later one. The core lets one thread at a time patch or launch it.
 
 mod body;
 mod build;
 mod capture;
 mod control;
+mod cursor;
 mod memcpy;
 mod patcher;
-mod site;
 
 use std::ptr;
 use std::sync::Arc;
@@ -32,7 +35,8 @@ use crate::memory;
 struct Node {
     /// The last driver node of the command, which its successors follow.
     handle: CUgraphNode,
-    /// The kernel that it was built with, which the source graph names for good.
+    /// The kernel that the node was built with. The source graph names it for as long as it lives,
+    /// even after a patch.
     built_with: Option<Arc<dyn Kernel>>,
     /// The kernel that a patch last swapped in.
     swapped_in: Option<Arc<dyn Kernel>>,
@@ -51,7 +55,8 @@ impl Node {
 
 pub(crate) struct CudaGraph {
     exec: Owned<CUgraphExec>,
-    /// Patches name nodes by their handles in this graph.
+    /// The graph that `exec` was instantiated from. It is kept because patches name nodes by their
+    /// handles in it.
     _source: Owned<CUgraph>,
     nodes: Vec<Node>,
     conditionals: Vec<Conditional>,

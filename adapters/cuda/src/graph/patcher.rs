@@ -1,4 +1,7 @@
-//! Which patches a graph takes.
+//! Decides which changes a CUDA graph takes in place.
+//!
+//! The answer depends on the two commands and on the kind of driver node that was built, which
+//! never changes. So any thread may ask, with no driver call, while the graph runs.
 
 use cmdgraph_adapter::{Capabilities, Op, Patcher};
 
@@ -6,7 +9,7 @@ use super::{control, memcpy};
 use crate::call;
 use crate::kernel::CudaKernel;
 
-/// What a command was built as.
+/// The kind of driver node that a command was built as.
 #[derive(Clone, Copy)]
 pub(super) enum NodeKind {
     Kernel {

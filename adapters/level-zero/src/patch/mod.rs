@@ -1,4 +1,7 @@
-//! Mutable command lists: which launches can change, and how.
+//! Mutable command lists: declares which launches can change, and decides which changes they take.
+//!
+//! A launch can change only in the ways that were declared when it was recorded. The declarations
+//! never change afterwards, so any thread may consult the patcher while the list runs.
 
 mod update;
 
@@ -59,7 +62,7 @@ impl Mutability {
 }
 
 /// A launch that was appended with an identifier.
-struct Declared {
+struct MutableLaunch {
     id: u64,
     /// The kernels that it can switch between; empty if it cannot.
     kernels: Vec<Arc<dyn Kernel>>,
@@ -68,7 +71,7 @@ struct Declared {
 /// What a list's launches were declared to allow. It never changes, so a busy graph can share it.
 struct ZePatcher {
     mutability: Mutability,
-    declared: HashMap<u32, Declared>,
+    declared: HashMap<u32, MutableLaunch>,
 }
 
 impl Patcher for ZePatcher {
@@ -161,12 +164,12 @@ impl<'a> Declarations<'a> {
     }
 }
 
-fn declare(list: &mut List, can: Mutability) -> Result<Declared> {
+fn declare(list: &mut List, can: Mutability) -> Result<MutableLaunch> {
     let desc = ze_mutable_command_id_exp_desc_t { flags: can.0 & !KERNEL, ..Default::default() };
     let mut id = 0;
     // SAFETY: the list is mutable and open, and the pointers outlive the call.
     unsafe { list.api().zeCommandListGetNextCommandIdExp(list.raw(), &desc, &mut id) }.check()?;
-    Ok(Declared { id, kernels: Vec::new() })
+    Ok(MutableLaunch { id, kernels: Vec::new() })
 }
 
 /// Returns `None` if the driver cannot switch between these kernels.
@@ -174,7 +177,7 @@ fn declare_with_kernels(
     list: &mut List,
     can: Mutability,
     kernels: Vec<Arc<dyn Kernel>>,
-) -> Result<Option<Declared>> {
+) -> Result<Option<MutableLaunch>> {
     let desc = ze_mutable_command_id_exp_desc_t { flags: can.0, ..Default::default() };
     let mut handles: Vec<_> = kernels.iter().map(|k| ze_kernel_handle_t(k.native())).collect();
     let count = narrow(handles.len(), "the number of alternatives")?;
@@ -192,14 +195,14 @@ fn declare_with_kernels(
     match status {
         // How Intel's driver turns down a kernel that it cannot swap in.
         Err(Failure { code: ZE_RESULT_ERROR_INVALID_KERNEL_ATTRIBUTE_VALUE, .. }) => Ok(None),
-        status => status.check().map(|()| Some(Declared { id, kernels })),
+        status => status.check().map(|()| Some(MutableLaunch { id, kernels })),
     }
 }
 
 /// The mutable launches of a closed list.
 pub(crate) struct MutableCommands {
     patcher: Arc<ZePatcher>,
-    /// What each one is now, so that only differences are sent.
+    /// The present state of each mutable launch, so that only differences are sent.
     current: HashMap<u32, Launch>,
 }
 
@@ -256,7 +259,7 @@ mod tests {
         let all = ARGUMENTS | GROUP_COUNT | GROUP_SIZE | OFFSET | KERNEL;
         for reported in (0..=all).filter(|flags| flags & !all == 0) {
             let mutability = Mutability::usable(reported, true, true);
-            let declared = Declared { id: 0, kernels: vec![other.kernel.clone()] };
+            let declared = MutableLaunch { id: 0, kernels: vec![other.kernel.clone()] };
             let patcher = ZePatcher { mutability, declared: HashMap::from([(0, declared)]) };
             assert_eq!(patch_flags(&patcher, &old, &other.kernel), mutability.capabilities());
         }

@@ -1,4 +1,7 @@
 //! Sends a batch of changes to a mutable list.
+//!
+//! Only what differs is sent. Kernel swaps go first, because a swap discards the launch's arguments
+//! and sizes. It runs on the thread that patches the graph, while the list is idle.
 
 use std::ffi::c_void;
 use std::ptr::null;

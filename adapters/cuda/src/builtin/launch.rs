@@ -1,4 +1,7 @@
 //! Chooses a built-in kernel and its grid for a copy or a fill, and writes its parameter.
+//!
+//! This is pure arithmetic, for any thread. The words of each parameter are in the order in which
+//! `copy.ptx` and `fill.ptx` read them.
 
 use cmdgraph_adapter::Rect;
 
@@ -7,7 +10,8 @@ use super::Routine;
 const THREADS: usize = 256;
 /// Enough groups to fill any GPU many times over; threads loop over what remains.
 const GROUPS: usize = 65535;
-/// A fill's threads start with a division, which is better shared among several stores.
+/// The most groups in a fill. Each thread starts with a division, so fewer threads that each store
+/// several times are faster.
 const FILL_GROUPS: usize = 8192;
 const VECTOR: usize = 16;
 
@@ -16,13 +20,14 @@ pub(super) const SHORT_PIECE: usize = 48;
 /// Keeps a fill's parameter within the 4 KiB that every GPU takes.
 pub(super) const LONG_PIECE: usize = 4000;
 
-pub(crate) struct Job {
+/// A built-in kernel and the grid to run it on.
+pub(crate) struct BuiltinLaunch {
     pub routine: Routine,
     pub grid: [u32; 3],
     pub block: [u32; 3],
 }
 
-impl Job {
+impl BuiltinLaunch {
     pub const NOTHING: Self = Self { routine: Routine::Nothing, grid: [1; 3], block: [1; 3] };
 }
 
@@ -55,7 +60,7 @@ pub(crate) fn copy(
     src: u64,
     bytes: usize,
     rect: Option<Rect>,
-) -> Job {
+) -> BuiltinLaunch {
     let (dst, src) = (dst as usize, src as usize);
     let (routine, head, tail, rect) = match rect {
         Some(rect) => {
@@ -83,7 +88,7 @@ pub(crate) fn copy(
     let across = units.min(THREADS).next_power_of_two();
     let down = (THREADS / across).min(height).max(1);
     let grid = [units.div_ceil(across), height.div_ceil(down), depth];
-    Job {
+    BuiltinLaunch {
         routine,
         grid: grid.map(|groups| groups.min(GROUPS) as u32),
         block: [across as u32, down as u32, 1],
@@ -101,7 +106,7 @@ pub(crate) fn fill(
     bytes: usize,
     pattern: &[u8],
     part: usize,
-) -> Job {
+) -> BuiltinLaunch {
     let dst = dst as usize;
     // The shortest run of whole patterns that is also a run of whole vectors.
     let common = pattern.len() * (VECTOR >> pattern.len().trailing_zeros().min(VECTOR.ilog2()));
@@ -124,7 +129,7 @@ pub(crate) fn fill(
         parameter.extend(pattern.iter().cycle().skip(from % pattern.len()).take(count));
     }
     parameter.resize(routine.fill_bytes(), 0);
-    Job { routine, grid: [groups as u32, 1, 1], block: [THREADS as u32, 1, 1] }
+    BuiltinLaunch { routine, grid: [groups as u32, 1, 1], block: [THREADS as u32, 1, 1] }
 }
 
 #[cfg(test)]
@@ -136,12 +141,14 @@ mod tests {
     }
 
     /// Does what `fill.ptx` does.
-    fn run_fill(memory: &mut [u8], job: &Job, parameter: &[u8]) {
+    fn run_fill(memory: &mut [u8], launch: &BuiltinLaunch, parameter: &[u8]) {
         let [dst, length, period, units, sweep, ends] = std::array::from_fn(|i| word(parameter, i));
-        let (head, tail, unit) = (ends & 0xffff_ffff, ends >> 32, job.routine.unit());
+        let (head, tail, unit) = (ends & 0xffff_ffff, ends >> 32, launch.routine.unit());
         memory[dst - head..dst].copy_from_slice(&parameter[48..][..head]);
         memory[dst + length..][..tail].copy_from_slice(&parameter[64..][..tail]);
-        for item in (0..(job.grid[0] * job.block[0]) as usize).filter(|item| item / units < sweep) {
+        for item in
+            (0..(launch.grid[0] * launch.block[0]) as usize).filter(|item| item / units < sweep)
+        {
             let inside = item % units * unit;
             for at in (item / units * period + inside..length).step_by(sweep * period) {
                 assert_eq!((dst + at) % unit, 0);
@@ -158,8 +165,8 @@ mod tests {
                 let expected = [vec![0; dst], pattern.repeat(count), vec![0; 32]].concat();
                 let (mut memory, mut parameter) = (vec![0; expected.len()], Vec::new());
                 for part in 0..fill_parts(length) {
-                    let job = fill(&mut parameter, dst as u64, length * count, &pattern, part);
-                    run_fill(&mut memory, &job, &parameter);
+                    let launch = fill(&mut parameter, dst as u64, length * count, &pattern, part);
+                    run_fill(&mut memory, &launch, &parameter);
                 }
                 assert!(memory == expected, "{count} patterns of {length} bytes at {dst}");
             }

@@ -1,4 +1,7 @@
-//! Where the next driver node goes.
+//! The place where the next driver node is added: a graph, and the node's predecessors.
+//!
+//! The predecessors are always nodes of that graph. A cursor belongs to the one thread that is
+//! building the graph.
 
 use std::ptr;
 
@@ -11,14 +14,14 @@ use crate::context::Context;
 use crate::driver::cu;
 
 /// A graph, and the edges that will lead to its next node.
-pub(super) struct Site {
+pub(super) struct Cursor {
     pub graph: CUgraph,
     from: Vec<CUgraphNode>,
-    /// Heeded only if the new node is a kernel.
+    /// The type of the edge from each node of `from`. It applies only if the new node is a kernel.
     edges: Vec<EdgeData>,
 }
 
-impl Site {
+impl Cursor {
     pub fn new(graph: CUgraph) -> Self {
         Self { graph, from: Vec::new(), edges: Vec::new() }
     }
@@ -38,7 +41,7 @@ impl Site {
         self.edges.push(EdgeData::new(programmatic));
     }
 
-    /// Moves on to just behind `node`.
+    /// Makes `node` the only predecessor of the next node.
     pub fn advance(&mut self, node: CUgraphNode) {
         self.start(self.graph);
         self.follow(node, false);
@@ -62,7 +65,7 @@ impl Site {
 
     pub fn add_node(&self, context: &Context, params: &mut NodeParams) -> Result<CUgraphNode> {
         let edges = if self.is_programmatic() { self.edges.as_ptr() } else { ptr::null() };
-        // SAFETY: the site's nodes are in its graph, and have one edge each.
+        // SAFETY: the cursor's nodes are in its graph, and have one edge each.
         self.add(|node, graph, from, count| unsafe {
             cu!(context.driver => cuGraphAddNode_v2(node, graph, from, edges, count, params))
         })
@@ -74,7 +77,7 @@ impl Site {
         let node = if self.is_programmatic() {
             self.add_node(context, &mut NodeParams::kernel(params))?
         } else {
-            // SAFETY: the site's nodes are in its graph, and the arguments are borrowed.
+            // SAFETY: the cursor's nodes are in its graph, and the arguments are borrowed.
             self.add(|node, graph, from, count| unsafe {
                 cu!(cuGraphAddKernelNode_v2(node, graph, from, count, &params))
             })?
