@@ -60,7 +60,7 @@ impl Module {
     ///
     /// # Errors
     ///
-    /// [`Fault::Invalid`] if the bytes are not SPIR-V, or are truncated.
+    /// [`Invalid`](cmdgraph_adapter::Fault::Invalid) if the bytes are not SPIR-V, or are truncated.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let refuse = |why: &str| Err(invalid(format!("it {why}")));
         let truncated = || refuse(&format!("is truncated after {} bytes", bytes.len()));

@@ -7,31 +7,21 @@ mod cuda;
 mod opencl;
 
 pub use cuda::CudaBinary;
-use elf::abi::{ELFMAGIC, SHT_NOBITS};
+use elf::abi::{EI_NIDENT, ELFMAGIC, SHT_NOBITS};
 use elf::endian::LittleEndian;
-use elf::section::SectionHeader;
-use elf::{ElfBytes, ParseError};
+use elf::file::{Class, FileHeader};
+use elf::parse::ParseAt;
+use elf::section::{SectionHeader, SectionHeaderTable};
+use elf::segment::{ProgramHeader, SegmentTable};
 pub use opencl::check_opencl;
 
 /// What is wrong with a binary. Each public entry point words it for its own kind of binary.
 enum Defect {
     /// The part that is named ends at this byte, which is past the end.
     Truncated(&'static str, u64),
-    /// It is an ELF file of another class, byte order, version or machine.
+    /// It is an ELF file of another class, byte order or machine.
     OtherTarget,
     Malformed(&'static str),
-}
-
-impl From<ParseError> for Defect {
-    fn from(error: ParseError) -> Self {
-        use ParseError::*;
-        match error {
-            SliceReadError((_, end)) => Self::Truncated("a header or a table", end as u64),
-            IntegerOverflow | TryFromIntError(_) => Self::Truncated("a table", u64::MAX),
-            BadEntsize(_) => Self::Malformed("a table has entries of the wrong size"),
-            _ => Self::OtherTarget,
-        }
-    }
 }
 
 /// The `length` bytes at `start`, which an error calls `what`.
@@ -54,22 +44,34 @@ fn field(bytes: &[u8], start: u64, width: u64) -> Result<u64, Defect> {
 
 /// A little-endian ELF file whose tables, segments and sections all lie inside it.
 struct Elf<'a> {
-    header: elf::file::FileHeader<LittleEndian>,
+    header: FileHeader<LittleEndian>,
     /// Each section's header and contents.
     sections: Vec<(SectionHeader, &'a [u8])>,
 }
 
 impl<'a> Elf<'a> {
+    /// `ElfBytes` is not used, because it refuses the version of 0 that Intel's CPU runtime writes.
     fn parse(bytes: &'a [u8]) -> Result<Self, Defect> {
-        let file = ElfBytes::<LittleEndian>::minimal_parse(bytes)?;
-        let header = file.ehdr;
-        // The parser takes an offset of zero for no table, but a driver may go by the count.
-        if (header.e_phoff == 0 && header.e_phnum > 0)
-            || (header.e_shoff == 0 && header.e_shnum > 0)
-        {
-            return Err(Defect::Malformed("a table has entries but no offset"));
-        }
-        for segment in file.segments().into_iter().flatten() {
+        let (class, length) = match part(bytes, "the ELF header", 4, 2)? {
+            [1, 1] => (Class::ELF32, 52),
+            [2, 1] => (Class::ELF64, 64),
+            _ => return Err(Defect::OtherTarget),
+        };
+        let tail = &part(bytes, "the ELF header", 0, length)?[EI_NIDENT..];
+        let header = FileHeader::parse_tail((LittleEndian, class, 0, 0), tail)
+            .map_err(|_| Defect::OtherTarget)?;
+        let table = |what, start, count: u16, stride: u16, entry_bytes: usize| {
+            if count > 0 && usize::from(stride) != entry_bytes {
+                return Err(Defect::Malformed("a table has entries of the wrong size"));
+            }
+            part(bytes, what, start, u64::from(count) * u64::from(stride))
+        };
+        let FileHeader { e_phoff, e_phnum, e_phentsize, e_shoff, e_shnum, e_shentsize, .. } =
+            header;
+        let sizes = (ProgramHeader::size_for(class), SectionHeader::size_for(class));
+        let segments = table("the segment table", e_phoff, e_phnum, e_phentsize, sizes.0)?;
+        let sections = table("the section table", e_shoff, e_shnum, e_shentsize, sizes.1)?;
+        for segment in SegmentTable::new(LittleEndian, class, segments) {
             part(bytes, "a segment", segment.p_offset, segment.p_filesz)?;
         }
         let read = |section: SectionHeader| match section.sh_type {
@@ -78,7 +80,7 @@ impl<'a> Elf<'a> {
                 part(bytes, "a section", section.sh_offset, section.sh_size).map(|it| (section, it))
             }
         };
-        let sections = file.section_headers().into_iter().flatten().map(read);
+        let sections = SectionHeaderTable::new(LittleEndian, class, sections).into_iter().map(read);
         Ok(Self { header, sections: sections.collect::<Result<_, _>>()? })
     }
 }

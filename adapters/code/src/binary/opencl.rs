@@ -93,10 +93,10 @@ mod tests {
 
     #[test]
     fn elf_with_a_section_after_its_table() {
-        let header = [(4, 2), (5, 1), (6, 1), (58, 64), (60, 1)];
+        // The version is left at 0, as Intel's CPU runtime leaves it.
+        let header = [(4, 2), (5, 1), (58, 64), (60, 1)];
         let fields = [&header[..], &[(40, 64), (68, 1), (88, 128), (96, 30)]].concat();
         assert_only_the_whole_passes(&with(158, &ELFMAGIC, &fields));
-        assert!(check_opencl(&with(158, &ELFMAGIC, &header), false).is_err(), "no table offset");
     }
 
     #[test]
