@@ -157,6 +157,10 @@ pub struct DeviceInfo {
     /// Whether [`Signal::wait`](crate::Signal::wait) keeps a core busy. The core then spins only
     /// briefly, and sleeps through a longer wait.
     pub waits_spin: bool,
+    /// Whether the core should cut [`Host`](crate::MemoryKind::Host) buffers from its pool of
+    /// staging memory, because freeing pinned memory stalls the device. The adapter's staging memory
+    /// must then be usable in every way that its host memory is.
+    pub pool_host_memory: bool,
 }
 
 #[cfg(test)]

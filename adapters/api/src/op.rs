@@ -19,7 +19,7 @@ pub enum MemoryKind {
     Host,
     /// Memory that migrates between host and device.
     Shared,
-    /// Host memory, pinned if possible, that is only ever one end of a copy. It has a
+    /// Host memory, pinned if possible, that commands name only as one end of a copy. It has a
     /// [`Base::Address`], which is its host pointer.
     Staging,
 }

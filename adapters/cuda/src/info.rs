@@ -88,6 +88,7 @@ impl Properties {
                 replay_reason: None,
                 fails_late: false,
                 waits_spin: true,
+                pool_host_memory: true,
             },
             compute,
             multiprocessors: get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,

@@ -53,6 +53,7 @@ pub fn devices() -> Result<Vec<DeviceInfo>> {
         replay_reason: None,
         fails_late: true,
         waits_spin: false,
+        pool_host_memory: false,
     }])
 }
 

@@ -130,6 +130,7 @@ impl Profile {
             limits: probe.limits()?,
             fails_late: false,
             waits_spin: quirks.has(Quirk::SpinningWaits),
+            pool_host_memory: false,
             replay_reason: match &commands {
                 Ok(_) => quirks.replay_reason(),
                 Err(error) => Some(error.message.clone()),
