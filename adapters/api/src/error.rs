@@ -1,4 +1,8 @@
-//! What a driver call can report.
+//! The errors of adapter calls, and the guard around the user's code.
+//!
+//! Every failure has a [`Fault`], which is all that the core decides by. No panic in the user's
+//! code unwinds through an adapter, on any thread, because that code is called inside
+//! [`catch_panic`].
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -56,6 +60,21 @@ impl DriverError {
         self.message = format!("{}: {detail}", self.message);
         self
     }
+}
+
+/// A [`Fault::Invalid`] that the adapter found itself.
+pub fn invalid(message: impl Into<String>) -> DriverError {
+    DriverError::new(Fault::Invalid, message)
+}
+
+/// A [`Fault::Unsupported`] that the adapter found itself.
+pub fn unsupported(message: impl Into<String>) -> DriverError {
+    DriverError::new(Fault::Unsupported, message)
+}
+
+/// A [`Fault::Unavailable`] that the adapter found itself.
+pub fn unavailable(message: impl Into<String>) -> DriverError {
+    DriverError::new(Fault::Unavailable, message)
 }
 
 /// Runs the user's code, and turns a panic into an error that names `what`. All of the user's code

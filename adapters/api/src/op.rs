@@ -1,4 +1,8 @@
-//! Commands with every value resolved. Two that compare equal do the same thing.
+//! Commands with every parameter resolved to a value, as adapters receive them.
+//!
+//! Two commands that compare equal do the same thing, which lets the core skip a patch or reuse a
+//! native graph. They are plain data that any thread may read. They keep their kernel alive, but
+//! not their memory.
 
 use std::sync::Arc;
 
@@ -15,7 +19,7 @@ pub enum MemoryKind {
     Host,
     /// Memory that migrates between host and device.
     Shared,
-    /// Host memory, pinned if possible, that is only ever one end of a copy. It has a
+    /// Host memory, pinned if possible, that commands name only as one end of a copy. It has a
     /// [`Base::Address`], which is its host pointer.
     Staging,
 }
@@ -153,6 +157,11 @@ pub struct Rect {
 }
 
 impl Rect {
+    /// A flat copy, as one row of `bytes`.
+    pub fn row(bytes: usize) -> Self {
+        Self { extent: [bytes, 1, 1], dst_pitch: [bytes; 2], src_pitch: [bytes; 2] }
+    }
+
     /// The offset of each row in the destination and in the source.
     pub fn rows(self) -> impl Iterator<Item = (usize, usize)> {
         let at = |pitch: [usize; 2], y, z| y * pitch[0] + z * pitch[1];

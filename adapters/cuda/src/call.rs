@@ -1,16 +1,20 @@
 //! Turns a command into a kernel call, for a stream or for a graph node.
+//!
+//! Each stream and each graph owns a [`Scratch`] for the arguments, so a call takes no lock, and
+//! allocates nothing once the buffers have grown. It runs on the thread that is using that stream
+//! or graph.
 
 use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::ptr;
 
-use cmdgraph_adapter::{Arg, DriverError, Fault, Launch, Op, Result};
+use cmdgraph_adapter::{Arg, Launch, Op, Result, invalid};
 use cudarc::driver::sys::{
     CUDA_KERNEL_NODE_PARAMS, CUfunction, CUlaunchAttribute, CUlaunchAttributeID,
     CUlaunchAttributeValue, CUlaunchConfig, CUstream,
 };
 
-use crate::builtin::{self, Builtins, Job};
+use crate::builtin::{self, BuiltinLaunch, Builtins};
 use crate::driver::cu;
 use crate::kernel::{CudaKernel, SharedBlock};
 use crate::memory::address;
@@ -36,8 +40,8 @@ pub(crate) struct Call<'a> {
 }
 
 impl Call<'_> {
-    /// All of a launch but its arguments.
-    pub fn shape(function: CUfunction, launch: &Launch, shared_bytes: u32) -> Self {
+    /// The call for `launch`, with its arguments still to be filled in.
+    pub fn without_arguments(function: CUfunction, launch: &Launch, shared_bytes: u32) -> Self {
         Self {
             function,
             grid: launch.geometry.groups.map(|groups| groups as u32),
@@ -143,9 +147,9 @@ impl Scratch {
         op: &'a Op,
         part: usize,
     ) -> Result<Call<'a>> {
-        let job = match op {
+        let chosen = match op {
             Op::Launch(launch) => return self.launch(launch),
-            Op::Nothing | Op::Hint(..) => Job::NOTHING,
+            Op::Nothing | Op::Hint(..) => BuiltinLaunch::NOTHING,
             Op::Copy { dst, src, rect } => {
                 builtin::copy(&mut self.block, address(dst)?, address(src)?, dst.bytes, *rect)
             }
@@ -153,10 +157,10 @@ impl Scratch {
                 builtin::fill(&mut self.block, address(dst)?, dst.bytes, pattern, part)
             }
             Op::Native(_) | Op::Control(_) => {
-                return Err(DriverError::new(Fault::Invalid, "this command is not a kernel call"));
+                return Err(invalid("this command is not a kernel call"));
             }
         };
-        Ok(self.builtin(builtins.function(job.routine), job.grid, job.block))
+        Ok(self.builtin(builtins.function(chosen.routine), chosen.grid, chosen.block))
     }
 
     /// A call of one thread, whose parameter is `words`.
@@ -216,37 +220,11 @@ impl Scratch {
 }
 
 #[cfg(test)]
-pub(crate) mod tests {
-    use std::sync::Arc;
-
-    use cmdgraph_adapter::{Base, Geometry, Kernel, KernelInfo, MemoryKind, Span};
+mod tests {
+    use cmdgraph_adapter::testing::launch;
+    use cmdgraph_adapter::{Base, KernelInfo, MemoryKind, Span};
 
     use super::*;
-
-    struct Described(KernelInfo);
-
-    impl Kernel for Described {
-        fn info(&self) -> &KernelInfo {
-            &self.0
-        }
-
-        fn native(&self) -> usize {
-            0
-        }
-    }
-
-    /// One item of a kernel that no driver knows.
-    pub fn launch(info: KernelInfo) -> Launch {
-        Launch {
-            kernel: Arc::new(Described(info)),
-            geometry: Geometry { dimensions: 1, groups: [1; 3], local: [1; 3], offset: [0; 3] },
-            args: Default::default(),
-            data: Default::default(),
-            shared_bytes: 0,
-            cluster: None,
-            cooperative: false,
-        }
-    }
 
     /// What a driver reads for parameters of these sizes.
     fn passed(scratch: &mut Scratch, launch: &Launch, sizes: &[usize]) -> Vec<u8> {

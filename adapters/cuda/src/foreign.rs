@@ -1,9 +1,12 @@
-//! Graphs that were made elsewhere.
+//! Runs a `CUgraph` that the user made, from inside a native command.
+//!
+//! The graph is only borrowed and is never changed. This runs on the thread that calls the native
+//! command, under a lock, because CUDA's graphs are not thread-safe.
 
 use std::ptr;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
-use cmdgraph_adapter::{NativeTarget, Owner, Result};
+use cmdgraph_adapter::{NativeTarget, Owner, Result, lock};
 use cudarc::driver::sys::{CUgraph, CUgraphExec, CUstream};
 
 use crate::driver::{Driver, cu, refused};
@@ -40,8 +43,9 @@ impl Drop for Exec {
     }
 }
 
-/// Makes a capture fail. A native command's own error is final, whereas one whose capture fails is
-/// called at each run instead.
+/// Makes the stream's capture fail. The core treats a native command's own error as final, but
+/// after a failed capture it calls the command at each run instead, where the graph can be
+/// launched.
 fn abandon_capture(stream: CUstream) {
     // SAFETY: the stream is alive. Waiting for it under capture only invalidates the capture.
     let _ = unsafe { cu!(cuStreamSynchronize(stream)) };
@@ -63,7 +67,7 @@ fn abandon_capture(stream: CUstream) {
 pub unsafe fn append_graph(target: NativeTarget, graph: &ForeignGraph) -> Result<()> {
     let driver = Driver::get()?;
     let (stream, child) = (target.handle as CUstream, graph.handle as CUgraph);
-    let mut exec = graph.exec.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut exec = lock(&graph.exec);
 
     let (mut status, mut id, mut parent) = (NOT_CAPTURING, 0, ptr::null_mut());
     let (mut leaves, mut count) = (ptr::null(), 0);

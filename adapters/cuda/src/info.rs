@@ -1,4 +1,7 @@
-//! What a GPU and its driver can do. Asking needs no context.
+//! Asks the driver what a GPU can do.
+//!
+//! The queries need no context, so any thread can list devices without opening one. Each capability
+//! is listed by name, so that a new one is not claimed by accident.
 
 use std::ffi::CStr;
 
@@ -7,6 +10,7 @@ use cudarc::driver::sys::CUdevice;
 use cudarc::driver::sys::CUdevice_attribute_enum::*;
 
 use crate::driver::{Driver, Version, cu};
+use crate::graph::CudaPatcher;
 
 pub(crate) struct Properties {
     pub info: DeviceInfo,
@@ -36,7 +40,12 @@ impl Properties {
             get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)? as u32,
         );
 
-        let mut capabilities = Capabilities::all();
+        let mut capabilities = Capabilities::GRAPHS
+            | Capabilities::PATCH_PENDING
+            | Capabilities::RELAUNCH_PENDING
+            | Capabilities::GRAPH_UPLOADS
+            | Capabilities::GRAPH_NATIVE_COMMANDS
+            | CudaPatcher::CAPABILITIES;
         capabilities.set(Capabilities::GRAPH_CONTROL, driver.version >= Version(12, 4));
         capabilities.set(
             Capabilities::PROGRAMMATIC_EDGES,
@@ -79,6 +88,7 @@ impl Properties {
                 replay_reason: None,
                 fails_late: false,
                 waits_spin: true,
+                pool_host_memory: true,
             },
             compute,
             multiprocessors: get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,

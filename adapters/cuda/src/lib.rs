@@ -5,8 +5,8 @@
 //! # Local memory
 //!
 //! CUDA gives a launch one dynamic shared block. [`Launch::shared_bytes`] takes its start, and each
-//! [`Arg::Local`] a later part, aligned to at least 16 bytes. A CUDA C++ or PTX kernel receives that
-//! part's byte offset as a 4-byte unsigned integer:
+//! [`Arg::Local`] a later part, aligned to at least 16 bytes. A CUDA C++ or PTX kernel receives
+//! that part's byte offset as a 4-byte unsigned integer:
 //!
 //! ```text
 //! extern __shared__ __align__(16) char block[];
@@ -22,13 +22,13 @@
 
 mod abi;
 mod allocator;
-mod binary;
 mod builtin;
 mod call;
+#[cfg(test)]
+mod compiler_tests;
 mod context;
 mod device;
 mod driver;
-mod edit;
 mod event;
 mod foreign;
 mod graph;
@@ -38,16 +38,14 @@ mod memory;
 mod module;
 mod notifier;
 mod nvrtc;
-mod opencl_c;
 mod program;
-mod ptx;
 mod stream;
 #[cfg(test)]
 mod toolkit;
 
 use std::sync::Arc;
 
-use cmdgraph_adapter::{Device, DeviceInfo, DriverError, Fault, Result};
+use cmdgraph_adapter::{Device, DeviceInfo, Result, unavailable};
 pub use cudarc;
 use cudarc::driver::CudaContext;
 pub use foreign::{ForeignGraph, append_graph};
@@ -61,7 +59,8 @@ use crate::info::Properties;
 ///
 /// # Errors
 ///
-/// [`Fault::Unavailable`], with the reason, if there is no usable driver.
+/// [`Unavailable`](cmdgraph_adapter::Fault::Unavailable), with the reason, if there is no usable
+/// driver.
 pub fn devices() -> Result<Vec<DeviceInfo>> {
     let driver = Driver::get()?;
     let describe = |index| {
@@ -77,12 +76,13 @@ pub fn devices() -> Result<Vec<DeviceInfo>> {
 ///
 /// # Errors
 ///
-/// [`Fault::Unavailable`] if there is no usable driver or no such GPU.
+/// [`Unavailable`](cmdgraph_adapter::Fault::Unavailable) if there is no usable driver or no such
+/// GPU.
 pub fn open(index: usize) -> Result<Arc<dyn Device>> {
     let count = count(Driver::get()?)?;
     if index >= count {
         let message = format!("there is no CUDA device {index}: the driver reports {count}");
-        return Err(DriverError::new(Fault::Unavailable, message));
+        return Err(unavailable(message));
     }
     // `cudarc` makes the new context current.
     let _earlier = Entered::remember()?;
@@ -96,7 +96,7 @@ pub fn open(index: usize) -> Result<Arc<dyn Device>> {
 ///
 /// # Errors
 ///
-/// [`Fault::Unavailable`] if the driver is too old.
+/// [`Unavailable`](cmdgraph_adapter::Fault::Unavailable) if the driver is too old.
 pub fn wrap(context: Arc<CudaContext>) -> Result<Arc<dyn Device>> {
     Ok(Arc::new(CudaDevice::new(Context::new(Driver::get()?, context)?)?))
 }
@@ -110,6 +110,8 @@ fn count(_loaded: &Driver) -> Result<usize> {
 
 #[cfg(test)]
 mod tests {
+    use cmdgraph_adapter::Fault;
+
     use super::*;
 
     #[test]

@@ -1,13 +1,17 @@
-//! Loaded code.
+//! Loads PTX and binaries as CUDA modules, and attaches the driver's log to a failure.
+//!
+//! The driver is given no length, so it gets only text that ends with a NUL, or a binary that has
+//! been checked. Loading runs on the calling thread and can wait for an idle device, so it must
+//! stay off the submit path.
 
 use std::ffi::{CStr, CString, c_void};
 use std::ptr;
 use std::sync::Arc;
 
-use cmdgraph_adapter::{DriverError, Fault, Result};
+use cmdgraph_adapter::{DriverError, Fault, Result, invalid};
+use cmdgraph_code::binary::CudaBinary;
 use cudarc::driver::sys::{CUfunction, CUjit_option, CUmodule};
 
-use crate::binary::Binary;
 use crate::context::{Context, Owned};
 use crate::driver::{cu, stable};
 
@@ -29,9 +33,9 @@ impl Module {
         unsafe { Self::load(context, text.as_ptr().cast()) }
     }
 
-    pub fn from_binary(context: &Arc<Context>, binary: &Binary) -> Result<Self> {
+    pub fn from_binary(context: &Arc<Context>, binary: &CudaBinary) -> Result<Self> {
         context.expect_printing();
-        // SAFETY: a `Binary` is aligned, and its lengths are checked.
+        // SAFETY: a `CudaBinary` is aligned, and its lengths are checked.
         unsafe { Self::load(context, binary.as_ptr()) }
     }
 
@@ -85,5 +89,5 @@ fn explain(context: &Context, mut error: DriverError, log: &[u8]) -> DriverError
 }
 
 pub(crate) fn c_string(text: &str, what: &str) -> Result<CString> {
-    CString::new(text).map_err(|_| DriverError::new(Fault::Invalid, format!("{what} holds a NUL")))
+    CString::new(text).map_err(|_| invalid(format!("{what} holds a NUL")))
 }

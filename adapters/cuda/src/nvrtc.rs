@@ -1,4 +1,8 @@
-//! NVRTC, loaded by hand: `cudarc` looks only for the version that it was built for, and panics.
+//! Finds and loads NVRTC, and compiles source to PTX with it.
+//!
+//! `cudarc`'s loader is not used, because it looks only for the version that it was built for, and
+//! panics if that is missing. The library is loaded once. Compiling runs on the thread that loads
+//! the program, and several may compile at once.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::fs::DirEntry;
@@ -6,7 +10,8 @@ use std::path::{Path, PathBuf};
 use std::ptr;
 use std::sync::OnceLock;
 
-use cmdgraph_adapter::{DriverError, Fault, Result};
+use cmdgraph_adapter::{DriverError, Fault, Result, unavailable};
+use cmdgraph_code::opencl_c;
 use libloading::Library;
 
 use crate::driver::{Version, load_failure};
@@ -106,7 +111,7 @@ impl Nvrtc {
              library path, set CUDA_HOME, or supply PTX or a cubin",
             first_failure.unwrap_or_default()
         );
-        Err(DriverError::new(Fault::Unavailable, message))
+        Err(unavailable(message))
     }
 
     fn check(&self, call: &str, code: c_int) -> Result<()> {
@@ -134,9 +139,22 @@ impl Nvrtc {
             (self.nvrtcGetSupportedArchs)(known.as_mut_ptr())
         })?;
         let gpu = (compute.0 * 10 + compute.1) as c_int;
-        known.into_iter().filter(|known| *known <= gpu).max().ok_or_else(|| {
-            DriverError::new(Fault::Unavailable, format!("this NVRTC is too new for sm_{gpu}"))
-        })
+        known
+            .into_iter()
+            .filter(|known| *known <= gpu)
+            .max()
+            .ok_or_else(|| unavailable(format!("this NVRTC is too new for sm_{gpu}")))
+    }
+
+    /// Compiles OpenCL C to PTX, by way of CUDA C++. `flags` are those of an OpenCL compiler.
+    pub fn compile_opencl_c(
+        &self,
+        source: &str,
+        flags: &[String],
+        compute: Version,
+    ) -> Result<opencl_c::Compiled> {
+        let (source, flags) = opencl_c::to_cuda(source, flags);
+        opencl_c::finish(&self.compile(c"prelude.cuh", &source, &flags, compute)?)
     }
 
     /// Compiles `source` to PTX. Messages call it `name`.

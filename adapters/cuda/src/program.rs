@@ -1,29 +1,34 @@
-//! Programs, from each form of code.
+//! Builds a program from each form of code, and finds its kernels by name.
+//!
+//! Every source form becomes PTX, which is rewritten for programmatic edges where possible. If the
+//! driver refuses the rewritten text, the original is loaded, so a rewrite never makes a valid
+//! program fail. It runs on the thread that loads the program.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use cmdgraph_adapter::{
-    ArgInfo, Capabilities, Code, DriverError, Fault, Kernel, KernelInfo, Program, ProgramOptions,
-    Result,
+    ArgInfo, Capabilities, Code, Kernel, KernelInfo, Program, ProgramOptions, Result, invalid,
+    unsupported,
 };
+use cmdgraph_code::binary::CudaBinary;
+use cmdgraph_code::ptx;
 
-use crate::binary::Binary;
 use crate::context::Context;
 use crate::kernel::CudaKernel;
 use crate::module::Module;
 use crate::nvrtc::{self, Nvrtc};
-use crate::{opencl_c, ptx};
 
 pub(crate) struct CudaProgram {
     module: Arc<Module>,
     /// What the code tells of each kernel, by symbol; empty where it could not be read.
-    kernels: HashMap<String, Known>,
+    kernels: HashMap<String, Metadata>,
     opaque: bool,
 }
 
+/// What a kernel's source or PTX says of it, beyond what the driver reports.
 #[derive(Clone, Default)]
-struct Known {
+struct Metadata {
     info: KernelInfo,
     kinds: Vec<Option<ArgInfo>>,
 }
@@ -36,7 +41,7 @@ impl CudaProgram {
         let mut flags: Vec<String> = defines.chain(options.flags.iter().cloned()).collect();
         match code {
             Code::Cubin(bytes) => {
-                let binary = Binary::new(bytes)?;
+                let binary = CudaBinary::new(bytes)?;
                 let module = Arc::new(Module::from_binary(context, &binary)?);
                 Ok(Self { module, kernels: HashMap::new(), opaque: binary.opaque })
             }
@@ -51,20 +56,19 @@ impl CudaProgram {
                 Self::from_ptx(context, &text, options)
             }
             Code::OpenClC(source) => {
-                let compiled = opencl_c::compile(nvrtc()?, source, &flags, compute)?;
+                let compiled = nvrtc()?.compile_opencl_c(source, &flags, compute)?;
                 let mut program = Self::from_ptx(context, &compiled.ptx, options)?;
                 for declared in compiled.kernels {
-                    let known = program.kernels.entry(declared.symbol).or_default();
-                    known.info.name = declared.name;
-                    known.info.takes_offset = true;
-                    known.kinds = declared.args;
+                    let metadata = program.kernels.entry(declared.symbol).or_default();
+                    metadata.info.name = declared.name;
+                    metadata.info.takes_offset = true;
+                    metadata.kinds = declared.args;
                 }
                 Ok(program)
             }
-            Code::Binary(_) | Code::SpirV(_) | Code::Rust(_) => Err(DriverError::new(
-                Fault::Unsupported,
-                "CUDA takes cubins, fatbins, PTX, CUDA C++ and OpenCL C",
-            )),
+            Code::Binary(_) | Code::SpirV(_) | Code::Rust(_) => {
+                Err(unsupported("CUDA takes cubins, fatbins, PTX, CUDA C++ and OpenCL C"))
+            }
         }
     }
 
@@ -88,7 +92,7 @@ impl CudaProgram {
                 programmatic: programmatic.contains(entry.name),
                 ..KernelInfo::default()
             };
-            (entry.name.to_owned(), Known { info, kinds: Vec::new() })
+            (entry.name.to_owned(), Metadata { info, kinds: Vec::new() })
         };
         Ok(Self {
             module: Arc::new(module),
@@ -102,20 +106,20 @@ impl CudaProgram {
         if self.kernels.is_empty() || self.kernels.contains_key(name) {
             return Ok(name);
         }
-        let named = self.kernels.iter().filter(|(_, known)| known.info.name == name);
+        let named = self.kernels.iter().filter(|(_, metadata)| metadata.info.name == name);
         let mut symbols: Vec<&str> = named.map(|(symbol, _)| symbol.as_str()).collect();
         symbols.sort_unstable();
         let message = match symbols[..] {
             [symbol] => return Ok(symbol),
             [] => {
                 let mut names: Vec<&str> =
-                    self.kernels.values().map(|known| &*known.info.name).collect();
+                    self.kernels.values().map(|metadata| &*metadata.info.name).collect();
                 names.sort_unstable();
                 format!("the program has no kernel `{name}`, only: {}", names.join(", "))
             }
             _ => format!("several kernels are named `{name}`; choose from {}", symbols.join(", ")),
         };
-        Err(DriverError::new(Fault::Invalid, message))
+        Err(invalid(message))
     }
 }
 
@@ -124,7 +128,7 @@ impl Program for CudaProgram {
         let symbol = self.symbol(name)?;
         let function = (self.module.function(symbol))
             .map_err(|error| error.with_detail(format_args!("cannot load kernel `{name}`")))?;
-        let Known { info, kinds } = self.kernels.get(symbol).cloned().unwrap_or_default();
+        let Metadata { info, kinds } = self.kernels.get(symbol).cloned().unwrap_or_default();
         let info = KernelInfo { name: name.to_owned(), opaque: self.opaque, ..info };
         let owner = Box::new(self.module.clone());
         // SAFETY: the function is in the module that `owner` holds.

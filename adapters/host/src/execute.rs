@@ -1,13 +1,16 @@
-//! Carrying out one command.
+//! Carries out one command on the CPU.
+//!
+//! A command has finished when the call returns, and a kernel's panic comes back as an error. It
+//! runs on the worker that serves the stream, and a large launch is spread over the [`pool`].
 
 use std::ops::Range;
 
 use cmdgraph_adapter::{
-    Arg, HostArg, HostGroup, Launch, NativeTarget, Op, Result, Span, catch_panic, downcast,
+    Arg, HeapMemory, HostArg, HostGroup, Launch, NativeTarget, Op, Result, Span, catch_panic,
+    downcast,
 };
 use smallvec::SmallVec;
 
-use crate::memory::Block;
 use crate::pool;
 use crate::program::Kernel;
 
@@ -54,7 +57,8 @@ pub unsafe fn execute(op: &Op) -> Result<()> {
             unsafe { std::ptr::copy_nonoverlapping(pattern.as_ptr(), start, filled) };
             while filled < dst.bytes {
                 let more = filled.min(dst.bytes - filled);
-                // SAFETY: the bytes filled so far are copied to the rest, which they do not overlap.
+                // SAFETY: the bytes filled so far are copied to the rest, which they do not
+                // overlap.
                 unsafe { std::ptr::copy_nonoverlapping(start, start.wrapping_add(filled), more) };
                 filled += more;
             }
@@ -95,8 +99,8 @@ unsafe fn run_groups(kernel: &Kernel, launch: &Launch, groups: Range<usize>) -> 
                 bytes: bytes as usize,
             },
             Arg::Local(bytes) => {
-                let block = Block::new(bytes)?;
-                let pointer = block.start.as_ptr();
+                let block = HeapMemory::new(bytes)?;
+                let pointer = block.start().as_ptr();
                 locals.push((block, bytes));
                 HostArg { pointer, bytes }
             }
@@ -107,7 +111,7 @@ unsafe fn run_groups(kernel: &Kernel, launch: &Launch, groups: Range<usize>) -> 
         for group in groups {
             for (block, bytes) in &locals {
                 // SAFETY: the block is this long, and only this thread uses it.
-                unsafe { block.start.write_bytes(0, *bytes) };
+                unsafe { block.start().write_bytes(0, *bytes) };
             }
             let id = [group % width, group / width % height, group / width / height];
             // SAFETY: the caller vouches for the slices, and the rest is this call's own.

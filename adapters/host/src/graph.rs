@@ -1,9 +1,15 @@
-//! Graphs, run in waves of nodes that do not depend on each other.
+//! Graphs, run as waves. A wave is a set of nodes that do not depend on each other.
+//!
+//! A run holds a copy-on-write snapshot of the commands, so a patch never changes a run that is
+//! pending. The worker that serves the stream runs the waves in order, and spreads a large one over
+//! the [`pool`].
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use cmdgraph_adapter::{self as adapter, Condition, GraphDesc, Op, Patch, Patcher, Result, Span};
+use cmdgraph_adapter::{
+    self as adapter, Capabilities, Condition, GraphDesc, Op, Patch, Patcher, Result, Span,
+};
 
 use crate::execute::{PARALLEL_ITEMS, execute, items, pointer};
 use crate::pool;
@@ -20,8 +26,8 @@ pub struct Snapshot {
     bodies: Arc<HashMap<Option<(u32, u32)>, Body>>,
 }
 
-/// Nodes with their waves, by wave. Within one the newest comes first, so that a missing edge
-/// changes the result here and not only on a GPU.
+/// The nodes of a body as (wave, node), sorted by wave. Within a wave the newest node comes first,
+/// so that a missing edge changes the result here and not only on a GPU.
 type Body = Vec<(u32, u32)>;
 
 impl Graph {
@@ -114,7 +120,7 @@ impl adapter::Graph for Graph {
     }
 
     fn patcher(&self) -> Arc<dyn Patcher> {
-        Arc::new(Anything)
+        Arc::new(HostPatcher)
     }
 
     fn native(&self) -> usize {
@@ -122,10 +128,32 @@ impl adapter::Graph for Graph {
     }
 }
 
-struct Anything;
+/// Takes every change, since a node is only its command.
+pub struct HostPatcher;
 
-impl Patcher for Anything {
+impl HostPatcher {
+    pub const CAPABILITIES: Capabilities = Capabilities::PATCH_ARGUMENTS
+        .union(Capabilities::PATCH_LOCAL_SIZE)
+        .union(Capabilities::PATCH_GLOBAL_SIZE)
+        .union(Capabilities::PATCH_OFFSET)
+        .union(Capabilities::PATCH_KERNEL);
+}
+
+impl Patcher for HostPatcher {
     fn refusal(&self, _: u32, _: &Op, _: &Op) -> Option<&'static str> {
         None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cmdgraph_adapter::testing::{patch_flags, two_launches};
+
+    use super::*;
+
+    #[test]
+    fn the_flags_say_what_the_patcher_takes() {
+        let [old, other] = two_launches();
+        assert_eq!(patch_flags(&HostPatcher, &old, &other.kernel), HostPatcher::CAPABILITIES);
     }
 }

@@ -1,18 +1,16 @@
 //! The threads that large launches and wide waves are spread over.
 //!
-//! They are not `rayon`'s global pool: a program may fill that with callers who wait for this device,
-//! and the kernels that they wait for would then never get a thread.
+//! They are not `rayon`'s global pool: a program may fill that with callers who wait for this
+//! device, and the kernels that they wait for would then never get a thread.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{LazyLock, Mutex};
 use std::task::Waker;
 
-use cmdgraph_adapter::Result;
+use cmdgraph_adapter::{Result, lock};
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
-
-use crate::stream::lock;
 
 /// None if the system gave no threads, and then the caller does all the work.
 static POOL: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {

@@ -1,24 +1,21 @@
 //! Streams and signals.
 //!
-//! A stream is a list of items, which at most one worker serves at a time. One that is empty, or that
-//! waits for another's signal or for room in the pool, holds no thread.
+//! A stream is a list of items. The issuing thread appends to it, and at most one of the core's
+//! workers serves it at a time, which keeps the items in order. A stream that is empty, or that
+//! waits for another stream's signal or for room in the pool, holds no thread.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::task::{Wake, Waker};
 use std::time::Instant;
 
 use cmdgraph_adapter::{
-    self as adapter, DriverError, Executor, Fault, Op, Result, Task, downcast, downcast_mut,
+    self as adapter, Executor, Op, Result, Task, downcast, downcast_mut, invalid, lock,
 };
 
 use crate::execute::execute;
 use crate::graph::{Graph, Snapshot};
 use crate::pool;
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 #[derive(Clone, Default)]
 pub struct Signal(Arc<SignalShared>);
@@ -90,8 +87,7 @@ struct Timestamp(Arc<OnceLock<Instant>>);
 impl adapter::Timestamp for Timestamp {
     fn nanos_since(&self, origin: &dyn adapter::Timestamp) -> Result<u64> {
         let times = self.0.get().zip(downcast::<Self>(origin)?.0.get());
-        let (now, then) = times
-            .ok_or_else(|| DriverError::new(Fault::Invalid, "the clock has not been read yet"))?;
+        let (now, then) = times.ok_or_else(|| invalid("the clock has not been read yet"))?;
         Ok(now.saturating_duration_since(*then).as_nanos() as u64)
     }
 }
@@ -184,7 +180,7 @@ impl Task for Shared {
                 Item::Clock(clock) => drop(clock.0.set(Instant::now())),
                 Item::Wait(_) => {}
             }
-            // Whoever sees the signal may count on the kernel's closure having been let go.
+            // A thread that sees the signal may rely on the kernel's closure having been dropped.
             drop(item);
             if let Some(signal) = signal {
                 signal.fire(std::mem::replace(&mut outcome, Ok(())));

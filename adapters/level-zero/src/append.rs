@@ -1,8 +1,9 @@
-//! Translates each [`Op`] into appends, the same way for streams and for graphs.
+//! Translates each [`Op`] into appends to a command list, the same way for streams and for graphs.
+//!
+//! However many appends a command takes, they all start after its wait events and end before its
+//! signal event. It runs on the thread that is using the list.
 
-use cmdgraph_adapter::{
-    DriverError, Fault, Hint, MemoryKind, NativeTarget, Op, Rect, Result, Span,
-};
+use cmdgraph_adapter::{Hint, MemoryKind, NativeTarget, Op, Rect, Result, Span, unsupported};
 use cmdgraph_level_zero_sys::*;
 
 use crate::error::Check;
@@ -35,9 +36,7 @@ impl Appender<'_> {
                 ZeKernel::of(&*launch.kernel)?.append(self.0, launch, events)
             },
             Op::Copy { dst, src, rect: None } if self.might_copy_on_the_cpu(dst, src) => {
-                let pitch = [dst.bytes; 2];
-                let row = Rect { extent: [dst.bytes, 1, 1], dst_pitch: pitch, src_pitch: pitch };
-                self.copy_rect(dst, src, row, events)
+                self.copy_rect(dst, src, Rect::row(dst.bytes), events)
             }
             Op::Copy { dst, src, rect: None } => {
                 self.copy(address(dst)?, address(src)?, dst.bytes, events)
@@ -52,13 +51,13 @@ impl Appender<'_> {
                 (native.call)(NativeTarget { handle: self.0.raw().0, capturing: self.0.regular })?;
                 self.0.separate(events.signal)
             }
-            Op::Control(_) => {
-                Err(DriverError::new(Fault::Unsupported, "a command list cannot loop or branch"))
-            }
+            Op::Control(_) => Err(unsupported("a command list cannot loop or branch")),
         }
     }
 
-    /// Intel's driver first waits for the list to be idle then. It never copies a region that way.
+    /// Whether Intel's driver might make this copy on the CPU, for which it first blocks until the
+    /// list is idle. It never does so for a region copy, so the caller appends one of those
+    /// instead.
     fn might_copy_on_the_cpu(&self, dst: &Span, src: &Span) -> bool {
         let crosses = (dst.kind == MemoryKind::Device) != (src.kind == MemoryKind::Device);
         !self.0.regular && self.0.in_order && crosses && dst.bytes <= CPU_COPY_BYTES

@@ -1,10 +1,14 @@
-//! Runs the user's own compiler from OpenCL C to SPIR-V; the crate's documentation says why.
+//! Runs the compiler from OpenCL C to SPIR-V that `CMDGRAPH_ZE_COMPILER` names, for drivers that
+//! take no source.
+//!
+//! The thread that loads the program waits for the compiler. A second thread writes the source to
+//! it, so that full pipes cannot block both sides.
 
 use std::ffi::{OsStr, OsString};
 use std::io::Write;
 use std::process::{Command, Output, Stdio};
 
-use cmdgraph_adapter::{DriverError, Fault, Result};
+use cmdgraph_adapter::{DriverError, Fault, Result, unavailable};
 
 pub(crate) const VARIABLE: &str = "CMDGRAPH_ZE_COMPILER";
 
@@ -16,7 +20,7 @@ pub(crate) fn run(program: &OsStr, source: &str, flags: &[String]) -> Result<Vec
     let name = program.display();
     let output = exchange(Command::new(program).args(flags), source).map_err(|error| {
         let message = format!("{name}, which {VARIABLE} names, did not run: {error}");
-        DriverError::new(Fault::Unavailable, message)
+        unavailable(message)
     })?;
     if !output.status.success() {
         let log = String::from_utf8_lossy(&output.stderr);

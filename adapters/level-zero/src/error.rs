@@ -1,6 +1,9 @@
-//! Turns the driver's codes into the contract's errors.
+//! Turns Level Zero's result codes into [`DriverError`]s.
+//!
+//! Each error names the call and the code, and its [`Fault`] tells the core whether to fall back.
+//! These are pure functions, for any thread.
 
-use cmdgraph_adapter::{DriverError, Fault, Result};
+use cmdgraph_adapter::{DriverError, Fault, Result, invalid};
 use cmdgraph_level_zero_sys::*;
 
 /// What a call through [`Api`] returns.
@@ -9,7 +12,7 @@ pub(crate) type Status = Result<(), Failure>;
 pub(crate) trait Check {
     fn check(self) -> Result<()>;
 
-    /// For `Drop`, where nobody can be told.
+    /// Logs a failure. It is for `Drop`, which cannot return an error.
     fn log(self);
 }
 
@@ -63,15 +66,11 @@ pub(crate) fn convert(failure: Failure) -> DriverError {
     DriverError::call(fault, failure.call, failure.code_name())
 }
 
-pub(crate) fn invalid(message: impl Into<String>) -> DriverError {
-    DriverError::new(Fault::Invalid, message)
-}
-
 pub(crate) fn non_null(handle: usize, what: &str) -> Result<()> {
     if handle == 0 { Err(invalid(format!("the Level Zero {what} handle is null"))) } else { Ok(()) }
 }
 
-/// Level Zero counts in 32 bits.
+/// Converts a count to the 32 bits that Level Zero takes. An error calls it `what`.
 pub(crate) fn narrow(value: usize, what: &str) -> Result<u32> {
     u32::try_from(value)
         .map_err(|_| invalid(format!("{what} is {value}; Level Zero takes at most {}", u32::MAX)))

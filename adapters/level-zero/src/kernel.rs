@@ -7,19 +7,19 @@ use std::ffi::c_void;
 use std::ptr::null;
 use std::sync::Arc;
 
-use cmdgraph_adapter::{Arg, Geometry, Kernel, KernelInfo, Launch, Result, downcast};
+use cmdgraph_adapter::{Arg, Geometry, Kernel, KernelInfo, Launch, Result, downcast, invalid};
 use cmdgraph_level_zero_sys::*;
 
-use crate::context::Held;
+use crate::context::Object;
 use crate::discovery::{query, query_text};
-use crate::error::{Check, invalid, narrow};
+use crate::error::{Check, narrow};
 use crate::list::{Events, List};
-use crate::locks::{Guard, lock};
+use crate::locks::{Guard, lock_kernel};
 use crate::memory::address;
 use crate::program::Module;
 
 pub(crate) struct ZeKernel {
-    handle: Held<ze_kernel_handle_t>,
+    handle: Object<ze_kernel_handle_t>,
     _module: Option<Arc<Module>>,
     info: KernelInfo,
     parameters: usize,
@@ -27,7 +27,7 @@ pub(crate) struct ZeKernel {
 
 impl ZeKernel {
     /// `module` is `None` for a foreign kernel.
-    pub fn new(handle: Held<ze_kernel_handle_t>, module: Option<&Arc<Module>>) -> Result<Self> {
+    pub fn new(handle: Object<ze_kernel_handle_t>, module: Option<&Arc<Module>>) -> Result<Self> {
         let (api, raw, context) = (handle.api(), handle.raw(), &handle.context);
         // SAFETY: the handle is live, and `query_text` passes room for `size` bytes, or null.
         let name = query_text(|size, out| unsafe { api.zeKernelGetName(raw, size, out) })?;
@@ -37,7 +37,7 @@ impl ZeKernel {
         if context.features.kernel_group_limit {
             properties.pNext = (&raw mut limit).cast();
         }
-        let guard = lock(raw.0);
+        let guard = lock_kernel(raw.0);
         // SAFETY: the handle is live, and both structures outlive the call.
         unsafe { api.zeKernelGetProperties(raw, &mut properties) }.check()?;
         // Memory that is reached only through a pointer table would otherwise not be resident.
@@ -54,7 +54,7 @@ impl ZeKernel {
             properties.requiredGroupSizeY,
             properties.requiredGroupSizeZ,
         ];
-        let args = module.and_then(|module| module.interface.kernels.get(&name));
+        let args = module.and_then(|module| module.signatures.get(&name));
         let info = KernelInfo {
             args: args.filter(|args| args.len() == parameters).cloned(),
             name,
@@ -65,7 +65,7 @@ impl ZeKernel {
             required_group: (required[0] != 0).then(|| required.map(|size| size.max(1) as usize)),
             static_local_memory: properties.localMemSize as usize,
             takes_offset: context.features.global_offset,
-            opaque: module.is_none_or(|module| module.interface.writable_globals),
+            opaque: module.is_none_or(|module| module.writable_globals),
             programmatic: false,
         };
         Ok(Self { handle, _module: module.cloned(), info, parameters })
@@ -96,7 +96,7 @@ impl ZeKernel {
     }
 
     fn bind_group_size(&self, geometry: &Geometry) -> Result<Guard> {
-        let guard = lock(self.native());
+        let guard = lock_kernel(self.native());
         let [x, y, z] = geometry.local;
         // SAFETY: the handle is live and locked.
         unsafe { self.handle.api().zeKernelSetGroupSize(self.handle.raw(), x, y, z) }.check()?;

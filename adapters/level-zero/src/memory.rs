@@ -1,14 +1,17 @@
 //! Device, host and shared allocations.
+//!
+//! An allocation gives a host pointer only if the host may use it while the device uses other bytes
+//! of it. Any thread may allocate or free.
 
 use std::ffi::c_void;
 use std::ptr::{NonNull, null_mut};
 use std::sync::Arc;
 
-use cmdgraph_adapter::{Base, Memory, MemoryKind, Result, Span};
+use cmdgraph_adapter::{Base, Memory, MemoryKind, Result, Span, invalid};
 use cmdgraph_level_zero_sys::{ze_device_mem_alloc_desc_t, ze_host_mem_alloc_desc_t};
 
 use crate::context::Context;
-use crate::error::{Check, invalid};
+use crate::error::Check;
 
 const ALIGNMENT: usize = 128;
 

@@ -1,22 +1,33 @@
-//! Modules, from SPIR-V, native binaries and OpenCL C.
+//! Builds modules from SPIR-V, native binaries and OpenCL C.
+//!
+//! Level Zero reports neither a kernel's parameter types nor a module's globals, so both are read
+//! from SPIR-V. A module in another form is assumed to have writable globals unless its language
+//! has none. It runs on the thread that loads the program.
 
+use std::collections::HashMap;
 use std::ffi::CString;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use cmdgraph_adapter::{Code, DriverError, Fault, Kernel, Program, ProgramOptions, Result};
+use cmdgraph_adapter::{
+    ArgInfo, Code, DriverError, Fault, Kernel, Program, ProgramOptions, Result, invalid,
+    unsupported,
+};
+use cmdgraph_code::spirv;
 use cmdgraph_level_zero_sys::*;
 
 use crate::compiler;
-use crate::context::{Context, Held};
+use crate::context::{Context, Object};
 use crate::discovery::query_text;
-use crate::error::{convert, invalid};
+use crate::error::convert;
 use crate::kernel::ZeKernel;
-use crate::spirv::Interface;
 
 pub(crate) struct Module {
-    handle: Held<ze_module_handle_t>,
-    pub interface: Interface,
+    handle: Object<ze_module_handle_t>,
+    /// The parameters of each kernel, by name. They are known only from SPIR-V.
+    pub signatures: HashMap<String, Vec<ArgInfo>>,
+    /// Whether it may have variables that outlive a launch.
+    pub writable_globals: bool,
 }
 
 pub(crate) struct ZeProgram(Arc<Module>);
@@ -26,13 +37,18 @@ impl ZeProgram {
         let flags = &options.flags[..];
         let spirv = |bytes: &[u8], flags| {
             let handle = load(context, ZE_MODULE_FORMAT_IL_SPIRV, bytes, flags)?;
-            Ok(Module { handle, interface: Interface::read(bytes) })
+            let (signatures, writable_globals) = match spirv::Module::parse(bytes) {
+                Ok(parsed) => (parsed.signatures, parsed.has_writable_globals),
+                Err(_) => (HashMap::new(), true),
+            };
+            Ok(Module { handle, signatures, writable_globals })
         };
         let module = match code {
             Code::SpirV(bytes) => spirv(bytes, flags)?,
             Code::Binary(bytes) => Module {
                 handle: load(context, ZE_MODULE_FORMAT_NATIVE, bytes, flags)?,
-                interface: Interface::unknown(true),
+                signatures: HashMap::new(),
+                writable_globals: true,
             },
             Code::OpenClC(source) => {
                 let source = with_defines(source, &options.defines);
@@ -43,7 +59,7 @@ impl ZeProgram {
             }
             _ => {
                 let message = "Level Zero takes only SPIR-V, OpenCL C and its driver's binaries";
-                return Err(DriverError::new(Fault::Unsupported, message));
+                return Err(unsupported(message));
             }
         };
         Ok(Self(Arc::new(module)))
@@ -61,7 +77,7 @@ fn load_source(context: &Arc<Context>, source: String, flags: &[String]) -> Resu
     let handle = load(context, ZE_MODULE_FORMAT_OCLC, (source + "\0").as_bytes(), flags)?;
     // Program-scope variables came with OpenCL C 2.0, which has to be asked for.
     let globals = flags.iter().any(|flag| flag.contains("-cl-std=") && !flag.contains("=CL1."));
-    Ok(Module { handle, interface: Interface::unknown(globals) })
+    Ok(Module { handle, signatures: HashMap::new(), writable_globals: globals })
 }
 
 fn load(
@@ -69,7 +85,7 @@ fn load(
     format: ze_module_format_t,
     input: &[u8],
     flags: &[String],
-) -> Result<Held<ze_module_handle_t>> {
+) -> Result<Object<ze_module_handle_t>> {
     if input.is_empty() {
         return Err(DriverError::new(Fault::Compile, "the module is empty"));
     }
@@ -94,8 +110,8 @@ fn load(
     let log_out = if unsafe { api.wraps_handles(handle) } { null_mut() } else { &raw mut log };
     // SAFETY: the handles are live, and all that `desc` points to outlives the call.
     let status = unsafe { api.zeModuleCreate(handle, device, &desc, &mut module, log_out) };
-    let log = (log.0 != 0).then(|| Held::adopt(context, log));
-    let Err(failure) = status else { return Ok(Held::adopt(context, module)) };
+    let log = (log.0 != 0).then(|| Object::adopt(context, log));
+    let Err(failure) = status else { return Ok(Object::adopt(context, module)) };
 
     let mut error = convert(failure);
     if format == ZE_MODULE_FORMAT_OCLC && failure.code == ZE_RESULT_ERROR_INVALID_ENUMERATION {
@@ -129,7 +145,7 @@ impl Program for ZeProgram {
         let c_name = CString::new(name).map_err(|_| invalid(&missing))?;
         let desc = ze_kernel_desc_t { pKernelName: c_name.as_ptr(), ..Default::default() };
         let module = &self.0.handle;
-        let handle = Held::create(&module.context, |out| {
+        let handle = Object::create(&module.context, |out| {
             // SAFETY: the module is live, and the pointers outlive the call.
             unsafe { module.api().zeKernelCreate(module.raw(), &desc, out) }
         });

@@ -1,11 +1,14 @@
 //! Checked calls into the ICD loader.
+//!
+//! A missing function or a failed status becomes an error, never a panic. Any thread may call. For
+//! a driver that is not thread-safe, each call holds one global lock.
 
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 pub(crate) use cl3::ext as sys;
-use cmdgraph_adapter::{DriverError, Fault, Result};
+use cmdgraph_adapter::{DriverError, Fault, Result, lock, unavailable};
 
 /// Any OpenCL object.
 pub(crate) type Raw = *mut c_void;
@@ -21,27 +24,24 @@ impl Api {
     pub fn load() -> Result<Self> {
         match cl3::load_library() {
             Ok(table) => Ok(Self { table, serial: false }),
-            Err(error) => Err(DriverError::new(
-                Fault::Unavailable,
-                format!("the OpenCL loader is not installed: {error}"),
-            )),
+            Err(error) => Err(unavailable(format!("the OpenCL loader is not installed: {error}"))),
         }
     }
 
-    /// Makes calls take turns, for a driver that is not thread-safe.
+    /// Sets whether calls hold a global lock, for a driver that is not thread-safe.
     pub fn serial(self, serial: bool) -> Self {
         Self { serial, ..self }
     }
 
-    /// The table, and the turn to hold during the call.
+    /// The function table, and the lock to hold during the call if the driver needs one.
     ///
     /// # Safety
     ///
     /// The table's methods are safe in name only: the call must meet OpenCL's requirements.
     #[inline]
     pub unsafe fn enter(self) -> (&'static cl3::OpenCl, Option<MutexGuard<'static, ()>>) {
-        static TURN: Mutex<()> = Mutex::new(());
-        (self.table, self.serial.then(|| lock(&TURN)))
+        static SERIAL: Mutex<()> = Mutex::new(());
+        (self.table, self.serial.then(|| lock(&SERIAL)))
     }
 
     /// Looks up an extension function, which the loader itself does not export.
@@ -62,7 +62,7 @@ impl Api {
 /// Calls a function and gives what it returned.
 macro_rules! raw_call {
     ($api:expr, $name:ident($($arg:expr),* $(,)?)) => {{
-        let (table, _turn) = $api.enter();
+        let (table, _serial) = $api.enter();
         table.$name($($arg),*).ok_or_else(|| $crate::api::missing(stringify!($name)))
     }};
 }
@@ -87,7 +87,7 @@ macro_rules! create {
 /// Calls a `clGet*Info` function, leaving out its last three parameters.
 macro_rules! query {
     ($api:expr, $name:ident($($arg:expr),* $(,)?)) => {
-        $crate::api::Answer::read(|size, out, needed| {
+        $crate::api::InfoValue::read(|size, out, needed| {
             $crate::api::call!($api, $name($($arg,)* size, out, needed))
         })
     };
@@ -95,14 +95,14 @@ macro_rules! query {
 
 pub(crate) use {call, create, query, raw_call};
 
-/// A type in which `clGet*Info` answers.
-pub(crate) trait Answer: Sized {
+/// A type of value that a `clGet*Info` function returns.
+pub(crate) trait InfoValue: Sized {
     fn read(get: impl Fn(usize, Raw, *mut usize) -> Result<()>) -> Result<Self>;
 }
 
-macro_rules! plain_answers {
+macro_rules! plain_values {
     ($($type:ty),*) => {$(
-        impl Answer for $type {
+        impl InfoValue for $type {
             fn read(get: impl Fn(usize, Raw, *mut usize) -> Result<()>) -> Result<Self> {
                 let mut value = Self::default();
                 get(size_of::<Self>(), (&raw mut value).cast(), null_mut())?;
@@ -110,7 +110,7 @@ macro_rules! plain_answers {
             }
         }
 
-        impl Answer for Vec<$type> {
+        impl InfoValue for Vec<$type> {
             fn read(get: impl Fn(usize, Raw, *mut usize) -> Result<()>) -> Result<Self> {
                 let mut bytes = 0;
                 get(0, null_mut(), &raw mut bytes)?;
@@ -124,9 +124,9 @@ macro_rules! plain_answers {
     )*};
 }
 
-plain_answers!(u8, i32, u32, u64, usize, Raw, [usize; 3]);
+plain_values!(u8, i32, u32, u64, usize, Raw, [usize; 3]);
 
-impl Answer for String {
+impl InfoValue for String {
     fn read(get: impl Fn(usize, Raw, *mut usize) -> Result<()>) -> Result<Self> {
         Vec::<u8>::read(get).map(|bytes| text(&bytes))
     }
@@ -188,20 +188,7 @@ pub(crate) fn failure(call: &str, status: i32) -> DriverError {
 
 #[cold]
 pub(crate) fn missing(function: &str) -> DriverError {
-    DriverError::new(Fault::Unavailable, format!("the OpenCL installation lacks {function}"))
-}
-
-pub(crate) fn invalid(message: impl Into<String>) -> DriverError {
-    DriverError::new(Fault::Invalid, message)
-}
-
-pub(crate) fn unsupported(message: impl Into<String>) -> DriverError {
-    DriverError::new(Fault::Unsupported, message)
-}
-
-/// Locks past poison: no code here leaves its data half-changed by a panic.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    unavailable(format!("the OpenCL installation lacks {function}"))
 }
 
 #[cfg(test)]

@@ -1,19 +1,23 @@
 //! `cl_khr_command_buffer` and its mutable dispatch.
 //!
 //! The ICD loader does not export these functions, so they are looked up on the platform.
+//!
+//! Their signatures changed between revisions, so only tested revisions are loaded. One thread at a
+//! time uses a command buffer.
 
 use std::ffi::c_void;
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cmdgraph_adapter::{Capabilities, Result};
+use cmdgraph_adapter::{Capabilities, Result, unsupported};
 
-use crate::api::{Api, Raw, check, created, sys, unsupported};
+use crate::api::{Api, Raw, check, created, sys};
 use crate::context::Context;
 use crate::handle::{Event, Queue};
 use crate::kernel::Range;
 use crate::memory::Model;
+use crate::patch::ClPatcher;
 use crate::quirks::{Quirk, Quirks};
 use crate::transfer::Step;
 
@@ -145,11 +149,7 @@ impl Commands {
     }
 
     pub fn capabilities(&self) -> Capabilities {
-        let mut all = Capabilities::GRAPHS;
-        all.set(Capabilities::PATCH_ARGUMENTS, self.fields.contains(Fields::ARGUMENTS));
-        all.set(Capabilities::PATCH_LOCAL_SIZE, self.fields.contains(Fields::LOCAL_SIZE));
-        all.set(Capabilities::PATCH_GLOBAL_SIZE, self.fields.contains(Fields::GLOBAL_SIZE));
-        all.set(Capabilities::PATCH_OFFSET, self.fields.contains(Fields::OFFSET));
+        let mut all = Capabilities::GRAPHS | ClPatcher(self.fields).capabilities();
         all.set(Capabilities::RELAUNCH_PENDING, self.simultaneous);
         all.set(Capabilities::GRAPH_UPLOADS, self.uploads);
         all

@@ -1,13 +1,15 @@
-//! An opened device.
+//! An opened device, which makes every other object of the adapter.
+//!
+//! Any thread may call it. The objects that it makes may outlive it.
 
 use std::sync::Arc;
 
 use cmdgraph_adapter::{
     Code, Device, DeviceInfo, Graph, GraphDesc, Kernel, Memory, MemoryKind, NativeDevice, Owner,
-    Program, ProgramOptions, Result, Signal, Stream,
+    Program, ProgramOptions, Result, Signal, Stream, invalid,
 };
 
-use crate::api::{Raw, invalid};
+use crate::api::Raw;
 use crate::context::Context;
 use crate::graph::ClGraph;
 use crate::kernel::ClKernel;

@@ -3,17 +3,19 @@
 //! Nodes are recorded in their given order, which respects every edge. The drivers that have
 //! command buffers spread each kernel over all their cores, and a buffer with branches could only
 //! be enqueued on an out-of-order queue, at the price of two more events a run.
+//!
+//! A graph keeps alive the kernels and sub-buffers that its commands name, since a driver need not.
+//! The core lets one thread at a time use it.
 
 use std::sync::Arc;
 
-use cmdgraph_adapter::{Graph, GraphDesc, Kernel, Launch, Op, Patch, Patcher, Result};
+use cmdgraph_adapter::{Graph, GraphDesc, Kernel, Launch, Op, Patch, Patcher, Result, unsupported};
 
-use crate::api::unsupported;
 use crate::command_buffer::{CommandBuffer, Commands};
 use crate::context::Context;
 use crate::instance::Instance;
 use crate::kernel::{ClKernel, Range};
-use crate::patch::{self, Dispatch, Rules};
+use crate::patch::{self, ClPatcher, Dispatch};
 use crate::quirks::{Quirk, STACK_COMMANDS};
 use crate::transfer::{Sink, Step, Transfers};
 use crate::views::View;
@@ -23,14 +25,14 @@ pub(crate) struct ClGraph {
     buffer: Option<CommandBuffer>,
     /// For each node, its launch if that can be updated.
     dispatches: Vec<Option<Dispatch>>,
-    _held: Held,
-    rules: Arc<Rules>,
+    _retained: Retained,
+    patcher: Arc<ClPatcher>,
     context: Arc<Context>,
 }
 
-/// What recorded commands name, and a driver need not retain.
+/// The objects that recorded commands name. The graph keeps them alive, since a driver need not.
 #[derive(Default)]
-struct Held {
+struct Retained {
     views: Vec<View>,
     instances: Vec<Instance>,
     kernels: Vec<Arc<dyn Kernel>>,
@@ -59,8 +61,8 @@ impl ClGraph {
         let mut graph = Self {
             buffer: None,
             dispatches: Vec::new(),
-            _held: Held::default(),
-            rules: Arc::new(Rules(commands.fields)),
+            _retained: Retained::default(),
+            patcher: Arc::new(ClPatcher(commands.fields)),
             context: context.clone(),
         };
         if working == 0 {
@@ -87,7 +89,7 @@ impl ClGraph {
             graph.dispatches.push(dispatch);
         }
         recorder.buffer.finalize()?;
-        Ok(Self { buffer: Some(recorder.buffer), _held: recorder.held, ..graph })
+        Ok(Self { buffer: Some(recorder.buffer), _retained: recorder.retained, ..graph })
     }
 
     pub fn buffer(&mut self) -> Option<&mut CommandBuffer> {
@@ -104,11 +106,11 @@ impl Graph for ClGraph {
             };
         };
         // SAFETY: no run is pending, and the caller keeps the new memory alive.
-        unsafe { patch::apply(&self.context, buffer, &self.rules, &mut self.dispatches, patches) }
+        unsafe { patch::apply(&self.context, buffer, &self.patcher, &mut self.dispatches, patches) }
     }
 
     fn patcher(&self) -> Arc<dyn Patcher> {
-        self.rules.clone()
+        self.patcher.clone()
     }
 
     fn native(&self) -> usize {
@@ -129,7 +131,7 @@ fn check_size(context: &Context, commands: usize) -> Result<()> {
 
 struct Recorder<'a> {
     buffer: CommandBuffer,
-    held: Held,
+    retained: Retained,
     recorded: usize,
     context: &'a Context,
 }
@@ -138,7 +140,7 @@ impl<'a> Recorder<'a> {
     fn new(context: &'a Arc<Context>, commands: Commands) -> Result<Self> {
         Ok(Self {
             buffer: CommandBuffer::new(context, commands)?,
-            held: Held::default(),
+            retained: Retained::default(),
             recorded: 0,
             context,
         })
@@ -165,15 +167,15 @@ impl<'a> Recorder<'a> {
             unsafe { self.buffer.launch(instance.raw(), &Range::of(&launch.geometry)) }
         };
         let handle = if self.context.profile.quirks.has(Quirk::LateArguments) {
-            record(self.held.instances.push_mut(kernel.private()?))?
+            record(self.retained.instances.push_mut(kernel.private()?))?
         } else {
             kernel.with_shared(launch, record)?
         };
         if let Some(handle) = handle {
             return Ok(Some(Dispatch { handle, launch: launch.clone(), views }));
         }
-        self.held.kernels.push(launch.kernel.clone());
-        self.held.views.append(&mut views);
+        self.retained.kernels.push(launch.kernel.clone());
+        self.retained.views.append(&mut views);
         Ok(None)
     }
 }
@@ -187,8 +189,8 @@ impl Sink for Recorder<'_> {
         if let Step::Launch(launch) = step {
             // SAFETY: the caller keeps the memory alive.
             if let Some(mut dispatch) = unsafe { self.node(launch) }? {
-                self.held.kernels.push(dispatch.launch.kernel);
-                self.held.views.append(&mut dispatch.views);
+                self.retained.kernels.push(dispatch.launch.kernel);
+                self.retained.views.append(&mut dispatch.views);
             }
             return Ok(());
         }

@@ -1,15 +1,18 @@
 //! Sets the arguments of a `cl_kernel`.
+//!
+//! An [`Instance`] remembers what each parameter was last set to, and forgets it if a call fails.
+//! `clSetKernelArg` is not thread-safe, so an instance is used only through an exclusive borrow.
 
 use std::collections::hash_map::Entry;
 use std::ffi::CString;
 use std::hash::BuildHasher;
 use std::ptr::null;
 
-use cmdgraph_adapter::{Arg, Base, DriverError, Launch, Result, Span};
+use cmdgraph_adapter::{Arg, Base, DriverError, Launch, Result, Span, invalid};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
-use crate::api::{Api, Raw, call, check, create, invalid, sys};
+use crate::api::{Api, Raw, call, check, create, sys};
 use crate::context::Context;
 use crate::handle::{KernelHandle, ProgramHandle};
 use crate::memory::{Allocations, Model};
@@ -31,7 +34,7 @@ enum Bound {
 pub(crate) struct Instance {
     pub handle: KernelHandle,
     bound: Vec<Bound>,
-    /// The [`Allocations::version`] that it was last told of.
+    /// The [`Allocations::version`] of the last list of SVM pointers that this kernel was given.
     listed: u64,
 }
 
@@ -128,7 +131,7 @@ pub(crate) struct Instances(FxHashMap<u64, Instance>);
 impl Instances {
     const MOST: usize = 256;
 
-    /// One to bind `launch` to; `make` gives a new one.
+    /// Returns the instance to bind `launch` to, and calls `make` if a new one is needed.
     pub fn choose(
         &mut self,
         context: &Context,

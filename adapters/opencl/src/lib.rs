@@ -9,7 +9,6 @@
 //! `usm`, `svm`, `coarse-svm` or `buffers`. It is read once.
 
 mod api;
-mod binary;
 mod clock;
 mod command_buffer;
 mod context;
@@ -24,8 +23,6 @@ mod probe;
 mod program;
 mod quirks;
 mod signal;
-mod signature;
-mod spirv;
 mod stream;
 mod transfer;
 mod usm;
@@ -34,10 +31,9 @@ mod views;
 use std::ffi::c_void;
 use std::sync::Arc;
 
-use cmdgraph_adapter::{Device, DeviceInfo, Result};
+use cmdgraph_adapter::{Device, DeviceInfo, Result, invalid};
 pub use opencl3;
 
-use crate::api::invalid;
 use crate::context::Context;
 use crate::device::ClDevice;
 use crate::probe::Profile;

@@ -1,13 +1,15 @@
-//! Allocations.
+//! Allocates memory as USM, SVM or `cl_mem`, according to the device's [`Model`].
+//!
+//! Staging memory always has a host pointer. Where kernels must be told of the SVM allocations that
+//! they may reach, [`Allocations`] lists exactly the live ones. Any thread may allocate or free.
 
-use std::alloc::Layout;
 use std::collections::BTreeSet;
 use std::ptr::{NonNull, null, null_mut};
 use std::sync::Arc;
 
-use cmdgraph_adapter::{Base, DeviceType, DriverError, Fault, Memory, MemoryKind, Result};
+use cmdgraph_adapter::{Base, DeviceType, HeapMemory, Memory, MemoryKind, Result, lock};
 
-use crate::api::{Raw, call, create, created, lock, raw_call, sys};
+use crate::api::{Raw, call, create, created, raw_call, sys};
 use crate::context::Context;
 use crate::handle::Buffer;
 use crate::usm::Usm;
@@ -19,9 +21,10 @@ const ALIGNMENT: u32 = 128;
 pub(crate) enum Model {
     Usm(Usm),
     Svm {
-        /// Whether the host can use it unmapped.
+        /// Whether it is fine-grained, so that the host can use it without mapping it.
         fine: bool,
-        /// Whether kernels run in the host's address space, and so reach any allocation untold.
+        /// Whether kernels run in the host's address space, and so can reach any allocation without
+        /// being given a list.
         in_host_memory: bool,
     },
     Buffers,
@@ -38,7 +41,7 @@ impl Model {
 #[derive(Default)]
 pub(crate) struct Allocations {
     pub addresses: BTreeSet<usize>,
-    /// Counts the changes.
+    /// Increases whenever `addresses` changes.
     pub version: u64,
 }
 
@@ -53,7 +56,7 @@ pub(crate) fn allocate(
         (Model::Usm(usm), _) => Pointer::usm(context, usm, kind, bytes).map(|m| Box::new(m) as _),
         // A CPU gains nothing by pinning, and a map would wait for one of its busy workers.
         (model, MemoryKind::Staging) if is_cpu && !model.lists_allocations() => {
-            Heap::new(bytes).map(|m| Box::new(m) as _)
+            HeapMemory::new(bytes).map(|m| Box::new(m) as _)
         }
         (_, MemoryKind::Staging) => Pinned::new(context, bytes).map(|m| Box::new(m) as _),
         (Model::Svm { fine, .. }, _) => {
@@ -248,39 +251,5 @@ impl Drop for Pinned {
             )
         };
         let _ = unmapped.and_then(|()| queue.finish());
-    }
-}
-
-/// Staging memory from Rust's allocator.
-struct Heap {
-    address: usize,
-    layout: Layout,
-}
-
-impl Heap {
-    fn new(bytes: usize) -> Result<Self> {
-        let full = || DriverError::new(Fault::OutOfMemory, "the host is out of memory");
-        let layout =
-            Layout::from_size_align(bytes.max(1), ALIGNMENT as usize).map_err(|_| full())?;
-        // SAFETY: the size is not zero.
-        let pointer = NonNull::new(unsafe { std::alloc::alloc(layout) }).ok_or_else(full)?;
-        Ok(Self { address: pointer.as_ptr() as usize, layout })
-    }
-}
-
-impl Memory for Heap {
-    fn base(&self) -> Base {
-        Base::Address(self.address as u64)
-    }
-
-    fn host_pointer(&self) -> Option<NonNull<u8>> {
-        NonNull::new(self.address as *mut u8)
-    }
-}
-
-impl Drop for Heap {
-    fn drop(&mut self) {
-        // SAFETY: it was allocated with this layout, and no pending work uses it.
-        unsafe { std::alloc::dealloc(self.address as *mut u8, self.layout) };
     }
 }

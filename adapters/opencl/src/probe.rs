@@ -1,13 +1,18 @@
-//! Finds devices, and decides how each will be used.
+//! Finds devices, and decides how each will be used: its memory model, its quirks and its command
+//! buffers.
+//!
+//! Discovery runs once, on the first thread that asks, so a device keeps its index for the life of
+//! the process. A broken platform or device does not hide the others.
 
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 
 use cmdgraph_adapter::{
-    Backend, Capabilities, DeviceInfo, DeviceType, DriverError, Fault, Forms, Limits, Result,
+    Backend, Capabilities, DeviceInfo, DeviceType, DriverError, Forms, Limits, Result, unavailable,
+    unsupported,
 };
 
-use crate::api::{Answer, Api, Raw, call, query, sys, text, unsupported};
+use crate::api::{Api, InfoValue, Raw, call, query, sys, text};
 use crate::command_buffer::{self, Commands, Fields};
 use crate::memory::Model;
 use crate::quirks::{Driver, Identity, Quirk, Quirks, Revision};
@@ -36,7 +41,6 @@ pub(crate) fn all() -> Result<&'static [Profile]> {
 
 fn discover() -> Result<Vec<Profile>> {
     let api = Api::load()?;
-    let unavailable = |message| DriverError::new(Fault::Unavailable, message);
     // SAFETY: `list` passes room for `room` handles.
     let platforms =
         list(|room, out, count| unsafe { call!(api, clGetPlatformIDs(room, out, count)) })
@@ -94,7 +98,7 @@ impl Profile {
             return Err(unsupported(format!("{product} predates OpenCL 1.2")));
         };
         if probe.get::<u32>(sys::CL_DEVICE_AVAILABLE)? == 0 {
-            return Err(DriverError::new(Fault::Unavailable, format!("{product} is unavailable")));
+            return Err(unavailable(format!("{product} is unavailable")));
         }
         let platform: Raw = probe.get(sys::CL_DEVICE_PLATFORM)?;
         // SAFETY: the device gave the platform.
@@ -126,6 +130,7 @@ impl Profile {
             limits: probe.limits()?,
             fails_late: false,
             waits_spin: quirks.has(Quirk::SpinningWaits),
+            pool_host_memory: false,
             replay_reason: match &commands {
                 Ok(_) => quirks.replay_reason(),
                 Err(error) => Some(error.message.clone()),
@@ -144,14 +149,14 @@ impl Profile {
     }
 }
 
-/// Questions to a valid device.
+/// Queries one valid device.
 struct Probe {
     api: Api,
     device: Raw,
 }
 
 impl Probe {
-    fn get<T: Answer>(&self, name: u32) -> Result<T> {
+    fn get<T: InfoValue>(&self, name: u32) -> Result<T> {
         // SAFETY: the device is valid, and the driver writes no more than it is given room for.
         unsafe { query!(self.api, clGetDeviceInfo(self.device, name)) }
     }

@@ -1,17 +1,23 @@
-//! Builds programs.
+//! Builds programs from OpenCL C, SPIR-V and binaries, and finds whether they have program-scope
+//! variables.
+//!
+//! Input on which drivers are known to crash is refused before they see it. Building blocks the
+//! thread that loads the program.
 
 use std::ffi::{CString, c_void};
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use cmdgraph_adapter::{Code, Fault, Forms, Kernel, Program, ProgramOptions, Result};
+use cmdgraph_adapter::{
+    Code, DriverError, Fault, Forms, Kernel, Program, ProgramOptions, Result, invalid, unsupported,
+};
+use cmdgraph_code::{binary, spirv};
 
-use crate::api::{Answer, Raw, call, create, created, invalid, query, sys, unsupported};
+use crate::api::{InfoValue, Raw, call, create, created, query, sys};
 use crate::context::Context;
 use crate::handle::ProgramHandle;
 use crate::kernel::ClKernel;
 use crate::quirks::Quirk;
-use crate::{binary, spirv};
 
 pub(crate) struct ClProgram {
     handle: ProgramHandle,
@@ -26,7 +32,7 @@ impl ClProgram {
         let (raw, has_globals) = match code {
             Code::OpenClC(source) => (from_source(context, source, &options.defines)?, None),
             Code::SpirV(module) if forms.contains(Forms::SPIRV) => {
-                let has_globals = spirv::has_globals(module)?;
+                let has_globals = check_spirv(module)?.has_globals;
                 (from_spirv(context, module)?, Some(has_globals))
             }
             Code::Binary(binary) => (from_binary(context, binary)?, None),
@@ -64,7 +70,7 @@ impl ClProgram {
         matches!(bytes, Ok(1..)) && !(is_source && quirks.has(Quirk::ConstantsCountAsGlobals))
     }
 
-    fn build_info<T: Answer>(&self, name: u32) -> Result<T> {
+    fn build_info<T: InfoValue>(&self, name: u32) -> Result<T> {
         let (program, device) = (self.handle.raw(), self.context.device());
         // SAFETY: both objects are alive.
         unsafe { query!(self.context.api, clGetProgramBuildInfo(program, device, name)) }
@@ -103,6 +109,16 @@ fn from_source(context: &Context, source: &str, defines: &[(String, String)]) ->
     unsafe { create!(context.api, clCreateProgramWithSource(context.raw(), 1, &start, &length)) }
 }
 
+/// Refuses a module that has no OpenCL kernels, on which drivers' translators end the process.
+fn check_spirv(module: &[u8]) -> Result<spirv::Module> {
+    let why = match spirv::Module::parse(module)? {
+        module if module.has_shaders => "holds shaders, not OpenCL kernels",
+        module if module.has_kernels => return Ok(module),
+        _ => "is truncated, or has no kernel",
+    };
+    Err(DriverError::new(Fault::Compile, format!("the SPIR-V module {why}")))
+}
+
 fn from_spirv(context: &Context, module: &[u8]) -> Result<Raw> {
     type Create = unsafe extern "system" fn(Raw, *const c_void, usize, *mut i32) -> Raw;
     let (api, start, length) = (context.api, module.as_ptr().cast(), module.len());
@@ -120,7 +136,7 @@ fn from_spirv(context: &Context, module: &[u8]) -> Result<Raw> {
 }
 
 fn from_binary(context: &Context, binary: &[u8]) -> Result<Raw> {
-    binary::check(binary, context.profile.quirks.has(Quirk::UncheckedBinaries))?;
+    binary::check_opencl(binary, context.profile.quirks.has(Quirk::UncheckedBinaries))?;
     // Some drivers' binaries are text, which they read up to a NUL.
     let padded = [binary, &[0; 8]].concat();
     let (device, start, length) = (context.device(), padded.as_ptr(), binary.len());

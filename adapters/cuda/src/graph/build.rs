@@ -1,16 +1,20 @@
-//! Adds a description's nodes to a driver graph.
+//! Adds the nodes of a [`GraphDesc`] to a driver graph.
+//!
+//! A command may take several driver nodes, and its successors follow the last of them. An edge is
+//! programmatic only between kernel nodes, and only if the later kernel waits for its predecessors
+//! itself. It runs on the thread that finalizes or commits.
 
 use std::collections::HashMap;
 use std::ptr;
 use std::sync::Arc;
 
-use cmdgraph_adapter::{DriverError, Fault, GraphDesc, NodeDesc, Op, Result};
+use cmdgraph_adapter::{GraphDesc, NodeDesc, Op, Result, invalid};
 use cudarc::driver::sys::{CUgraph, CUgraphNode};
 
 use super::capture::capture;
 use super::control::Conditional;
-use super::refusal::Shape;
-use super::site::Site;
+use super::cursor::Cursor;
+use super::patcher::NodeKind;
 use super::{Node, memcpy};
 use crate::call::{self, Scratch};
 use crate::context::Owned;
@@ -22,10 +26,10 @@ use crate::memory;
 pub(super) struct Builder<'a> {
     pub source: Owned<CUgraph>,
     pub nodes: Vec<Node>,
-    pub shapes: Vec<Shape>,
+    pub kinds: Vec<NodeKind>,
     pub conditionals: Vec<Conditional>,
     pub scratch: Scratch,
-    pub site: Site,
+    pub cursor: Cursor,
     /// The conditional node that was last added to each body.
     pub latest_conditional: HashMap<CUgraph, CUgraphNode>,
     programmatic: bool,
@@ -41,10 +45,10 @@ impl<'a> Builder<'a> {
             // SAFETY: the graph is new.
             source: unsafe { Owned::new(&gpu.context, graph, stable::cuGraphDestroy) },
             nodes: Vec::with_capacity(nodes),
-            shapes: Vec::with_capacity(nodes),
+            kinds: Vec::with_capacity(nodes),
             conditionals: Vec::new(),
             scratch: Scratch::default(),
-            site: Site::new(graph),
+            cursor: Cursor::new(graph),
             latest_conditional: HashMap::new(),
             programmatic,
             gpu,
@@ -53,19 +57,19 @@ impl<'a> Builder<'a> {
 
     pub fn build(mut self, desc: &GraphDesc<'_>) -> Result<Self> {
         for (node, op) in desc.nodes.iter().zip(desc.ops) {
-            self.site.start(self.graph_of(node)?);
+            self.cursor.start(self.graph_of(node)?);
             let waits = waits_itself(op);
             for edge in node.edges {
                 self.follow(desc, edge.from as usize, edge.programmatic && waits);
             }
-            let (handle, shape) = self.add(node, op).map_err(|error| {
+            let (handle, kind) = self.add(node, op).map_err(|error| {
                 // What a body may hold depends on the driver; the user's own errors have no code.
                 let in_body = node.parent.is_some() && !matches!(op, Op::Native(_));
                 if in_body && error.code.is_some() { refused(error) } else { error }
             })?;
             let built_with = if let Op::Launch(it) = op { Some(it.kernel.clone()) } else { None };
             self.nodes.push(Node { handle, built_with, swapped_in: None });
-            self.shapes.push(shape);
+            self.kinds.push(kind);
         }
         if !self.conditionals.is_empty() {
             self.close_bodies(desc).map_err(refused)?;
@@ -74,8 +78,8 @@ impl<'a> Builder<'a> {
     }
 
     pub fn conditional(&self, node: u32) -> Option<usize> {
-        match self.shapes.get(node as usize)? {
-            Shape::Control(which) => Some(*which as usize),
+        match self.kinds.get(node as usize)? {
+            NodeKind::Control(which) => Some(*which as usize),
             _ => None,
         }
     }
@@ -84,51 +88,49 @@ impl<'a> Builder<'a> {
         let Some((parent, body)) = node.parent else { return Ok(self.source.raw()) };
         (self.conditional(parent))
             .and_then(|which| self.conditionals[which].bodies.get(body as usize).copied())
-            .ok_or_else(|| {
-                DriverError::new(Fault::Invalid, format!("node {parent} has no body {body}"))
-            })
+            .ok_or_else(|| invalid(format!("node {parent} has no body {body}")))
     }
 
     #[inline]
     pub fn follow(&mut self, desc: &GraphDesc<'_>, from: usize, early: bool) {
         let early = early
             && self.programmatic
-            && matches!(self.shapes[from], Shape::Kernel { .. })
+            && matches!(self.kinds[from], NodeKind::Kernel { .. })
             && !matches!(&desc.ops[from], Op::Launch(launch) if launch.cooperative);
-        self.site.follow(self.nodes[from].handle, early);
+        self.cursor.follow(self.nodes[from].handle, early);
     }
 
     #[inline]
-    fn add(&mut self, desc: &NodeDesc<'_>, op: &Op) -> Result<(CUgraphNode, Shape)> {
+    fn add(&mut self, desc: &NodeDesc<'_>, op: &Op) -> Result<(CUgraphNode, NodeKind)> {
         let context = &self.gpu.context;
         if let Op::Hint(span, hint) = op {
             memory::hint(context, span, *hint, None)?;
         }
         match op {
             Op::Nothing | Op::Hint(..) if !desc.mutable => {
-                // SAFETY: the site's nodes are in its graph.
-                let node = self.site.add(|node, graph, from, count| unsafe {
+                // SAFETY: the cursor's nodes are in its graph.
+                let node = self.cursor.add(|node, graph, from, count| unsafe {
                     cu!(cuGraphAddEmptyNode(node, graph, from, count))
                 })?;
-                Ok((node, Shape::Empty))
+                Ok((node, NodeKind::Empty))
             }
             Op::Copy { dst, src, rect: None }
                 if !desc.mutable && desc.parent.is_none() && memcpy::suits(dst, src) =>
             {
                 let params = memcpy::params(dst, src)?;
-                // SAFETY: the site's nodes are in its graph, and both ranges are alive.
-                let node = self.site.add(|node, graph, from, count| unsafe {
+                // SAFETY: the cursor's nodes are in its graph, and both ranges are alive.
+                let node = self.cursor.add(|node, graph, from, count| unsafe {
                     cu!(cuGraphAddMemcpyNode(node, graph, from, count, &params, context.raw()))
                 })?;
-                Ok((node, Shape::Memcpy))
+                Ok((node, NodeKind::Memcpy))
             }
             Op::Native(native) => {
                 let child = capture(context, native)?;
-                // SAFETY: the site's nodes are in its graph, and the driver clones the child.
-                let node = self.site.add(|node, graph, from, count| unsafe {
+                // SAFETY: the cursor's nodes are in its graph, and the driver clones the child.
+                let node = self.cursor.add(|node, graph, from, count| unsafe {
                     cu!(cuGraphAddChildGraphNode(node, graph, from, count, child.raw()))
                 });
-                Ok((node.map_err(refused)?, Shape::Captured))
+                Ok((node.map_err(refused)?, NodeKind::Captured))
             }
             Op::Control(control) => self.add_control(desc, control).map_err(refused),
             _ => self.add_kernels(op),
@@ -136,20 +138,20 @@ impl<'a> Builder<'a> {
     }
 
     #[inline]
-    pub fn add_kernels(&mut self, op: &Op) -> Result<(CUgraphNode, Shape)> {
+    pub fn add_kernels(&mut self, op: &Op) -> Result<(CUgraphNode, NodeKind)> {
         let Gpu { context, builtins, .. } = &**self.gpu;
-        let mut shape = Shape::Kernel { starts_early: self.site.is_programmatic() };
-        let mut node = self.site.add_kernel(context, &self.scratch.lower(builtins, op, 0)?)?;
+        let mut kind = NodeKind::Kernel { starts_early: self.cursor.is_programmatic() };
+        let mut node = self.cursor.add_kernel(context, &self.scratch.lower(builtins, op, 0)?)?;
         for part in 1..call::parts(op) {
-            self.site.advance(node);
-            node = self.site.add_kernel(context, &self.scratch.lower(builtins, op, part)?)?;
-            shape = Shape::LongFill;
+            self.cursor.advance(node);
+            node = self.cursor.add_kernel(context, &self.scratch.lower(builtins, op, part)?)?;
+            kind = NodeKind::LongFill;
         }
-        Ok((node, shape))
+        Ok((node, kind))
     }
 }
 
-/// Whether the kernel for `op` may be started early.
+/// Whether the kernel for `op` waits for its predecessors itself, and so may be started early.
 #[inline]
 fn waits_itself(op: &Op) -> bool {
     match op {

@@ -2,26 +2,30 @@
 //!
 //! Nearly every command becomes a kernel node, the one type that the driver patches freely. Only
 //! large fixed transfers between host and device go to a copy engine.
+//!
+//! A graph is instantiated and uploaded when it is built, so its first launch costs no more than a
+//! later one. The core lets one thread at a time patch or launch it.
 
 mod body;
 mod build;
 mod capture;
 mod control;
+mod cursor;
 mod memcpy;
-mod refusal;
-mod site;
+mod patcher;
 
 use std::ptr;
 use std::sync::Arc;
 
 use cmdgraph_adapter::{
-    Capabilities, DriverError, Fault, Graph, GraphDesc, Kernel, Op, Patch, Patcher, Result,
+    Capabilities, Fault, Graph, GraphDesc, Kernel, Op, Patch, Patcher, Result, unsupported,
 };
 use cudarc::driver::sys::{CUgraph, CUgraphExec, CUgraphNode};
 
 use self::build::Builder;
 use self::control::Conditional;
-use self::refusal::{Shape, Shapes};
+pub(crate) use self::patcher::CudaPatcher;
+use self::patcher::NodeKind;
 use crate::call::{Call, Scratch};
 use crate::context::Owned;
 use crate::device::Gpu;
@@ -31,7 +35,8 @@ use crate::memory;
 struct Node {
     /// The last driver node of the command, which its successors follow.
     handle: CUgraphNode,
-    /// The kernel that it was built with, which the source graph names for good.
+    /// The kernel that the node was built with. The source graph names it for as long as it lives,
+    /// even after a patch.
     built_with: Option<Arc<dyn Kernel>>,
     /// The kernel that a patch last swapped in.
     swapped_in: Option<Arc<dyn Kernel>>,
@@ -50,11 +55,12 @@ impl Node {
 
 pub(crate) struct CudaGraph {
     exec: Owned<CUgraphExec>,
-    /// Patches name nodes by their handles in this graph.
+    /// The graph that `exec` was instantiated from. It is kept because patches name nodes by their
+    /// handles in it.
     _source: Owned<CUgraph>,
     nodes: Vec<Node>,
     conditionals: Vec<Conditional>,
-    shapes: Arc<Shapes>,
+    patcher: Arc<CudaPatcher>,
     scratch: Scratch,
     gpu: Arc<Gpu>,
 }
@@ -96,7 +102,7 @@ impl CudaGraph {
             _source: built.source,
             nodes: built.nodes,
             conditionals: built.conditionals,
-            shapes: Arc::new(Shapes(built.shapes)),
+            patcher: Arc::new(CudaPatcher(built.kinds)),
             scratch: built.scratch,
             gpu: gpu.clone(),
         })
@@ -112,8 +118,8 @@ impl CudaGraph {
         if let Op::Hint(span, hint) = op {
             memory::hint(&gpu.context, span, *hint, None)?;
         }
-        match (self.shapes.0.get(index), op) {
-            (Some(Shape::Kernel { .. }), _) => {
+        match (self.patcher.0.get(index), op) {
+            (Some(NodeKind::Kernel { .. }), _) => {
                 let node = &mut self.nodes[index];
                 set_kernel(exec, node.handle, &self.scratch.lower(&gpu.builtins, op, 0)?)?;
                 if let Op::Launch(launch) = op {
@@ -121,21 +127,19 @@ impl CudaGraph {
                 }
                 Ok(())
             }
-            (Some(Shape::Empty), Op::Nothing | Op::Hint(..)) => Ok(()),
-            (Some(Shape::Memcpy), Op::Copy { dst, src, rect: None }) => {
+            (Some(NodeKind::Empty), Op::Nothing | Op::Hint(..)) => Ok(()),
+            (Some(NodeKind::Memcpy), Op::Copy { dst, src, rect: None }) => {
                 let (node, params) = (self.nodes[index].handle, memcpy::params(dst, src)?);
                 // SAFETY: the node is one of this graph's copies, and the ranges are alive.
                 unsafe {
                     cu!(cuGraphExecMemcpyNodeSetParams(exec, node, &params, gpu.context.raw()))
                 }
             }
-            (Some(&Shape::Control(which)), Op::Control(control)) => {
+            (Some(&NodeKind::Control(which)), Op::Control(control)) => {
                 let conditional = &self.conditionals[which as usize];
                 conditional.patch(exec, &mut self.scratch, control.condition)
             }
-            _ => {
-                Err(DriverError::new(Fault::Unsupported, format!("node {index} cannot change so")))
-            }
+            _ => Err(unsupported(format!("node {index} cannot change so"))),
         }
     }
 }
@@ -153,7 +157,7 @@ impl Graph for CudaGraph {
     }
 
     fn patcher(&self) -> Arc<dyn Patcher> {
-        self.shapes.clone()
+        self.patcher.clone()
     }
 
     fn native(&self) -> usize {

@@ -1,18 +1,23 @@
-//! Mutable command lists: which launches can change, and how.
+//! Mutable command lists: declares which launches can change, and decides which changes they take.
+//!
+//! A launch can change only in the ways that were declared when it was recorded. The declarations
+//! never change afterwards, so any thread may consult the patcher while the list runs.
 
 mod update;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use cmdgraph_adapter::{Capabilities, GraphDesc, Kernel, Launch, Op, Patch, Patcher, Result};
+use cmdgraph_adapter::{
+    Capabilities, GraphDesc, Kernel, Launch, Op, Patch, Patcher, Result, invalid,
+};
 use cmdgraph_level_zero_sys::*;
 
 use self::update::Update;
 use crate::context::Context;
-use crate::error::{Check, invalid, narrow};
+use crate::error::{Check, narrow};
 use crate::list::List;
-use crate::locks::{Guard, lock, lock_others};
+use crate::locks::{Guard, lock_kernel, lock_others};
 
 const ARGUMENTS: u32 = ZE_MUTABLE_COMMAND_EXP_FLAG_KERNEL_ARGUMENTS;
 const GROUP_COUNT: u32 = ZE_MUTABLE_COMMAND_EXP_FLAG_GROUP_COUNT;
@@ -42,6 +47,7 @@ impl Mutability {
         self.0 & flags == flags
     }
 
+    /// The `PATCH_*` flags. [`ZePatcher`] decides by the same driver flags.
     pub fn capabilities(self) -> Capabilities {
         let table = [
             (ARGUMENTS, Capabilities::PATCH_ARGUMENTS),
@@ -56,19 +62,19 @@ impl Mutability {
 }
 
 /// A launch that was appended with an identifier.
-struct Declared {
+struct MutableLaunch {
     id: u64,
     /// The kernels that it can switch between; empty if it cannot.
     kernels: Vec<Arc<dyn Kernel>>,
 }
 
 /// What a list's launches were declared to allow. It never changes, so a busy graph can share it.
-struct Rules {
+struct ZePatcher {
     mutability: Mutability,
-    declared: HashMap<u32, Declared>,
+    declared: HashMap<u32, MutableLaunch>,
 }
 
-impl Patcher for Rules {
+impl Patcher for ZePatcher {
     fn refusal(&self, node: u32, old: &Op, new: &Op) -> Option<&'static str> {
         let can = self.mutability;
         if can.0 == 0 {
@@ -107,18 +113,19 @@ impl Patcher for Rules {
 /// Collects identifiers while a list is recorded.
 pub(crate) struct Declarations<'a> {
     desc: &'a GraphDesc<'a>,
-    rules: Rules,
+    patcher: ZePatcher,
     current: HashMap<u32, Launch>,
 }
 
 impl<'a> Declarations<'a> {
     pub fn new(context: &Context, desc: &'a GraphDesc<'a>) -> Self {
-        let rules = Rules { mutability: context.features.mutability, declared: HashMap::new() };
-        Self { desc, rules, current: HashMap::new() }
+        let patcher =
+            ZePatcher { mutability: context.features.mutability, declared: HashMap::new() };
+        Self { desc, patcher, current: HashMap::new() }
     }
 
     fn mutable_launch(&self, node: usize) -> Option<&'a Launch> {
-        let wanted = self.rules.mutability.0 != 0 && self.desc.nodes[node].mutable;
+        let wanted = self.patcher.mutability.0 != 0 && self.desc.nodes[node].mutable;
         match &self.desc.ops[node] {
             Op::Launch(launch) if wanted && !launch.cooperative => Some(launch),
             _ => None,
@@ -133,7 +140,7 @@ impl<'a> Declarations<'a> {
     /// The guards must outlast that append, in which Intel's driver writes to every alternative.
     pub fn declare_next(&mut self, list: &mut List, node: usize) -> Result<Vec<Guard>> {
         let Some(launch) = self.mutable_launch(node) else { return Ok(Vec::new()) };
-        let can = self.rules.mutability;
+        let can = self.patcher.mutability;
         let mut kernels = self.desc.nodes[node].kernels.to_vec();
         if !kernels.iter().any(|kernel| Arc::ptr_eq(kernel, &launch.kernel)) {
             kernels.push(launch.kernel.clone());
@@ -142,27 +149,27 @@ impl<'a> Declarations<'a> {
         if can.has(KERNEL) && kernels.len() > 1 {
             let own = launch.kernel.native();
             guards = lock_others(own, kernels.iter().map(|kernel| kernel.native()));
-            let _own = lock(own);
+            let _own = lock_kernel(own);
             swappable = declare_with_kernels(list, can, kernels)?;
         }
         let declared = swappable.map_or_else(|| declare(list, can), Ok)?;
         let node = narrow(node, "a node's index")?;
-        self.rules.declared.insert(node, declared);
+        self.patcher.declared.insert(node, declared);
         self.current.insert(node, launch.clone());
         Ok(guards)
     }
 
     pub fn finish(self) -> MutableCommands {
-        MutableCommands { rules: Arc::new(self.rules), current: self.current }
+        MutableCommands { patcher: Arc::new(self.patcher), current: self.current }
     }
 }
 
-fn declare(list: &mut List, can: Mutability) -> Result<Declared> {
+fn declare(list: &mut List, can: Mutability) -> Result<MutableLaunch> {
     let desc = ze_mutable_command_id_exp_desc_t { flags: can.0 & !KERNEL, ..Default::default() };
     let mut id = 0;
     // SAFETY: the list is mutable and open, and the pointers outlive the call.
     unsafe { list.api().zeCommandListGetNextCommandIdExp(list.raw(), &desc, &mut id) }.check()?;
-    Ok(Declared { id, kernels: Vec::new() })
+    Ok(MutableLaunch { id, kernels: Vec::new() })
 }
 
 /// Returns `None` if the driver cannot switch between these kernels.
@@ -170,7 +177,7 @@ fn declare_with_kernels(
     list: &mut List,
     can: Mutability,
     kernels: Vec<Arc<dyn Kernel>>,
-) -> Result<Option<Declared>> {
+) -> Result<Option<MutableLaunch>> {
     let desc = ze_mutable_command_id_exp_desc_t { flags: can.0, ..Default::default() };
     let mut handles: Vec<_> = kernels.iter().map(|k| ze_kernel_handle_t(k.native())).collect();
     let count = narrow(handles.len(), "the number of alternatives")?;
@@ -188,20 +195,20 @@ fn declare_with_kernels(
     match status {
         // How Intel's driver turns down a kernel that it cannot swap in.
         Err(Failure { code: ZE_RESULT_ERROR_INVALID_KERNEL_ATTRIBUTE_VALUE, .. }) => Ok(None),
-        status => status.check().map(|()| Some(Declared { id, kernels })),
+        status => status.check().map(|()| Some(MutableLaunch { id, kernels })),
     }
 }
 
 /// The mutable launches of a closed list.
 pub(crate) struct MutableCommands {
-    rules: Arc<Rules>,
-    /// What each one is now, so that only differences are sent.
+    patcher: Arc<ZePatcher>,
+    /// The present state of each mutable launch, so that only differences are sent.
     current: HashMap<u32, Launch>,
 }
 
 impl MutableCommands {
     pub fn patcher(&self) -> Arc<dyn Patcher> {
-        self.rules.clone()
+        self.patcher.clone()
     }
 
     /// # Safety
@@ -211,11 +218,11 @@ impl MutableCommands {
         let mut update = Update::default();
         for Patch { node, op } in patches {
             let (Some(declared), Some(old), Op::Launch(new)) =
-                (self.rules.declared.get(node), self.current.get_mut(node), op)
+                (self.patcher.declared.get(node), self.current.get_mut(node), op)
             else {
                 return Err(invalid(format!("node {node} of the command list cannot change")));
             };
-            update.add(declared.id, self.rules.mutability.has(OFFSET), old, new)?;
+            update.add(declared.id, self.patcher.mutability.has(OFFSET), old, new)?;
             old.clone_from(new);
         }
         // SAFETY: the caller's promise.
@@ -225,6 +232,8 @@ impl MutableCommands {
 
 #[cfg(test)]
 mod tests {
+    use cmdgraph_adapter::testing::{patch_flags, two_launches};
+
     use super::*;
 
     #[test]
@@ -242,5 +251,17 @@ mod tests {
                 | Capabilities::PATCH_LOCAL_SIZE
                 | Capabilities::PATCH_KERNEL
         );
+    }
+
+    #[test]
+    fn the_flags_say_what_the_patcher_takes() {
+        let [old, other] = two_launches();
+        let all = ARGUMENTS | GROUP_COUNT | GROUP_SIZE | OFFSET | KERNEL;
+        for reported in (0..=all).filter(|flags| flags & !all == 0) {
+            let mutability = Mutability::usable(reported, true, true);
+            let declared = MutableLaunch { id: 0, kernels: vec![other.kernel.clone()] };
+            let patcher = ZePatcher { mutability, declared: HashMap::from([(0, declared)]) };
+            assert_eq!(patch_flags(&patcher, &old, &other.kernel), mutability.capabilities());
+        }
     }
 }
