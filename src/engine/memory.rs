@@ -122,9 +122,14 @@ impl Engine {
         data: Option<&[u8]>,
     ) -> Result<Region> {
         let size = bytes.max(1);
-        let memory = self.raw_allocate(kind, size)?;
+        self.alive()?;
+        // A pooled block's bytes are already counted with its slab.
+        let (memory, owned_bytes) = match self.pooled_buffer(kind, size)? {
+            Some(block) => (block, 0),
+            None => (self.raw_allocate(kind, size)?, size),
+        };
         let (base, host) = (memory.base(), memory.host_pointer());
-        let region = self.region(base, kind, host, bytes, Box::new(memory), size);
+        let region = self.region(base, kind, host, bytes, Box::new(memory), owned_bytes);
         let Some(written) = region.used(Mode::Write) else { return Ok(region) };
 
         let staging = data.map(|data| self.stage(data)).transpose()?;

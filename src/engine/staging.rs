@@ -1,12 +1,12 @@
-//! Pooled pinned memory for uploads and read results.
+//! Pooled pinned memory for uploads, read results and, if the adapter asks, host buffers.
 //!
 //! Pinning is slow and may wait for the device, so blocks are cut from slabs, in powers of two, and used
 //! again. A slab whose blocks are all free is *idle*; idle slabs are freed beyond a fixed number of
 //! bytes, and all of them when memory runs out. Any thread may take or return a block.
 
 use std::ptr::NonNull;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
 
 use cmdgraph_adapter::{Base, Memory, MemoryKind, Span};
 use rustc_hash::FxHashMap;
@@ -140,14 +140,50 @@ impl Staging {
 
 impl Drop for Staging {
     fn drop(&mut self) {
-        if !is_forked() {
-            let surplus = self.engine.staging.0.lock().give_back(self.span);
-            surplus.into_iter().for_each(|slab| slab.discard(&self.engine.garbage));
-        }
+        self.engine.give_back(self.span);
+    }
+}
+
+/// A block that serves as a host buffer. It waits in the engine's garbage once the buffer is
+/// dropped, so it must not keep the engine alive.
+struct HostBlock(Span, Weak<Engine>);
+
+impl Memory for HostBlock {
+    fn base(&self) -> Base {
+        Base::Address(self.0.address().unwrap_or(0))
+    }
+
+    fn host_pointer(&self) -> Option<NonNull<u8>> {
+        NonNull::new(self.0.address()? as *mut u8)
+    }
+}
+
+impl Drop for HostBlock {
+    fn drop(&mut self) {
+        self.1.upgrade().inspect(|engine| engine.give_back(self.0));
     }
 }
 
 impl Engine {
+    fn give_back(&self, block: Span) {
+        if !is_forked() {
+            let surplus = self.staging.0.lock().give_back(block);
+            surplus.into_iter().for_each(|slab| slab.discard(&self.garbage));
+        }
+    }
+
+    /// Takes a block for a buffer of this kind and size, if such buffers are pooled.
+    pub(super) fn pooled_buffer(
+        self: &Arc<Self>,
+        kind: MemoryKind,
+        bytes: usize,
+    ) -> Result<Option<Box<dyn Memory>>> {
+        if kind != MemoryKind::Host || !self.info.pool_host_memory || bytes > LARGEST_POOLED {
+            return Ok(None);
+        }
+        Ok(Some(Box::new(HostBlock(self.take_block(bytes)?, Arc::downgrade(self)))))
+    }
+
     /// Takes `bytes` of staging memory, with stale contents, if the pool has a free block.
     pub(super) fn pooled_staging(self: &Arc<Self>, bytes: usize) -> Option<Staging> {
         let span = self.staging.0.lock().take(bytes)?;
@@ -156,15 +192,18 @@ impl Engine {
 
     /// Takes `bytes` of staging memory, with stale contents.
     pub fn staging(self: &Arc<Self>, bytes: usize) -> Result<Staging> {
+        Ok(Staging { span: self.take_block(bytes)?, engine: self.clone() })
+    }
+
+    fn take_block(&self, bytes: usize) -> Result<Span> {
         crate::error::refuse_after_fork()?;
-        if let Some(staging) = self.pooled_staging(bytes) {
-            return Ok(staging);
+        if let Some(span) = self.staging.0.lock().take(bytes) {
+            return Ok(span);
         }
         let slab = self.new_slab(block_size(bytes))?;
         let mut slabs = self.staging.0.lock();
         slabs.add(slab);
-        let span = slabs.take(bytes).ok_or_else(|| error!(Driver, "a new slab has no block"))?;
-        Ok(Staging { span, engine: self.clone() })
+        slabs.take(bytes).ok_or_else(|| error!(Driver, "a new slab has no block"))
     }
 
     /// Copies `data` into staging memory.
