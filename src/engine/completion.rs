@@ -4,6 +4,7 @@
 //! waited. A wake-up from sleep takes up to a millisecond on an idle machine, so where the driver's own
 //! wait would spin, ours spins too, but only through a short wait.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
@@ -25,7 +26,7 @@ const POLL_INTERVALS: [Duration; 2] = [Duration::from_micros(100), Duration::fro
 /// The least interval for each signal that is polled, which bounds the reaper's share of a core.
 const INTERVAL_PER_SIGNAL: Duration = Duration::from_micros(50);
 
-/// The signals that futures are waiting for.
+/// The signals that wakers are waiting for.
 pub(super) struct AwaitedSignals {
     entries: Mutex<FxHashMap<u64, Awaited>>,
     last_wait_was_long: AtomicBool,
@@ -39,12 +40,12 @@ struct Awaited {
     polled_since: Option<Instant>,
 }
 
-/// Takes an entry out of [`AwaitedSignals`] when its future no longer waits.
-struct Registration<'a>(&'a AwaitedSignals, u64);
+/// Takes an entry out of [`AwaitedSignals`] when nothing waits for its signal any longer.
+pub(super) struct Registration(Arc<Engine>, u64);
 
-impl Drop for Registration<'_> {
+impl Drop for Registration {
     fn drop(&mut self) {
-        let entry = self.0.entries.lock().remove(&self.1);
+        let entry = self.0.awaited.entries.lock().remove(&self.1);
         // Returning the lease takes a lock of the same rank.
         drop(entry);
     }
@@ -60,7 +61,7 @@ impl AwaitedSignals {
         self.entries.lock().len()
     }
 
-    /// Wakes the futures whose signals have fired, and returns how soon a poll is due again. With
+    /// Calls the wakers whose signals have fired, and returns how soon a poll is due again. With
     /// `all`, it also asks about signals that should call back, as a lost device's will not.
     pub fn poll(&self, all: bool) -> Option<Duration> {
         let entries = self.entries.lock();
@@ -82,22 +83,30 @@ impl AwaitedSignals {
 }
 
 impl Engine {
+    /// Has `waker` called once the signal has fired, and perhaps again until the result is dropped.
+    pub(super) fn wake_when_fired(
+        self: &Arc<Self>,
+        lease: &SignalLease,
+        waker: Waker,
+    ) -> Registration {
+        let (id, polled_since) = (unique_id(), (!lease.signal().notify(&waker)).then(Instant::now));
+        let entry = Awaited { lease: lease.clone(), waker, polled_since };
+        self.awaited.entries.lock().insert(id, entry);
+        match polled_since {
+            Some(_) => self.reaper.wake(),
+            None => self.reaper.note_activity(),
+        }
+        Registration(self.clone(), id)
+    }
+
     /// Ends once the signal has fired, with its error. No thread is held meanwhile.
-    pub(super) async fn fired(&self, lease: &SignalLease) -> adapter::Result<()> {
+    pub(super) async fn fired(self: &Arc<Self>, lease: &SignalLease) -> adapter::Result<()> {
         let mut registration = None;
         std::future::poll_fn(|context| {
             if lease.signal().query()? {
                 return Poll::Ready(Ok(()));
             }
-            let (id, waker) = (unique_id(), context.waker().clone());
-            let polled_since = (!lease.signal().notify(&waker)).then(Instant::now);
-            let entry = Awaited { lease: lease.clone(), waker, polled_since };
-            self.awaited.entries.lock().insert(id, entry);
-            registration.replace(Registration(&self.awaited, id));
-            match polled_since {
-                Some(_) => self.reaper.wake(),
-                None => self.reaper.note_activity(),
-            }
+            registration.replace(self.wake_when_fired(lease, context.waker().clone()));
             Poll::Pending
         })
         .await

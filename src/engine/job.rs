@@ -16,6 +16,7 @@ use std::time::Duration;
 use cmdgraph_adapter as adapter;
 use smallvec::SmallVec;
 
+use super::completion::Registration;
 use super::issue::{IntoLast, Issuer};
 use super::subscription::Wakers;
 use super::workers::Task;
@@ -101,6 +102,8 @@ pub(super) struct InFlight {
     /// A second lane that it uses.
     pub side_lane: Option<Arc<Lane>>,
     pub is_watched: bool,
+    /// Its place among the awaited signals, once a worker has begun to watch it.
+    pub registration: Option<Registration>,
     pub engine: Option<Arc<Engine>>,
 }
 

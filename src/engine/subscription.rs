@@ -1,16 +1,15 @@
 //! Waiting for a job without a thread: wakers that are called when it is issued or done.
 //!
 //! Nothing tells the engine by itself that the device has finished a job. So an issued job that anybody
-//! waits for in this way is *watched*: a coroutine on the workers awaits its signal, and retires it.
+//! waits for in this way is *watched*: when its signal fires, a worker retires it.
 
 use std::sync::Arc;
 use std::task::{Poll, Wake, Waker};
 
 use rustc_hash::FxHashMap;
 
-use super::coroutine::Coroutine;
 use super::job::{Jobs, Phase, State};
-use super::workers::Task;
+use super::workers::{Task, Workers};
 use super::{Cleanup, Engine, Job};
 use crate::error::Error;
 use crate::sync::{is_forked, unique_id};
@@ -138,19 +137,27 @@ impl Job {
         }
     }
 
-    /// A worker's part of [`watch`](Self::watch). Returns the jobs that are freed at once.
-    pub(super) fn start_watching(self: Arc<Self>) -> Jobs {
+    /// A worker's part of [`watch`](Self::watch): retires the job if its signal has fired, and
+    /// otherwise has itself called again then. Returns the jobs that this frees.
+    pub(super) fn retire_or_watch(self: Arc<Self>) -> Jobs {
         let state = self.state.lock();
         let watched = state.pending.engine.clone().zip(state.pending.signal.clone());
         drop(state);
         let Some((engine, (lease, _))) = watched else { return Jobs::new() };
-        let own = engine.clone();
-        let watcher = async move {
-            let outcome = own.fired(&lease).await;
+        let fired = lease.signal().query();
+        if !matches!(fired, Ok(false)) {
             drop(lease);
-            self.retire(outcome, Cleanup::Deferred)
-        };
-        Coroutine::new(&engine, watcher).resume()
+            return self.retire(fired.map(drop), Cleanup::Deferred);
+        }
+        let watcher = Arc::new(Watcher { job: self.clone(), workers: engine.workers.clone() });
+        let mut registration = Some(engine.wake_when_fired(&lease, watcher.into()));
+        // The job owns the registration, so nothing is left of it whichever thread retires the job.
+        let mut state = self.state.lock();
+        if !self.is_done() {
+            std::mem::swap(&mut state.pending.registration, &mut registration);
+        }
+        drop((state, registration));
+        Jobs::new()
     }
 
     /// A job of `engine` that ends when this one does: itself, unless it is another device's.
@@ -166,6 +173,18 @@ impl Job {
             relay.wake();
         }
         proxy
+    }
+}
+
+/// Hands a job whose signal has fired to a worker. A driver's thread may do no more than that.
+struct Watcher {
+    job: Arc<Job>,
+    workers: Arc<Workers>,
+}
+
+impl Wake for Watcher {
+    fn wake(self: Arc<Self>) {
+        self.workers.push(Task::Watch(self.job.clone()));
     }
 }
 

@@ -180,7 +180,7 @@ impl Task {
     fn run(self) {
         match self {
             Self::Issue(job) => job.issue_if_ready(),
-            Self::Watch(job) => Job::issue_all(job.start_watching()),
+            Self::Watch(job) => Job::issue_all(job.retire_or_watch()),
             Self::Resume(coroutine) => Job::issue_all(coroutine.resume()),
             Self::Call(body) => body(),
             Self::Adapter(task) => task.run(),
