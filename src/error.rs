@@ -170,7 +170,7 @@ impl Error {
     }
 
     /// Marks it as a driver's failure to patch, which recording again can make up for.
-    pub(crate) fn of_patch(mut self) -> Self {
+    pub(crate) fn mark_failed_patch(mut self) -> Self {
         Arc::make_mut(&mut self.0).failed_patch = self.kind() != ErrorKind::DeviceLost;
         self
     }

@@ -18,7 +18,7 @@ pub(super) struct Checks {
     layout: Arc<Layout>,
     values: Values,
     items: Vec<u32>,
-    revision: u64,
+    as_of: u64,
 }
 
 /// Checks that have all passed.
@@ -33,13 +33,13 @@ impl Checks {
 
 /// When each checked launch of an executable last changed.
 #[derive(Default)]
-pub(super) struct Revisions {
+pub(super) struct ChangeLog {
     /// Counts the commits that changed a checked launch.
     latest: u64,
     by_item: FxHashMap<u32, u64>,
 }
 
-impl Revisions {
+impl ChangeLog {
     /// The checks that must run before `items` may take `values`; none if `passed` covers them.
     pub fn missing(
         &self,
@@ -49,15 +49,14 @@ impl Revisions {
         passed: Option<&Passed>,
     ) -> Option<Checks> {
         let covers = |Passed(checks): &Passed| {
-            let is_unchanged =
-                |item| self.by_item.get(item).is_none_or(|at| *at <= checks.revision);
+            let is_unchanged = |item| self.by_item.get(item).is_none_or(|at| *at <= checks.as_of);
             Arc::ptr_eq(&checks.layout, layout) && items.iter().all(is_unchanged)
         };
         (!items.is_empty() && !passed.is_some_and(covers)).then(|| Checks {
             layout: layout.clone(),
             values: values.clone(),
             items: items.to_vec(),
-            revision: self.latest,
+            as_of: self.latest,
         })
     }
 

@@ -141,8 +141,8 @@ impl Changes {
         self.0.sort_unstable_by_key(|(place, _)| *place);
         let mut change = [0; 2];
         for pair in self.0.windows(2) {
-            let [((space, start), step), ((_, end), _)] = [pair[0], pair[1]];
-            change = sum(change, step);
+            let [((space, start), delta), ((_, end), _)] = [pair[0], pair[1]];
+            change = sum(change, delta);
             // The changes of one space add up to zero, so a range never runs into the next space.
             if change == [0; 2] || start == end {
                 continue;

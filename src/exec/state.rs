@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashSet, FxHasher};
 
-use super::checks::{Checks, Passed, Revisions};
+use super::checks::{ChangeLog, Checks, Passed};
 use super::claims::Claims;
 use crate::engine::{Engine, Job, JobRing};
 use crate::error::{ErrorKind, Result, error};
@@ -18,7 +18,7 @@ use crate::lower::{
 use crate::plan::{Layout, NONE, Order, RebindCheck, Users, Uses, Values};
 
 /// A slot with this many users is what makes an update large; the others may change at every step.
-const POPULAR: usize = 8;
+const MANY_USERS: usize = 8;
 
 pub(super) struct State {
     pub engine: Arc<Engine>,
@@ -34,7 +34,7 @@ pub(super) struct State {
     users: Option<Users>,
     /// Native graphs of earlier plans.
     spare: VariantCache,
-    revisions: Revisions,
+    change_log: ChangeLog,
 }
 
 /// How an attempt to commit ended.
@@ -57,7 +57,7 @@ impl State {
             rebind_check: None,
             users: None,
             spare,
-            revisions: Revisions::default(),
+            change_log: ChangeLog::default(),
         }
     }
 
@@ -113,12 +113,12 @@ impl State {
         } else {
             let checked = self.users().checked(&changed);
             if let Some(checks) =
-                self.revisions.missing(&old.plan.layout, &values, &checked, passed)
+                self.change_log.missing(&old.plan.layout, &values, &checked, passed)
             {
                 return Ok(Attempt::Needs(checks));
             }
             let report = self.advance(&old, &values, &changed)?;
-            self.revisions.note(&checked);
+            self.change_log.note(&checked);
             report
         };
         Arc::make_mut(&mut self.graph.values)
@@ -177,17 +177,20 @@ impl State {
             report.replayed_nodes += usize::from(order.vertices[item as usize] != NONE);
         }
 
-        let shares = |&slot: &u32| users.segments(slot).map(move |segment| (segment, slot));
-        let mut shares: Vec<_> =
-            changed.iter().flat_map(shares).filter(|share| share.0 != NONE).collect();
-        shares.sort();
-        let slots: Vec<u32> = shares.iter().map(|(_, slot)| *slot).collect();
-        let states = [&old.values, values].map(|values| fingerprint(&plan.layout, values, changed));
+        let pairs_of = |&slot: &u32| users.segments(slot).map(move |segment| (segment, slot));
+        let mut pairs: Vec<_> =
+            changed.iter().flat_map(pairs_of).filter(|pair| pair.0 != NONE).collect();
+        pairs.sort();
+        let slots: Vec<u32> = pairs.iter().map(|(_, slot)| *slot).collect();
+        let fingerprints =
+            [&old.values, values].map(|values| fingerprint(&plan.layout, values, changed));
         let (mut rest, mut chosen) = (&slots[..], Vec::new());
-        for share in shares.chunk_by(|a, b| a.0 == b.0) {
-            let (segment, slots) = (share[0].0, rest.split_off(..share.len()).unwrap_or_default());
+        for in_segment in pairs.chunk_by(|a, b| a.0 == b.0) {
+            let (segment, slots) =
+                (in_segment[0].0, rest.split_off(..in_segment.len()).unwrap_or_default());
             let bound = plan.bound(segment, values);
-            let change = SegmentChange { bound, segment, users, slots, old: &old.values, states };
+            let change =
+                SegmentChange { bound, segment, users, slots, old: &old.values, fingerprints };
             if let Some(variants) = &mut variants[segment as usize] {
                 chosen.push((variants.choose(&change, policy)?, change));
             }
@@ -206,7 +209,7 @@ impl State {
             report.note(&choice);
             version.natives[change.segment as usize] = Some(revision);
             if let Some(variants) = &mut variants[change.segment as usize] {
-                variants.settle(&self.engine, choice, &change);
+                variants.adopt(&self.engine, choice, &change);
             }
         }
         self.lowered.version = Arc::new(version);
@@ -266,7 +269,7 @@ impl State {
         )?;
         let report = self.relower(layout, values)?;
         self.graph = unshared(graph);
-        self.revisions = Revisions::default();
+        self.change_log = ChangeLog::default();
         Ok(report)
     }
 
@@ -291,10 +294,10 @@ fn unshared(mut graph: Snapshot) -> Snapshot {
 }
 
 fn fingerprint(layout: &Layout, values: &Values, changed: &[u32]) -> u64 {
-    let popular = |slot: &u32| layout.slots[*slot as usize].users.len() >= POPULAR;
-    let any_popular = changed.iter().any(popular);
+    let has_many_users = |slot: &u32| layout.slots[*slot as usize].users.len() >= MANY_USERS;
+    let any_has_many = changed.iter().any(has_many_users);
     let mut hasher = FxHasher::default();
-    for slot in changed.iter().filter(|slot| !any_popular || popular(slot)) {
+    for slot in changed.iter().filter(|slot| !any_has_many || has_many_users(slot)) {
         hasher.write_u32(*slot);
         values[*slot].fingerprint(&mut hasher);
     }

@@ -306,12 +306,12 @@ impl Operand {
     }
 
     #[inline]
-    fn with_part<'a>(&'a self, env: &'a impl Env) -> Result<(&'a Value, SubRange)> {
+    fn with_sub_range<'a>(&'a self, env: &'a impl Env) -> Result<(&'a Value, SubRange)> {
         match self {
             Self::Fixed(value) => Ok((value, SubRange::default())),
-            Self::Key(key, part) => {
+            Self::Key(key, sub_range) => {
                 let (value, outer) = env.lookup(key);
-                Ok((value, outer.then(*part)?))
+                Ok((value, outer.then(*sub_range)?))
             }
         }
     }
@@ -320,13 +320,13 @@ impl Operand {
     /// be, counts only as far as it lies inside its slice.
     #[inline]
     pub(crate) fn used(&self, env: &impl Env, mode: Mode) -> Option<Use> {
-        let extent = match self.with_part(env).ok()? {
-            (Value::Slice(Some(region)), part) => {
-                let (offset, bytes) = part.clamped(region.bytes);
+        let extent = match self.with_sub_range(env).ok()? {
+            (Value::Slice(Some(region)), sub_range) => {
+                let (offset, bytes) = sub_range.clamped(region.bytes);
                 Extent::new(region.allocation.base, region.offset.saturating_add(offset), bytes)
             }
-            (Value::Temporary(temporary), part) => {
-                let (offset, bytes) = part.clamped(temporary.bytes);
+            (Value::Temporary(temporary), sub_range) => {
+                let (offset, bytes) = sub_range.clamped(temporary.bytes);
                 Extent::temporary(temporary.id, offset, bytes)
             }
             _ => return None,
@@ -345,11 +345,13 @@ impl Operand {
                 extent: Extent::new(span.base, span.offset, bytes),
             }
         };
-        Ok(match self.with_part(env)? {
+        Ok(match self.with_sub_range(env)? {
             (Value::Slice(None), _) => None,
-            (Value::Slice(Some(region)), part) => Some(placed(region, part.within(region.bytes)?)),
-            (Value::Temporary(temporary), part) => {
-                let (offset, bytes) = part.within(temporary.bytes)?;
+            (Value::Slice(Some(region)), sub_range) => {
+                Some(placed(region, sub_range.within(region.bytes)?))
+            }
+            (Value::Temporary(temporary), sub_range) => {
+                let (offset, bytes) = sub_range.within(temporary.bytes)?;
                 let extent = Extent::temporary(temporary.id, offset, bytes);
                 Some(match &temporary.place {
                     Some(region) => ResolvedSlice { extent, ..placed(region, (offset, bytes)) },

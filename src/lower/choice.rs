@@ -26,7 +26,7 @@ pub(crate) struct SegmentChange<'a> {
     pub slots: &'a [u32],
     pub old: &'a Values,
     /// Fingerprints of the values before and after.
-    pub states: [u64; 2],
+    pub fingerprints: [u64; 2],
 }
 
 /// The native graphs of one segment.
@@ -53,17 +53,17 @@ impl SegmentChange<'_> {
     }
 
     /// The slots whose new values may not be those that a cached variant's commands have. None as
-    /// soon as they have more than `reach` users, so that a distant variant costs little to reject.
-    fn distance(&self, variant: &Variant, reach: usize) -> Option<Vec<u32>> {
+    /// soon as they have more than `max_users` users, so that a distant variant costs little to reject.
+    fn differing_slots(&self, variant: &Variant, max_users: usize) -> Option<Vec<u32>> {
         let differs =
             variant.stale.iter().filter(|(slot, had)| !had.is(&self.bound.values[**slot]));
         let fresh = self.slots.iter().filter(|slot| !variant.stale.contains_key(slot));
-        let mut left = reach;
-        let within_reach = |&slot: &u32| {
+        let mut left = max_users;
+        let within_limit = |&slot: &u32| {
             left = left.checked_sub(self.cost(&[slot]))?;
             Some(slot)
         };
-        differs.map(|(slot, _)| slot).chain(fresh).map(within_reach).collect()
+        differs.map(|(slot, _)| slot).chain(fresh).map(within_limit).collect()
     }
 
     /// Checks the users of `slots`, and gives those whose commands `variant` lacks. Its other
@@ -168,12 +168,12 @@ impl SegmentVariants {
         let refusal = self.active.refusal(&patches, policy).filter(|_| !patches.is_empty());
         let recurs = policy.cheap_swaps
             && patches.len() >= LARGE_UPDATE
-            && self.history.contains(&change.states[1]);
+            && self.history.contains(&change.fingerprints[1]);
         if refusal.is_none() && !recurs {
             return Ok(Choice::Patch(patches));
         }
-        let most = if refusal.is_some() { usize::MAX } else { patches.len() / 2 };
-        if let Some(choice) = self.reuse(change, usize::MAX, most, policy)? {
+        let max_patches = if refusal.is_some() { usize::MAX } else { patches.len() / 2 };
+        if let Some(choice) = self.reuse(change, usize::MAX, max_patches, policy)? {
             return Ok(choice);
         }
         // A full cache would evict what a cycle through many states is about to need.
@@ -189,20 +189,22 @@ impl SegmentVariants {
         }
     }
 
-    /// The cached variant with the fewest patches, which are at most `most`. It tries those that
-    /// have at most `reach` nodes to look at.
+    /// The cached variant with the fewest patches, which are at most `max_patches`. It tries those that
+    /// have at most `max_users` nodes to look at.
     fn reuse(
         &self,
         change: &SegmentChange<'_>,
-        reach: usize,
-        most: usize,
+        max_users: usize,
+        max_patches: usize,
         policy: UpdatePolicy,
     ) -> Result<Option<Choice>> {
-        let near = |(index, variant)| Some((index, (variant, change.distance(variant, reach)?)));
+        let near = |(index, variant)| {
+            Some((index, (variant, change.differing_slots(variant, max_users)?)))
+        };
         let mut near: Vec<_> = self.cache.iter().enumerate().filter_map(near).collect();
         near.sort_by_cached_key(|(_, (_, slots))| change.cost(slots));
         let near = near.iter().map(|(index, (variant, slots))| ((*index, slots), *variant));
-        let best = closest(near, most, policy, |(_, slots), variant, _| {
+        let best = closest(near, max_patches, policy, |(_, slots), variant, _| {
             change.patches(variant, slots, Vec::new()).map(Some)
         })?;
         Ok(best.ok().map(|((index, _), patches)| Choice::Reuse { index, patches }))
@@ -217,10 +219,10 @@ impl SegmentVariants {
     }
 
     /// Notes a choice that was carried out.
-    pub fn settle(&mut self, engine: &Engine, choice: Choice, change: &SegmentChange<'_>) {
+    pub fn adopt(&mut self, engine: &Engine, choice: Choice, change: &SegmentChange<'_>) {
         if change.cost(change.slots) >= LARGE_UPDATE {
-            self.history.retain(|state| !change.states.contains(state));
-            self.history.extend(change.states);
+            self.history.retain(|state| !change.fingerprints.contains(state));
+            self.history.extend(change.fingerprints);
             self.history.drain(..self.history.len().saturating_sub(HISTORY));
         }
         let next = match choice {

@@ -84,7 +84,7 @@ impl State {
             Ok(()) => count(&engine.counters.nodes_patched, patches.len()),
             Err(_) => self.health = Health::Broken,
         }
-        result.map_err(Error::of_patch)
+        result.map_err(Error::mark_failed_patch)
     }
 
     /// Makes the deferred patches up to an epoch, as one: the memory of those between may be gone.
@@ -157,7 +157,7 @@ impl NativeGraph {
     }
 
     /// The graph as later runs will have it, with `patches` made before the first of them.
-    pub(super) fn bind(self: &Arc<Self>, patches: &[Patch]) -> GraphRevision {
+    pub(super) fn revision(self: &Arc<Self>, patches: &[Patch]) -> GraphRevision {
         let mut state = self.state.lock();
         if !patches.is_empty() {
             // Commits with no run between them must not pile up.

@@ -20,7 +20,7 @@ pub(crate) struct ReusePool<'a> {
     /// Each graph with its home: the segment that it served in the last plan, or `NONE`.
     entries: Vec<(u32, &'a Variant)>,
     /// The places in `entries` of the graphs that are not taken yet, under two keys.
-    by_home: BTreeSet<(u32, usize)>,
+    by_segment: BTreeSet<(u32, usize)>,
     by_nodes: BTreeSet<(usize, usize)>,
 }
 
@@ -30,12 +30,14 @@ impl<'a> ReusePool<'a> {
         segments: &'a [Option<SegmentVariants>],
         idle: impl Iterator<Item = &'a Variant>,
     ) -> Self {
-        let homes = || (0..).zip(segments).filter_map(|(home, it)| Some((home, it.as_ref()?)));
-        let active = homes().map(|(home, variants)| (home, &variants.active));
-        let cached = homes().flat_map(|(home, it)| it.iter().skip(1).map(move |it| (home, it)));
+        let segments =
+            || (0..).zip(segments).filter_map(|(served, it)| Some((served, it.as_ref()?)));
+        let active = segments().map(|(served, variants)| (served, &variants.active));
+        let cached =
+            segments().flat_map(|(served, it)| it.iter().skip(1).map(move |it| (served, it)));
         let entries: Vec<_> = active.chain(cached).chain(idle.map(|it| (NONE, it))).collect();
         Self {
-            by_home: entries.iter().map(|(home, _)| *home).zip(0..).collect(),
+            by_segment: entries.iter().map(|(served, _)| *served).zip(0..).collect(),
             by_nodes: entries.iter().map(|(_, variant)| variant.nodes()).zip(0..).collect(),
             entries,
         }
@@ -52,18 +54,20 @@ impl<'a> ReusePool<'a> {
         ops: &[Op],
         policy: UpdatePolicy,
     ) -> Result<Closest<&'a Variant>> {
-        let at_home = |home| self.by_home.range((home, 0)..(home, usize::MAX)).map(|it| it.1);
+        let of_segment =
+            |served| self.by_segment.range((served, 0)..(served, usize::MAX)).map(|it| it.1);
         let same_size = self.by_nodes.range((ops.len(), 0)..(ops.len(), usize::MAX));
         let neighbours = same_size.take(NEIGHBOURS).map(|it| it.1);
         let neighbours = neighbours.filter(|at| ![segment, NONE].contains(&self.entries[*at].0));
-        let places = at_home(segment).chain(neighbours).chain(at_home(NONE));
+        let places = of_segment(segment).chain(neighbours).chain(of_segment(NONE));
         let candidates = places.map(|at| (at, self.entries[at].1));
         let candidates = candidates.filter(|(_, variant)| variant.has_topology(topology));
-        let best =
-            closest(candidates, usize::MAX, policy, |_, it, most| Ok(it.patches_to(ops, most)))?;
+        let best = closest(candidates, usize::MAX, policy, |_, it, max_patches| {
+            Ok(it.patches_to(ops, max_patches))
+        })?;
         Ok(best.map(|(at, patches)| {
-            let (home, variant) = self.entries[at];
-            self.by_home.remove(&(home, at));
+            let (served, variant) = self.entries[at];
+            self.by_segment.remove(&(served, at));
             self.by_nodes.remove(&(variant.nodes(), at));
             (variant, patches)
         }))

@@ -39,13 +39,12 @@ impl BoundSegment<'_> {
     pub(super) fn build(&self, ops: &[Op]) -> Result<Box<dyn adapter::Graph>> {
         let _span = tracing::debug_span!("build", nodes = ops.len()).entered();
         let Segment { items, topology } = self.segment;
-        let item = |name: &u32| self.layout.items.get(*name as usize);
-        let mutable =
-            |name: &u32| item(name).is_some_and(|item| self.patch_all_nodes || item.mutable);
+        let item = |id: &u32| self.layout.items.get(*id as usize);
+        let mutable = |id: &u32| item(id).is_some_and(|item| self.patch_all_nodes || item.mutable);
 
         let (mut kernels, mut own) = (Adjacency::<Arc<dyn adapter::Kernel>>::default(), Vec::new());
-        for name in items {
-            if let Some(item) = item(name).filter(|_| mutable(name)) {
+        for id in items {
+            if let Some(item) = item(id).filter(|_| mutable(id)) {
                 item.spec.kernels(&mut |kernel| own.push(&kernel.kernel));
                 own.sort_by_key(|kernel| Arc::as_ptr(kernel).cast::<()>());
                 own.dedup_by(|a, b| Arc::ptr_eq(a, b));
@@ -53,10 +52,10 @@ impl BoundSegment<'_> {
             }
             kernels.close();
         }
-        let describe = |(node, name): (u32, &u32)| NodeDesc {
+        let describe = |(node, id): (u32, &u32)| NodeDesc {
             edges: topology.edges.of(node),
             parent: topology.parents.get(node as usize).copied().flatten(),
-            mutable: mutable(name),
+            mutable: mutable(id),
             kernels: kernels.of(node),
         };
         let nodes: Vec<_> = (0..).zip(items).map(describe).collect();

@@ -127,12 +127,12 @@ impl Variant {
         *self.topology == *topology
     }
 
-    /// The patches that give it `ops`; none if they would be more than `most`.
-    pub(super) fn patches_to(&self, ops: &[Op], most: usize) -> Option<Vec<Patch>> {
+    /// The patches that give it `ops`; none if they would be more than `max_patches`.
+    pub(super) fn patches_to(&self, ops: &[Op], max_patches: usize) -> Option<Vec<Patch>> {
         let differing = (0..).zip(ops).filter(|(node, op)| self.op(*node) != *op);
-        let differing: Vec<_> = differing.take(most.saturating_add(1)).collect();
+        let differing: Vec<_> = differing.take(max_patches.saturating_add(1)).collect();
         let patch = |&(node, op): &(u32, &Op)| Patch { node, op: op.clone() };
-        (differing.len() <= most).then(|| differing.iter().map(patch).collect())
+        (differing.len() <= max_patches).then(|| differing.iter().map(patch).collect())
     }
 
     /// Whether no patch of it has failed.
@@ -201,22 +201,23 @@ impl VariantCache {
 pub(super) type Closest<K> = Result<(K, Vec<Patch>), &'static str>;
 
 /// The search for a native graph to use again: the first candidate that needs the fewest patches, and
-/// no more than `most`. `patches` gives what a candidate needs, and may give up beyond the count that
+/// no more than `max_patches`. `patches` gives what a candidate needs, and may give up beyond the count that
 /// it is passed.
 pub(super) fn closest<'a, K>(
     candidates: impl Iterator<Item = (K, &'a Variant)>,
-    most: usize,
+    max_patches: usize,
     policy: UpdatePolicy,
     mut patches: impl FnMut(&K, &Variant, usize) -> Result<Option<Vec<Patch>>>,
 ) -> Result<Closest<K>> {
-    let mut most = if policy.no_patches.is_some() { 0 } else { most };
+    let mut max_patches = if policy.no_patches.is_some() { 0 } else { max_patches };
     let mut best = Err("no native graph has this shape");
     for (key, variant) in candidates {
-        let patches = patches(&key, variant, most)?.filter(|patches| patches.len() <= most);
+        let patches =
+            patches(&key, variant, max_patches)?.filter(|patches| patches.len() <= max_patches);
         let patches = patches.ok_or(policy.no_patches.unwrap_or("it would take too many patches"));
         match patches.and_then(|it| variant.refusal(&it, policy).map_or(Ok(it), Err)) {
             Ok(patches) if patches.is_empty() => return Ok(Ok((key, patches))),
-            Ok(patches) => (most, best) = (patches.len() - 1, Ok((key, patches))),
+            Ok(patches) => (max_patches, best) = (patches.len() - 1, Ok((key, patches))),
             Err(reason) => best = best.map_err(|_| reason),
         }
     }
@@ -247,6 +248,6 @@ pub(crate) fn apply_all(
     Ok(patch_sets
         .iter()
         .zip(made)
-        .map(|(it, made)| it.native.bind(if made { &[] } else { it.patches }))
+        .map(|(it, made)| it.native.revision(if made { &[] } else { it.patches }))
         .collect())
 }

@@ -120,19 +120,19 @@ pub(crate) struct Dag {
     /// Predecessors, ascending and without repeats.
     pub preds: Adjacency,
     /// What each vertex stands for.
-    pub names: Vec<u32>,
+    pub ids: Vec<u32>,
 }
 
 impl Dag {
     pub fn len(&self) -> u32 {
-        self.names.len() as u32
+        self.ids.len() as u32
     }
 
     /// Covers the vertices with paths, and gives each the number of its own. A vertex precedes all
     /// later vertices of its path.
     pub fn paths(&self) -> Vec<u32> {
         let (mut paths, mut extended) =
-            (Vec::with_capacity(self.names.len()), vec![false; self.names.len()]);
+            (Vec::with_capacity(self.ids.len()), vec![false; self.ids.len()]);
         for vertex in 0..self.len() {
             let tail = self.preds.of(vertex).iter().rev().find(|from| !extended[**from as usize]);
             paths.push(tail.map_or(vertex, |&tail| {
@@ -155,7 +155,7 @@ pub(crate) struct Reachability {
 
 impl Reachability {
     pub fn new(dag: &Dag) -> Self {
-        Self { paths: dag.paths(), seen: vec![NONE; dag.names.len()], search: 0, stack: Vec::new() }
+        Self { paths: dag.paths(), seen: vec![NONE; dag.ids.len()], search: 0, stack: Vec::new() }
     }
 
     pub fn path(&self, vertex: u32) -> u32 {

@@ -14,8 +14,8 @@ fn used(start: u64, end: u64, mode: Mode) -> Use {
 /// Narrow uses cut the bytes finely, and wide ones that share them make bundles.
 fn any_use() -> impl Strategy<Value = Use> {
     let mode = |writes| prop_oneof![writes => Just(Mode::Write), 5 => Just(Mode::Read), 4 => Just(Mode::Disjoint)];
-    let shape = prop_oneof![(1..3u64, mode(6)), (3..40u64, mode(1))];
-    (0..32u64, shape).prop_map(|(start, (len, mode))| used(start, start + len, mode))
+    let len_and_mode = prop_oneof![(1..3u64, mode(6)), (3..40u64, mode(1))];
+    (0..32u64, len_and_mode).prop_map(|(start, (len, mode))| used(start, start + len, mode))
 }
 
 fn conflict(a: &Use, b: &Use) -> bool {
@@ -35,10 +35,10 @@ fn expand(mut vertices: Vec<u32>, members: impl Fn(u32) -> Vec<u32>) -> u128 {
 }
 
 /// The nodes that each node follows directly, as bits.
-fn wired(nodes: &[Vec<Use>], crowd: usize) -> Vec<u128> {
-    let (mut wiring, mut edges) = (EdgeInference::new(crowd), Vec::new());
+fn direct_preds(nodes: &[Vec<Use>], max_listed: usize) -> Vec<u128> {
+    let (mut inference, mut edges) = (EdgeInference::new(max_listed), Vec::new());
     for (node, uses) in (0..).zip(nodes) {
-        wiring.push(node, 0, uses, |from, to, _| edges.push((from, to)));
+        inference.push(node, 0, uses, |from, to, _| edges.push((from, to)));
     }
     let into = |to| edges.iter().filter(|edge| edge.1 == to).map(|edge| edge.0).collect();
     (0..nodes.len() as u32).map(|node| expand(into(node), into)).collect()
@@ -51,9 +51,9 @@ proptest! {
     #[test]
     fn every_edge_is_a_conflict_and_every_conflict_has_a_path(
         nodes in prop::collection::vec(prop::collection::vec(any_use(), 1..4), 1..90),
-        crowd in 1..6usize,
+        max_listed in 1..6usize,
     ) {
-        let (direct, mut ancestors) = (wired(&nodes, crowd), Vec::<u128>::new());
+        let (direct, mut ancestors) = (direct_preds(&nodes, max_listed), Vec::<u128>::new());
         for (to, later) in nodes.iter().enumerate() {
             prop_assert_eq!(direct[to] >> to, 0, "{} follows itself or a later node", to);
             let preds = (0..to).filter(|from| direct[to] >> from & 1 == 1);
@@ -64,7 +64,7 @@ proptest! {
                 prop_assert_eq!(found, needed, "from {} to {}", from, to);
             }
         }
-        prop_assert_eq!(direct, wired(&nodes, usize::MAX), "joins and bundles changed an edge");
+        prop_assert_eq!(direct, direct_preds(&nodes, usize::MAX), "joins and bundles changed an edge");
     }
 
     #[test]
@@ -104,25 +104,21 @@ fn disjoint_uses_of_two_families_conflict() {
 fn wide_uses_of_finely_cut_bytes_take_a_near_linear_number_of_edges() {
     let patterns: [fn(u64, u64, u64) -> Use; 5] = [
         |_, size, _| used(0, size, Mode::Read),
-        |partition, size, _| used(partition, size, Mode::Read),
+        |nth, size, _| used(nth, size, Mode::Read),
         |_, size, random| used(random / 2, size / 2 + random / 3 + 1, Mode::Read),
-        |partition, size, random| match partition % 2 {
+        |nth, size, random| match nth % 2 {
             0 => used(0, size, Mode::Read),
             _ => used(random, random + 1, Mode::Write),
         },
-        |partition, size, random| {
-            used(random / 2, size, [Mode::Read, Mode::Disjoint][partition as usize % 2])
-        },
+        |nth, size, random| used(random / 2, size, [Mode::Read, Mode::Disjoint][nth as usize % 2]),
     ];
     for (number, pattern) in patterns.into_iter().enumerate() {
         let [few, many] = [1_000, 10_000].map(|size| {
             let cells = || (0..size).map(|at| used(at, at + 1, Mode::Write));
-            let wide = (0..size).map(|partition| {
-                pattern(partition, size, partition * partition * 7919 % 100_003 % size)
-            });
-            let (mut wiring, mut edges) = (EdgeInference::default(), 0);
+            let wide = (0..size).map(|nth| pattern(nth, size, nth * nth * 7919 % 100_003 % size));
+            let (mut inference, mut edges) = (EdgeInference::default(), 0);
             for (node, it) in (0..).zip(cells().chain(wide).chain(cells())) {
-                wiring.push(node, 0, &[it], |_, _, _| edges += 1);
+                inference.push(node, 0, &[it], |_, _, _| edges += 1);
             }
             edges
         });

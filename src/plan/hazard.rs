@@ -19,7 +19,7 @@ type Nodes = SmallVec<[u32; 4]>;
 
 /// The most nodes that a bundle lists without a join. A use may meet a bundle at each level of the
 /// tree, so this is far below the crowd of a plain cell.
-const BUNDLED_CROWD: usize = 4;
+const MAX_LISTED_IN_BUNDLE: usize = 4;
 
 /// A class of uses that do not conflict with each other, except that all writes do.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -66,7 +66,7 @@ struct Bundle {
 /// What the cells of a tracker refer to by index. It is apart from the cells so that both can be
 /// borrowed at once, and flat so that a deep tree costs no stack.
 struct Store {
-    crowd: usize,
+    max_listed: usize,
     /// The node whose uses are being noted. No join may hold it, since it may follow that join.
     node: u32,
     joins: Vec<Nodes>,
@@ -81,10 +81,15 @@ pub(super) struct HazardTracker {
 }
 
 impl HazardTracker {
-    /// More than `crowd` nodes are replaced by a join, and more than `crowd` cells by a bundle.
-    pub fn new(crowd: usize) -> Self {
-        let store =
-            Store { crowd, node: NONE, joins: Vec::new(), bundles: Vec::new(), vacant: Vec::new() };
+    /// More than `max_listed` nodes are replaced by a join, and more than `max_listed` cells by a bundle.
+    pub fn new(max_listed: usize) -> Self {
+        let store = Store {
+            max_listed,
+            node: NONE,
+            joins: Vec::new(),
+            bundles: Vec::new(),
+            vacant: Vec::new(),
+        };
         Self { cells: BTreeMap::new(), store }
     }
 
@@ -137,7 +142,7 @@ impl HazardTracker {
         for (at, end) in gaps {
             store.note(cells.entry((space, at)).or_insert(Cell::unused(end)), phase, follows);
         }
-        if has_bundle || count > store.crowd {
+        if has_bundle || count > store.max_listed {
             let row = cells.extract_if(range, |_, _| true).map(|(_, cell)| cell).collect();
             cells.extend(store.bundle_all(row).map(|whole| ((space, start), whole)));
         }
@@ -151,8 +156,8 @@ impl HazardTracker {
         {
             let Some((middle, [low, high])) = store.open(cell) else {
                 // Cutting a crowded cell many times must not copy the crowd each time.
-                store.gather(&mut cell.latest, store.crowd);
-                store.gather(&mut cell.before, store.crowd);
+                store.join_if_over(&mut cell.latest, store.max_listed);
+                store.join_if_over(&mut cell.before, store.max_listed);
                 let high = cell.clone();
                 cell.end = at;
                 cells.insert((space, at), high);
@@ -192,7 +197,7 @@ impl Store {
     /// Makes a cell's latest users those that its next users follow.
     #[inline]
     fn begin_phase(&mut self, cell: &mut Cell, phase: UsePhase) {
-        self.gather(&mut cell.latest, self.crowd);
+        self.join_if_over(&mut cell.latest, self.max_listed);
         cell.before = std::mem::take(&mut cell.latest);
         cell.phase = phase;
         if let Some(Some(bundle)) = self.bundles.get_mut(cell.bundle as usize) {
@@ -240,11 +245,11 @@ impl Store {
 
     /// One cell for two that are adjacent and have the same phase.
     fn bundle(&mut self, mut halves: [Cell; 2]) -> Cell {
-        let crowd = self.crowd.min(BUNDLED_CROWD);
+        let max_listed = self.max_listed.min(MAX_LISTED_IN_BUNDLE);
         let (mut latest, mut before) = (Nodes::new(), Nodes::new());
         for half in &mut halves {
-            self.gather(&mut half.latest, crowd);
-            self.gather(&mut half.before, crowd);
+            self.join_if_over(&mut half.latest, max_listed);
+            self.join_if_over(&mut half.before, max_listed);
             latest.extend_from_slice(&half.latest);
             latest.extend_from_slice(self.inner_latest(half));
             before.extend_from_slice(&half.before);
@@ -252,7 +257,7 @@ impl Store {
         for nodes in [&mut latest, &mut before] {
             nodes.sort_unstable();
             nodes.dedup();
-            self.gather(nodes, crowd);
+            self.join_if_over(nodes, max_listed);
         }
         let index = self.vacant.pop().unwrap_or_else(|| {
             self.bundles.push(None);
@@ -269,8 +274,11 @@ impl Store {
     /// place. A plain cell gives None.
     fn open(&mut self, cell: &mut Cell) -> Option<(u64, [Cell; 2])> {
         let Bundle { middle, mut halves, mut earlier, .. } = self.take(cell.bundle)?;
-        let crowd = self.crowd.min(BUNDLED_CROWD);
-        earlier.iter_mut().chain([&mut cell.latest]).for_each(|nodes| self.gather(nodes, crowd));
+        let max_listed = self.max_listed.min(MAX_LISTED_IN_BUNDLE);
+        earlier
+            .iter_mut()
+            .chain([&mut cell.latest])
+            .for_each(|nodes| self.join_if_over(nodes, max_listed));
         for half in &mut halves {
             if let Some(earlier) = &earlier {
                 half.latest.extend_from_slice(earlier);
@@ -293,10 +301,10 @@ impl Store {
         }
     }
 
-    /// Replaces more than `crowd` nodes by a join.
+    /// Replaces more than `max_listed` nodes by a join.
     #[inline]
-    fn gather(&mut self, nodes: &mut Nodes, crowd: usize) {
-        if nodes.len() > crowd {
+    fn join_if_over(&mut self, nodes: &mut Nodes, max_listed: usize) {
+        if nodes.len() > max_listed {
             self.join(nodes);
         }
     }

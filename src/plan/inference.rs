@@ -11,7 +11,7 @@ use crate::ir::EdgeReason;
 pub(crate) const JOIN: u32 = 1 << 31;
 
 /// How many nodes a use may follow one by one.
-const CROWD: usize = 64;
+const MAX_LISTED: usize = 64;
 
 /// Infers edges from bytes and from in-order queues, a node at a time.
 pub(crate) struct EdgeInference {
@@ -26,13 +26,13 @@ pub(crate) struct EdgeInference {
 
 impl Default for EdgeInference {
     fn default() -> Self {
-        Self::new(CROWD)
+        Self::new(MAX_LISTED)
     }
 }
 
 impl EdgeInference {
-    pub fn new(crowd: usize) -> Self {
-        let tracker = HazardTracker::new(crowd);
+    pub fn new(max_listed: usize) -> Self {
+        let tracker = HazardTracker::new(max_listed);
         Self { tracker, tails: Vec::new(), joins: FxHashMap::default(), follows: Vec::new() }
     }
 
@@ -106,11 +106,11 @@ pub(crate) fn cycle_error(
     const SHOWN: usize = 12;
     let Some(&first) = cycle.first() else { return error!(Cycle, "the edges form a cycle") };
     let mut text = name(first);
-    for (partition, (&from, &to)) in cycle.iter().zip(cycle.iter().cycle().skip(1)).enumerate() {
-        if partition < SHOWN || partition + 2 >= cycle.len() {
+    for (position, (&from, &to)) in cycle.iter().zip(cycle.iter().cycle().skip(1)).enumerate() {
+        if position < SHOWN || position + 2 >= cycle.len() {
             let reason = why(from, to).map(|reason| format!("[{reason}]")).unwrap_or_default();
             text += &format!(" -{reason}-> {}", name(to));
-        } else if partition == SHOWN {
+        } else if position == SHOWN {
             text += &format!(" --> ... {} more", cycle.len() - SHOWN - 2);
         }
     }

@@ -99,7 +99,7 @@ impl Env for InstanceEnv<'_> {
     #[inline]
     fn lookup<'a>(&'a self, key: &'a Key) -> (&'a Value, SubRange) {
         match self.links.get(&key.id) {
-            Some(&(slot, part)) => (&self.values[slot], part),
+            Some(&(slot, sub_range)) => (&self.values[slot], sub_range),
             None => (&key.initial, SubRange::default()),
         }
     }
@@ -152,7 +152,7 @@ impl Layout {
     }
 
     /// The first item of each direct part of the items in `start..end`.
-    pub fn parts(&self, start: u32, end: u32) -> impl Iterator<Item = u32> + '_ {
+    pub fn outermost(&self, start: u32, end: u32) -> impl Iterator<Item = u32> + '_ {
         let within = move |index: u32| (index < end).then_some(index);
         std::iter::successors(within(start), move |&index| within(self.items[index as usize].end))
     }
@@ -366,9 +366,9 @@ impl<'a> Flattener<'a> {
             match binding {
                 Operand::Fixed(Value::Invalid(error)) => return Err(error.clone()),
                 Operand::Fixed(fixed) => (origin, value) = (Origin::Binding(frame.instance), fixed),
-                Operand::Key(outer, part) => {
-                    let (slot, outer_part) = self.link(level - 1, outer)?;
-                    return Ok((slot, outer_part.then(*part)?));
+                Operand::Key(outer, sub_range) => {
+                    let (slot, outer_range) = self.link(level - 1, outer)?;
+                    return Ok((slot, outer_range.then(*sub_range)?));
                 }
             }
             break;

@@ -76,32 +76,29 @@ impl Order {
         let order = preds.topological().map_err(|cycle| builder.describe(&cycle))?;
 
         let mut effects = Effects { relaxed_edges: builder.relaxed, ..Effects::default() };
-        let by_user = |name: u32| {
-            layout
-                .items
-                .get(name as usize)
-                .is_some_and(|item| matches!(item.spec.kind, Kind::Empty))
+        let is_empty_command = |id: u32| {
+            layout.items.get(id as usize).is_some_and(|item| matches!(item.spec.kind, Kind::Empty))
         };
-        let empty = |name: u32| match layout.items.get(name as usize).map(|item| item.role) {
+        let empty = |id: u32| match layout.items.get(id as usize).map(|item| item.role) {
             None | Some(Role::Open | Role::Close) => true,
-            _ => optimizations.contains(Optimizations::EMPTY_NODES) && by_user(name),
+            _ => optimizations.contains(Optimizations::EMPTY_NODES) && is_empty_command(id),
         };
-        let mut dag = passes::drop_empty(&preds, &order, empty, |name| {
-            effects.empty_nodes += usize::from(by_user(name))
+        let mut dag = passes::drop_empty(&preds, &order, empty, |id| {
+            effects.empty_nodes += usize::from(is_empty_command(id))
         });
         if optimizations.contains(Optimizations::REDUNDANT_EDGES) {
             effects.redundant_edges = passes::drop_redundant(&mut dag);
         }
         let mut vertices = vec![NONE; preds.len()];
-        (0..).zip(&dag.names).for_each(|(vertex, name)| vertices[*name as usize] = vertex);
+        (0..).zip(&dag.ids).for_each(|(vertex, id)| vertices[*id as usize] = vertex);
         Ok(Self { dag, vertices, join_blocks: builder.join_blocks, effects })
     }
 
-    pub fn block(&self, layout: &Layout, name: u32) -> u32 {
+    pub fn block(&self, layout: &Layout, id: u32) -> u32 {
         layout
             .items
-            .get(name as usize)
-            .map_or_else(|| self.join_blocks[name as usize - layout.items.len()], |item| item.block)
+            .get(id as usize)
+            .map_or_else(|| self.join_blocks[id as usize - layout.items.len()], |item| item.block)
     }
 
     /// Fails, naming the first difference, unless two graphs have the same kinds of node and the
@@ -179,9 +176,9 @@ impl<'a> EdgeBuilder<'a> {
                 // Alternatives stand one after another, so that a chain stays a chain.
                 _ => {
                     let mut last = index;
-                    for part in layout.parts(index + 1, close) {
-                        builder.edges.push((last, part));
-                        last = builder.exit(part);
+                    for entry in layout.outermost(index + 1, close) {
+                        builder.edges.push((last, entry));
+                        last = builder.exit(entry);
                     }
                     builder.edges.push((last, close));
                 }
@@ -191,28 +188,28 @@ impl<'a> EdgeBuilder<'a> {
     }
 
     /// The item that ends a part.
-    fn exit(&self, part: u32) -> u32 {
-        let item = &self.layout.items[part as usize];
-        if item.role == Role::Open { item.end - 1 } else { part }
+    fn exit(&self, entry: u32) -> u32 {
+        let item = &self.layout.items[entry as usize];
+        if item.role == Role::Open { item.end - 1 } else { entry }
     }
 
     fn graph(&mut self, structure: &Structure, start: u32, end: u32, ends: Option<(u32, u32)>) {
         let layout = self.layout;
-        let parts: Vec<u32> = layout.parts(start, end).collect();
+        let entries: Vec<u32> = layout.outermost(start, end).collect();
         let sequences: Vec<u32> = structure.nodes.iter().map(|node| node.sequence).collect();
         let relax = self.relax && sequences.iter().any(|sequence| *sequence > 0);
         let queued =
             |node: u32| sequences.get(node as usize).copied().filter(|sequence| *sequence > 0);
 
-        let (mut wiring, mut edges) = (
+        let (mut inference, mut edges) = (
             EdgeInference::default(),
-            Vec::<Edge>::with_capacity(parts.len() + structure.edges.len()),
+            Vec::<Edge>::with_capacity(entries.len() + structure.edges.len()),
         );
-        for (node, part) in (0..).zip(&parts) {
-            wiring.push(
+        for (node, entry) in (0..).zip(&entries) {
+            inference.push(
                 node,
                 sequences[node as usize],
-                &self.uses.within(layout, *part),
+                &self.uses.within(layout, *entry),
                 |from, to, reason| {
                     let implied = || {
                         reason == EdgeReason::Data
@@ -227,44 +224,44 @@ impl<'a> EdgeBuilder<'a> {
         }
         edges.extend(&structure.edges);
         if relax {
-            let opaque = |part: &u32| {
+            let opaque = |entry: &u32| {
                 let items =
-                    &layout.items[*part as usize..layout.items[*part as usize].end as usize];
+                    &layout.items[*entry as usize..layout.items[*entry as usize].end as usize];
                 matches!(items[0].spec.kind, Kind::Empty)
                     || items.iter().any(|item| item.spec.is_opaque())
             };
             self.relaxed += passes::relax(
                 &mut edges,
                 &sequences,
-                &parts.iter().map(opaque).collect::<Vec<_>>(),
+                &entries.iter().map(opaque).collect::<Vec<_>>(),
             );
         }
 
         let first_join = (layout.items.len() + self.join_blocks.len()) as u32;
-        let block = parts.first().map_or(0, |part| layout.items[*part as usize].block);
-        self.join_blocks.extend(std::iter::repeat_n(block, wiring.joins()));
+        let block = entries.first().map_or(0, |entry| layout.items[*entry as usize].block);
+        self.join_blocks.extend(std::iter::repeat_n(block, inference.joins()));
         let join = |node: u32| (node & JOIN != 0).then(|| first_join + (node ^ JOIN));
         for &(from, to, _) in &edges {
-            let from = join(from).unwrap_or_else(|| self.exit(parts[from as usize]));
-            self.edges.push((from, join(to).unwrap_or_else(|| parts[to as usize])));
+            let from = join(from).unwrap_or_else(|| self.exit(entries[from as usize]));
+            self.edges.push((from, join(to).unwrap_or_else(|| entries[to as usize])));
         }
         if let Some((open, close)) = ends {
-            self.enclose(&parts, &edges, open, close);
+            self.enclose(&entries, &edges, open, close);
         }
     }
 
     /// Hangs a child's roots on its `Open` item, and its `Close` item on its leaves.
-    fn enclose(&mut self, parts: &[u32], edges: &[Edge], open: u32, close: u32) {
-        let (mut is_root, mut is_leaf) = (vec![true; parts.len()], vec![true; parts.len()]);
+    fn enclose(&mut self, entries: &[u32], edges: &[Edge], open: u32, close: u32) {
+        let (mut is_root, mut is_leaf) = (vec![true; entries.len()], vec![true; entries.len()]);
         for &(from, to, _) in edges {
             is_root.get_mut(to as usize).into_iter().for_each(|flag| *flag = false);
             is_leaf.get_mut(from as usize).into_iter().for_each(|flag| *flag = false);
         }
-        for (node, &part) in parts.iter().enumerate() {
-            self.edges.extend(is_root[node].then_some((open, part)));
-            self.edges.extend(is_leaf[node].then_some((self.exit(part), close)));
+        for (node, &entry) in entries.iter().enumerate() {
+            self.edges.extend(is_root[node].then_some((open, entry)));
+            self.edges.extend(is_leaf[node].then_some((self.exit(entry), close)));
         }
-        self.edges.extend(parts.is_empty().then_some((open, close)));
+        self.edges.extend(entries.is_empty().then_some((open, close)));
     }
 
     fn predecessors(&self) -> Adjacency {
@@ -278,16 +275,16 @@ impl<'a> EdgeBuilder<'a> {
     fn describe(&self, cycle: &[u32]) -> Error {
         let items = &self.layout.items;
         let mut cycle: Vec<u32> =
-            cycle.iter().copied().filter(|name| (*name as usize) < items.len()).collect();
+            cycle.iter().copied().filter(|id| (*id as usize) < items.len()).collect();
         let mut outer: Vec<u32> = cycle.clone();
         outer.sort_unstable();
         outer.dedup_by(|inner, kept| *inner < items[*kept as usize].end);
-        cycle.retain(|name| outer.binary_search(name).is_ok());
+        cycle.retain(|id| outer.binary_search(id).is_ok());
         let why = |from: u32, to: u32| {
             let footprint = |item| Footprint::new(self.uses.within(self.layout, item).into_owned());
             let hazard = footprint(from).hazard(&footprint(to));
-            hazard.filter(|_| from < to).map(|(name, bytes)| format!("{name} of {bytes}"))
+            hazard.filter(|_| from < to).map(|(kind, bytes)| format!("{kind} of {bytes}"))
         };
-        cycle_error(&cycle, |name| self.layout.name(name), why)
+        cycle_error(&cycle, |id| self.layout.name(id), why)
     }
 }

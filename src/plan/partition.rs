@@ -77,7 +77,7 @@ pub(crate) struct Schedule {
     pub blocks: Vec<Partitions>,
     pub segments: Vec<Segment>,
     /// The segment and node of each item and join; `NONE` for one that is in none.
-    pub homes: Vec<(u32, u32)>,
+    pub locations: Vec<(u32, u32)>,
     /// The blocks of each loop and branch.
     pub bodies: FxHashMap<u32, SmallVec<[u32; 2]>>,
 }
@@ -90,7 +90,7 @@ impl Schedule {
             bodies.entry(it.owner).or_default().push(block);
         }
         let by_block =
-            (0..dag.len()).map(|vertex| (order.block(layout, dag.names[vertex as usize]), vertex));
+            (0..dag.len()).map(|vertex| (order.block(layout, dag.ids[vertex as usize]), vertex));
         let mut partitioner = Partitioner {
             layout,
             order,
@@ -100,10 +100,10 @@ impl Schedule {
             schedule: Self {
                 blocks: Vec::new(),
                 segments: Vec::new(),
-                homes: vec![(NONE, NONE); order.vertices.len()],
+                locations: vec![(NONE, NONE); order.vertices.len()],
                 bodies,
             },
-            scratch: Vec::new(),
+            place_in_block: Vec::new(),
         };
         for (block, it) in (0..).zip(&layout.blocks) {
             let partitions =
@@ -122,18 +122,20 @@ fn classify(layout: &Layout, support: NativeSupport) -> Vec<ItemClass> {
     let either = |native: bool| if native { ItemClass::Device } else { ItemClass::Stream };
     let mut classes = vec![ItemClass::Device; layout.items.len()];
     // Backwards, with the nearest later item that no segment can hold.
-    let mut outsider = NONE;
+    let mut next_non_device = NONE;
     for (index, item) in layout.items.iter().enumerate().rev() {
         classes[index] = match &item.spec.kind {
             Kind::Write { varies, .. } => either(support.uploads && !varies),
             Kind::Native(_) => either(support.native_commands),
             Kind::Read { .. } | Kind::Marker(_) => ItemClass::Stream,
             Kind::Task(_) | Kind::Wait(_) => ItemClass::Host,
-            Kind::Control { .. } if !support.control || outsider < item.end => ItemClass::Host,
+            Kind::Control { .. } if !support.control || next_non_device < item.end => {
+                ItemClass::Host
+            }
             _ => ItemClass::Device,
         };
         if classes[index] != ItemClass::Device {
-            outsider = index as u32;
+            next_non_device = index as u32;
         }
     }
     classes
@@ -188,20 +190,20 @@ struct Partitioner<'a> {
     members: Adjacency,
     schedule: Schedule,
     /// Each vertex's place in its block.
-    scratch: Vec<u32>,
+    place_in_block: Vec<u32>,
 }
 
 impl Partitioner<'_> {
     fn class(&self, vertex: u32) -> ItemClass {
         self.classes
-            .get(self.order.dag.names[vertex as usize] as usize)
+            .get(self.order.dag.ids[vertex as usize] as usize)
             .copied()
             .unwrap_or(ItemClass::Device)
     }
 
     fn cut(&mut self, block: u32) -> Partitions {
         let vertices = self.members.of(block).to_vec();
-        let (parts, preds) =
+        let (members, preds) =
             if vertices.iter().all(|vertex| self.class(*vertex) == ItemClass::Device) {
                 let count = usize::from(!vertices.is_empty());
                 (
@@ -209,32 +211,38 @@ impl Partitioner<'_> {
                     Adjacency::group(count, std::iter::empty()),
                 )
             } else {
-                self.parts(&vertices)
+                self.assign(&vertices)
             };
 
-        let mut sorted =
-            preds.topological().unwrap_or_else(|_| unreachable!("the parts of a DAG are acyclic"));
-        let mut feeds_host = vec![false; parts.len()];
-        for &part in sorted.iter().rev() {
-            if feeds_host[part as usize] || self.class(parts.of(part)[0]) == ItemClass::Host {
-                std::iter::once(&part)
-                    .chain(preds.of(part))
-                    .for_each(|part| feeds_host[*part as usize] = true);
+        let mut sorted = preds
+            .topological()
+            .unwrap_or_else(|_| unreachable!("the partitions of a DAG are acyclic"));
+        let mut feeds_host = vec![false; members.len()];
+        for &partition in sorted.iter().rev() {
+            if feeds_host[partition as usize]
+                || self.class(members.of(partition)[0]) == ItemClass::Host
+            {
+                std::iter::once(&partition)
+                    .chain(preds.of(partition))
+                    .for_each(|partition| feeds_host[*partition as usize] = true);
             }
         }
-        sorted.sort_by_key(|part| !feeds_host[*part as usize]);
-        let mut places = vec![0; parts.len()];
-        (0..).zip(&sorted).for_each(|(place, part)| places[*part as usize] = place);
+        sorted.sort_by_key(|partition| !feeds_host[*partition as usize]);
+        let mut places = vec![0; members.len()];
+        (0..).zip(&sorted).for_each(|(place, partition)| places[*partition as usize] = place);
 
         let mut partitions = Partitions::default();
-        for &part in &sorted {
-            let first = parts.of(part)[0];
+        for &partition in &sorted {
+            let first = members.of(partition)[0];
             let kind = match self.class(first) {
-                ItemClass::Device => PartitionKind::Segment(self.segment(parts.of(part))),
-                class => PartitionKind::Item(self.order.dag.names[first as usize], class),
+                ItemClass::Device => PartitionKind::Segment(self.segment(members.of(partition))),
+                class => PartitionKind::Item(self.order.dag.ids[first as usize], class),
             };
-            partitions.list.push(Partition { kind, feeds_host: feeds_host[part as usize] });
-            preds.of(part).iter().for_each(|pred| partitions.preds.push(places[*pred as usize]));
+            partitions.list.push(Partition { kind, feeds_host: feeds_host[partition as usize] });
+            preds
+                .of(partition)
+                .iter()
+                .for_each(|pred| partitions.preds.push(places[*pred as usize]));
             partitions.preds.close();
         }
         partitions.succs = partitions.preds.reversed();
@@ -242,9 +250,11 @@ impl Partitioner<'_> {
     }
 
     /// Groups a block's vertices, and gives the edges among the groups.
-    fn parts(&mut self, vertices: &[u32]) -> (Adjacency, Adjacency) {
-        self.scratch.resize(self.order.dag.names.len(), 0);
-        (0..).zip(vertices).for_each(|(place, vertex)| self.scratch[*vertex as usize] = place);
+    fn assign(&mut self, vertices: &[u32]) -> (Adjacency, Adjacency) {
+        self.place_in_block.resize(self.order.dag.ids.len(), 0);
+        (0..)
+            .zip(vertices)
+            .for_each(|(place, vertex)| self.place_in_block[*vertex as usize] = place);
         let mut preds = Adjacency::default();
         for vertex in vertices {
             self.order
@@ -252,7 +262,7 @@ impl Partitioner<'_> {
                 .preds
                 .of(*vertex)
                 .iter()
-                .for_each(|from| preds.push(self.scratch[*from as usize]));
+                .for_each(|from| preds.push(self.place_in_block[*from as usize]));
             preds.close();
         }
         let succs = preds.reversed();
@@ -279,7 +289,7 @@ impl Partitioner<'_> {
             (signatures(&preds, &mut (0..count)), signatures(&succs, &mut (0..count).rev()));
 
         let mut numbers = FxHashMap::default();
-        let part_of: Vec<u32> = (0..count)
+        let partition_of: Vec<u32> = (0..count)
             .map(|place| {
                 let key = if class(place) == ItemClass::Device {
                     (before[place as usize], after[place as usize])
@@ -292,12 +302,12 @@ impl Partitioner<'_> {
             .collect();
         let edges = (0..count).flat_map(|to| preds.of(to).iter().map(move |from| (to, *from)));
         let mut edges: Vec<_> = edges
-            .map(|(to, from)| (part_of[to as usize], part_of[from as usize]))
+            .map(|(to, from)| (partition_of[to as usize], partition_of[from as usize]))
             .filter(|(to, from)| to != from)
             .collect();
         edges.sort_unstable();
         edges.dedup();
-        let members = part_of.iter().copied().zip(vertices.iter().copied());
+        let members = partition_of.iter().copied().zip(vertices.iter().copied());
         (
             Adjacency::group(numbers.len(), members),
             Adjacency::group(numbers.len(), edges.into_iter()),
@@ -328,16 +338,16 @@ impl Partitioner<'_> {
     ) {
         let (dag, items) = (&self.order.dag, &self.layout.items);
         for &vertex in vertices {
-            let (name, node) = (dag.names[vertex as usize], builder.items.len() as u32);
-            let item = items.get(name as usize);
+            let (id, node) = (dag.ids[vertex as usize], builder.items.len() as u32);
+            let item = items.get(id as usize);
             let programmatic =
                 self.support.programmatic && item.is_some_and(|item| item.spec.is_programmatic());
-            let homes = dag
+            let locations = dag
                 .preds
                 .of(vertex)
                 .iter()
-                .map(|from| self.schedule.homes[dag.names[*from as usize] as usize]);
-            let froms = homes.filter(|home| home.0 == builder.id).map(|home| home.1);
+                .map(|from| self.schedule.locations[dag.ids[*from as usize] as usize]);
+            let froms = locations.filter(|at| at.0 == builder.id).map(|at| at.1);
             // A kernel that joins branches keeps plain edges: started early, it would only hold
             // resources that the slowest branch needs.
             let single = programmatic && froms.clone().count() == 1;
@@ -349,12 +359,12 @@ impl Partitioner<'_> {
             });
             builder.topology.edges.close();
             builder.topology.parents.push(parent);
-            builder.items.push(name);
+            builder.items.push(id);
             builder.programmatic.push(programmatic);
-            self.schedule.homes[name as usize] = (builder.id, node);
+            self.schedule.locations[id as usize] = (builder.id, node);
 
             if item.is_some_and(|item| item.role == Role::Control) {
-                for block in self.schedule.bodies.get(&name).cloned().unwrap_or_default() {
+                for block in self.schedule.bodies.get(&id).cloned().unwrap_or_default() {
                     let body = self.members.of(block).to_vec();
                     self.append(
                         builder,

@@ -106,7 +106,7 @@ pub(super) fn drop_empty(
             dropped(vertex);
         } else {
             stand_ins.push(dag.len());
-            dag.names.push(vertex);
+            dag.ids.push(vertex);
             list.iter().for_each(|from| dag.preds.push(*from));
             dag.preds.close();
         }
@@ -126,7 +126,7 @@ pub(super) fn drop_redundant(dag: &mut Dag) -> usize {
     }
     let mut reach = Reachability::new(dag);
     // The last vertex to which each path had an edge.
-    let mut path_seen = vec![u32::MAX; dag.names.len()];
+    let mut path_seen = vec![u32::MAX; dag.ids.len()];
     let (mut reduced, mut kept) = (Adjacency::default(), Vec::new());
     for vertex in 0..dag.len() {
         kept.clear();

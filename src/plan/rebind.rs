@@ -22,7 +22,7 @@ pub(crate) struct RebindCheck {
     slices: FxHashMap<u32, SliceSlot>,
     /// The slots of the last check. They stay out of `index` until the next check, which shows
     /// whether their commit went through, and which often rebinds the same slots.
-    loose: Vec<u32>,
+    unindexed: Vec<u32>,
 }
 
 struct SliceSlot {
@@ -113,16 +113,16 @@ impl RebindCheck {
                 }
             });
         }
-        let loose = slices.keys().copied().collect();
-        Self { reach: Reachability::new(&order.dag), index, fixed, slices, loose }
+        let unindexed = slices.keys().copied().collect();
+        Self { reach: Reachability::new(&order.dag), index, fixed, slices, unindexed }
     }
 
     /// Makes the index hold the bytes of every slot but those of `rebound`, which ascend.
     fn index_all_but(&mut self, values: &Values, rebound: &[u32]) {
-        if self.loose == rebound {
+        if self.unindexed == rebound {
             return;
         }
-        for slot in self.loose.drain(..).filter(|slot| rebound.binary_search(slot).is_err()) {
+        for slot in self.unindexed.drain(..).filter(|slot| rebound.binary_search(slot).is_err()) {
             let Some(slice) = self.slices.get_mut(&slot) else { continue };
             slice.indexed = values[slot].used(slice.mode).map(|it| it.extent);
             slice.indexed.inspect(|extent| self.index.insert(*extent, slice.mode, slot));
@@ -131,7 +131,7 @@ impl RebindCheck {
             let Some(slice) = self.slices.get_mut(&slot) else { continue };
             slice.indexed.take().inspect(|extent| self.index.remove(*extent, slice.mode, slot));
         }
-        self.loose.extend(rebound);
+        self.unindexed.extend(rebound);
     }
 
     /// Whether `order` holds for `values`, given that it did before the slots `rebound` changed.
@@ -185,7 +185,7 @@ impl RebindCheck {
         order: &Order,
         values: &Values,
         items: &[u32],
-        moved: &ExtentSet,
+        new_bytes: &ExtentSet,
     ) -> bool {
         let (mut tracker, mut follows) = (HazardTracker::new(usize::MAX), Vec::new());
         let mut families = FxHashMap::default();
@@ -193,7 +193,7 @@ impl RebindCheck {
             let item = &layout.items[index as usize];
             follows.clear();
             item.spec.uses(&layout.env(item, values), &mut |it| {
-                if moved.overlaps(it.extent) {
+                if new_bytes.overlaps(it.extent) {
                     let next = families.len() as u32;
                     let family = match it.mode {
                         Mode::Disjoint => *families.entry(item.family()).or_insert(next),

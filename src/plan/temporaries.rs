@@ -132,8 +132,8 @@ impl Lifetime {
             let (first, last) = ends.entry(reach.path(vertex)).or_insert((vertex, vertex));
             (*first, *last) = (vertex.min(*first), vertex.max(*last));
         }
-        let name = |vertex: u32| order.dag.names[vertex as usize];
-        let (first, last) = ends.values().map(|&(first, last)| (name(first), name(last))).unzip();
+        let id = |vertex: u32| order.dag.ids[vertex as usize];
+        let (first, last) = ends.values().map(|&(first, last)| (id(first), id(last))).unzip();
         Self { slot, bytes, first, last }
     }
 }

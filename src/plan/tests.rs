@@ -97,8 +97,8 @@ impl Plan {
     /// By item.
     fn edges(&self) -> Vec<(u32, u32)> {
         let dag = &self.order.dag;
-        let name = |vertex: u32| dag.names[vertex as usize];
-        let into = |to| dag.preds.of(to).iter().map(move |from| (name(*from), name(to)));
+        let id = |vertex: u32| dag.ids[vertex as usize];
+        let into = |to| dag.preds.of(to).iter().map(move |from| (id(*from), id(to)));
         let mut edges: Vec<_> = (0..dag.len()).flat_map(into).collect();
         edges.sort_unstable();
         edges
@@ -293,7 +293,7 @@ proptest! {
         let partition = |item| partitions.iter().position(|items| items.contains(&item)).unwrap() as u32;
         for (from, to) in plan.edges() {
             let ((segment, first), (_, second)) =
-                (schedule.homes[from as usize], schedule.homes[to as usize]);
+                (schedule.locations[from as usize], schedule.locations[to as usize]);
             if partition(from) == partition(to) {
                 prop_assert!(segment != NONE);
                 let edges = schedule.segments[segment as usize].topology.edges.of(second);

@@ -25,7 +25,7 @@ struct SegmentUsers {
 
 pub(crate) struct Users {
     /// By slot, and then by segment.
-    shares: Adjacency<SegmentUsers>,
+    by_slot: Adjacency<SegmentUsers>,
     users: Vec<User>,
     /// By slot, the items that have kernel checks.
     checked: Adjacency<u32>,
@@ -34,7 +34,7 @@ pub(crate) struct Users {
 impl Users {
     /// The users that no `native` segment holds count as those of segment `NONE`.
     pub fn new(layout: &Layout, schedule: &Schedule, native: impl Fn(u32) -> bool) -> Self {
-        let (mut shares, mut users) = (Adjacency::default(), Vec::new());
+        let (mut by_slot, mut users) = (Adjacency::default(), Vec::new());
         let mut checked = Adjacency::default();
         let has_checks: Vec<bool> =
             layout.items.iter().map(|item| item.mutable && item.spec.has_checks()).collect();
@@ -44,7 +44,7 @@ impl Users {
             checked.close();
             let place = |&item: &u32| {
                 let has_checks = has_checks[item as usize];
-                match schedule.homes[item as usize] {
+                match schedule.locations[item as usize] {
                     (segment, node) if segment != NONE && native(segment) => {
                         let argument = plain_argument(layout, item, slot);
                         (segment, User { node, argument, has_checks })
@@ -54,14 +54,14 @@ impl Users {
             };
             let mut placed: Vec<_> = it.users.iter().map(place).collect();
             placed.sort_by_key(|(segment, user)| (*segment, user.node));
-            for share in placed.chunk_by(|a, b| a.0 == b.0) {
+            for in_segment in placed.chunk_by(|a, b| a.0 == b.0) {
                 let start = users.len();
-                users.extend(share.iter().map(|(_, user)| *user));
-                shares.push(SegmentUsers { segment: share[0].0, start, end: users.len() });
+                users.extend(in_segment.iter().map(|(_, user)| *user));
+                by_slot.push(SegmentUsers { segment: in_segment[0].0, start, end: users.len() });
             }
-            shares.close();
+            by_slot.close();
         }
-        Self { shares, users, checked }
+        Self { by_slot, users, checked }
     }
 
     /// The items with kernel checks that use any of `slots`, in ascending order.
@@ -75,14 +75,14 @@ impl Users {
 
     /// The segments that use a slot.
     pub fn segments(&self, slot: u32) -> impl Iterator<Item = u32> + '_ {
-        self.shares.of(slot).iter().map(|share| share.segment)
+        self.by_slot.of(slot).iter().map(|in_segment| in_segment.segment)
     }
 
     /// In ascending order.
     pub fn of(&self, slot: u32, segment: u32) -> &[User] {
-        let shares = self.shares.of(slot);
-        let found = shares.binary_search_by_key(&segment, |share| share.segment);
-        found.map_or(&[], |at| &self.users[shares[at].start..shares[at].end])
+        let segments = self.by_slot.of(slot);
+        let found = segments.binary_search_by_key(&segment, |in_segment| in_segment.segment);
+        found.map_or(&[], |at| &self.users[segments[at].start..segments[at].end])
     }
 
     /// The users of several slots, each with its slot, in ascending order.

@@ -11,8 +11,8 @@ use crate::extent::{Extent, Mode};
 use crate::ir::{ArgDecl, Call, ClosureArg, Env, NativeBody, Operand, TaskBody};
 
 impl<E: Env> Resolver<'_, E> {
-    fn bind<B: ?Sized>(&self, call: &Call<B>) -> Result<Vec<ClosureArg>> {
-        let bind = |decl: ArgDecl, operand: &Operand| match decl {
+    fn closure_args<B: ?Sized>(&self, call: &Call<B>) -> Result<Vec<ClosureArg>> {
+        let resolve = |decl: ArgDecl, operand: &Operand| match decl {
             ArgDecl::Slice { .. } => {
                 Ok(decl.locate(operand, self.env)?.map_or(ClosureArg::Null, |it| {
                     let host = it.allocation.and_then(|allocation| allocation.host);
@@ -26,14 +26,14 @@ impl<E: Env> Resolver<'_, E> {
         };
         let args = call.decls.iter().zip(&call.args).enumerate();
         args.map(|(index, (decl, operand))| {
-            bind(*decl, operand).map_err(|error| error.about(format_args!("argument {index}")))
+            resolve(*decl, operand).map_err(|error| error.about(format_args!("argument {index}")))
         })
         .collect()
     }
 
     /// A host task's arguments. Those that become Rust slices are host-visible and do not alias.
     pub fn task(&self, call: &Call<TaskBody>) -> Result<Vec<ClosureArg>> {
-        let args = self.bind(call)?;
+        let args = self.closure_args(call)?;
         let mut slices: SmallVec<[(usize, Extent, Mode); 8]> = SmallVec::new();
         for (index, (decl, arg)) in call.decls.iter().zip(&args).enumerate() {
             let (&ArgDecl::Slice { mode, by_address: false, .. }, ClosureArg::Slice { span, .. }) =
@@ -61,7 +61,7 @@ impl<E: Env> Resolver<'_, E> {
     }
 
     pub(super) fn native(&self, call: &Call<NativeBody>) -> Result<Op> {
-        let (args, body) = (self.bind(call)?, call.body.clone());
+        let (args, body) = (self.closure_args(call)?, call.body.clone());
         let mut identity = call.id.to_ne_bytes().to_vec();
         for arg in &args {
             match arg {
