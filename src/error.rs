@@ -1,4 +1,8 @@
-//! The one error type.
+//! The library's one error type, and the conversions into it from drivers and from the user's code.
+//!
+//! An [`Error`] is cheap to clone and may pass between threads, since every waiter of a failed job
+//! gets a copy. A chain of failures, each quoting the one before, stays bounded in text and in
+//! depth.
 
 use std::fmt;
 use std::sync::Arc;
@@ -7,8 +11,8 @@ use cmdgraph_adapter::{DriverError, Fault, catch_panic};
 
 use crate::user_code::UserOwned;
 
-/// The most bytes of the user's error that a message repeats. A task may fail with the error of the run
-/// before, so without a bound the messages of a pipeline would grow with each run.
+/// The most bytes quoted from a user's error that itself wraps an [`Error`]. A host task may fail
+/// with the previous run's error, so without a bound the message would grow with each run.
 const QUOTED_BYTES: usize = 4096;
 /// The most of this library's errors in one chain of sources, for the same reason.
 const NESTED_ERRORS: usize = 16;
@@ -140,7 +144,8 @@ impl Error {
         error
     }
 
-    /// The same error with the user's own value left out, for places that may keep it for long.
+    /// A copy without the user's error value, so that a long-lived holder does not delay its
+    /// destructor.
     pub(crate) fn without_source(&self) -> Self {
         match self.0.source {
             Some(_) => Self(Arc::new(Details { source: None, ..Details::clone(&self.0) })),
@@ -148,8 +153,9 @@ impl Error {
         }
     }
 
-    /// The error of work that waited for an event with this one. Along a chain of such work, the
-    /// message stays that of the first.
+    /// The `Cancelled` error for work that waited for an event that failed with `self`. An error
+    /// that is already such a cancellation passes unchanged, so a chain of dependants quotes the
+    /// cause once.
     pub(crate) fn cancelling(self) -> Self {
         if self.0.cancelled_by_event {
             return self;
@@ -160,7 +166,8 @@ impl Error {
         error
     }
 
-    /// The error of a marker that a run did not pass, because it failed with this one.
+    /// The `Cancelled` error for a marker that its run never reached, because the run failed with
+    /// `self`.
     pub(crate) fn before_marker(self) -> Self {
         if self.0.cancelled_by_event {
             return self;
@@ -169,7 +176,8 @@ impl Error {
         Self::new(ErrorKind::Cancelled, message)
     }
 
-    /// Marks it as a driver's failure to patch, which recording again can make up for.
+    /// Marks the error as a driver's failure to patch, so that the update is retried with a
+    /// rebuild. A lost device is not marked, since a rebuild would fail too.
     pub(crate) fn mark_failed_patch(mut self) -> Self {
         Arc::make_mut(&mut self.0).failed_patch = self.kind() != ErrorKind::DeviceLost;
         self
@@ -179,13 +187,13 @@ impl Error {
         self.0.failed_patch
     }
 
-    /// Names the public call; the outermost wins.
+    /// Names the public call that failed. An outer call overwrites the name of an inner one.
     pub(crate) fn during(mut self, operation: &'static str) -> Self {
         Arc::make_mut(&mut self.0).operation = Some(operation);
         self
     }
 
-    /// Names the node; the innermost wins.
+    /// Names the node that failed, unless a node nested inside it has been named already.
     pub(crate) fn at(mut self, node: impl Into<String>) -> Self {
         Arc::make_mut(&mut self.0).node.get_or_insert_with(|| node.into());
         self
@@ -199,7 +207,8 @@ impl Error {
     }
 }
 
-/// Cuts the middle out of a long text. Its start names the last failure, and its end the first.
+/// Cuts the middle out of a long chain of messages. The start names the latest failure and the end
+/// names the root cause, so both are kept.
 fn shortened(text: String) -> String {
     if text.len() <= QUOTED_BYTES {
         return text;

@@ -1,11 +1,15 @@
-//! Ranges of bytes, and what it means for two uses of them to conflict.
+//! Byte ranges, and the rule for when two accesses to them conflict.
+//!
+//! The planner and the engine's ledger both describe memory in these terms, so that commands are
+//! ordered by the bytes that they use and not by buffer. These are plain values, for any thread.
 
 use std::fmt;
 
 use cmdgraph_adapter::Base;
 
-/// A range of bytes. All memory with an address shares one space, so two wraps of the same bytes
-/// overlap; a driver's opaque object and a temporary each have a space of their own.
+/// A half-open byte range in an address space. All addressable memory is space 0, so two buffers
+/// that wrap the same bytes overlap. Each opaque driver object and each temporary has a space of
+/// its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Extent {
     pub space: u64,
@@ -66,7 +70,8 @@ impl fmt::Display for Extent {
 pub(crate) enum Mode {
     Read,
     Write,
-    /// Writes elements that no other `Disjoint` use in the same use of the same graph touches.
+    /// Writes only elements that no other `Disjoint` use in the same instance of a graph touches,
+    /// so two such uses do not conflict.
     Disjoint,
 }
 
@@ -87,7 +92,7 @@ pub(crate) struct Use {
     pub mode: Mode,
 }
 
-/// A set of bytes, as sorted ranges that do not touch.
+/// A set of bytes, as sorted ranges that neither overlap nor adjoin.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ExtentSet(smallvec::SmallVec<[Extent; 1]>);
 
@@ -118,6 +123,7 @@ impl ExtentSet {
         self.0.get(first).is_some_and(|own| own.overlaps(extent))
     }
 
+    /// Whether the two sets share a byte.
     pub fn meets(&self, other: &Self) -> bool {
         let (few, many) = if self.0.len() < other.0.len() { (self, other) } else { (other, self) };
         few.iter().any(|extent| many.overlaps(extent))

@@ -1,7 +1,7 @@
-//! A map from byte ranges to values, for state that must be exact by the byte.
+//! A map from byte ranges to values, for state that must be exact to the byte.
 //!
-//! Its cells never overlap. Each operation costs a search, and then time in proportion to the cells
-//! that its range touches.
+//! An entry is a *cell*, and cells never overlap. Each operation costs a search, and then time in
+//! proportion to the cells that its range touches. The map has no lock; its owner provides one.
 
 use std::collections::BTreeMap;
 
@@ -41,8 +41,9 @@ impl<V: Copy + PartialEq> RangeMap<V> {
             .filter(move |(cell, _)| cell.overlaps(extent))
     }
 
-    /// Makes `extent` a run of whole cells. A cell that crosses one of its ends is cut in two, and
-    /// each gap becomes a cell with the value that `fill` gives. Returns the cells that are new.
+    /// Adds cells until `extent` is exactly a sequence of whole cells. A cell that crosses either
+    /// end of `extent` is cut in two, and each gap becomes a cell with the value that `fill` gives.
+    /// Returns the new cells.
     pub fn cover(
         &mut self,
         extent: Extent,

@@ -1,8 +1,9 @@
-//! A vector whose clones share all that they have not changed.
+//! A persistent vector: clones share the elements that neither has changed.
 //!
-//! Each pending run keeps the values and native graphs of its own commit, so a commit has to leave
-//! the old list intact. The elements stand in the leaves of a shallow tree: a clone copies one
-//! pointer, and setting an element copies only the nodes on the path to it.
+//! Each pending run keeps the values and native graphs of its own commit, so a commit must leave
+//! the old list intact while other threads read it. The elements are in the leaves of a shallow
+//! tree: a clone copies one pointer, and setting an element copies only the tree nodes on the path
+//! to it.
 
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
@@ -58,7 +59,8 @@ impl<T> SharedVec<T> {
 }
 
 impl<T: Clone> SharedVec<T> {
-    /// The leaf for `index`, which may be one past the end, after copying what is shared on the way.
+    /// The leaf for `index`, which may be one past the end. Shared nodes on the path are copied
+    /// first.
     fn leaf_mut(&mut self, index: usize) -> &mut Vec<T> {
         let (mut node, mut shift) = (&mut self.root, self.shift);
         loop {

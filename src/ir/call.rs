@@ -1,4 +1,7 @@
-//! The user's closures: host tasks and native commands.
+//! Host tasks and native commands: a closure of the user's, with its signature and operands.
+//!
+//! The closure's type is erased here. Its operands are resolved to [`ClosureArg`]s before each
+//! call, and must then match the signature; see [`TaskBody`].
 
 use std::sync::Arc;
 
@@ -17,8 +20,9 @@ pub(crate) struct Call<B: ?Sized> {
     pub body: Arc<B>,
 }
 
-/// May be called only with arguments that match the call's signature, in which each slice that is
-/// not by address has a host pointer that nothing else uses in a conflicting way.
+/// A host task's closure. The caller must pass arguments that match the call's signature. Each
+/// slice that is not `by_address` becomes a Rust slice, so it needs a host pointer with no
+/// conflicting access during the call.
 pub(crate) type TaskBody = dyn Fn(&[ClosureArg]) -> Result<(), BoxError> + Send + Sync;
 pub(crate) type NativeBody =
     dyn Fn(NativeTarget, &[ClosureArg]) -> Result<(), BoxError> + Send + Sync;
@@ -27,7 +31,7 @@ pub(crate) type NativeBody =
 #[derive(Clone)]
 pub enum ClosureArg {
     Null,
-    /// `host` is the host address of the span, or zero.
+    /// `host` is the host address of the span, or zero if the memory is not mapped.
     Slice {
         span: Span,
         host: usize,
@@ -36,7 +40,7 @@ pub enum ClosureArg {
 }
 
 impl ClosureArg {
-    /// A slice's bytes; none for anything else.
+    /// The span of a slice argument; an empty span for any other argument.
     pub(crate) fn span(&self) -> Span {
         match self {
             Self::Slice { span, .. } => *span,

@@ -1,4 +1,7 @@
-//! Declared kernels, and resolving a launch.
+//! Kernels with their declared signatures, and launches as data.
+//!
+//! A [`DeclaredKernel`] exists only if its signature fits the device's limits and agrees with
+//! whatever the driver reports about the kernel's parameters.
 
 use std::sync::Arc;
 
@@ -16,7 +19,7 @@ const MAX_ARGS: usize = 32;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(private_interfaces, reason = "public only to appear in sealed traits; cannot be named")]
 pub enum ArgDecl {
-    /// `by_address` is for a host task, which then gets an address and no slice.
+    /// With `by_address`, a host task receives the slice's address instead of a Rust slice.
     Slice {
         mode: Mode,
         nullable: bool,
@@ -29,7 +32,8 @@ pub enum ArgDecl {
 }
 
 impl ArgDecl {
-    /// A slice that is also nullable, or also by address.
+    /// Turns on `nullable` or `by_address` in a slice's declaration. Other declarations are
+    /// unchanged.
     pub(crate) const fn with(self, also_nullable: bool, also_by_address: bool) -> Self {
         match self {
             Self::Slice { mode, nullable, by_address, align } => Self::Slice {
@@ -57,7 +61,8 @@ impl ArgDecl {
         }
     }
 
-    /// Its size in a driver's argument block. CUDA passes local memory as a 4-byte offset.
+    /// The parameter's size in a driver's argument block. CUDA passes local memory as a 4-byte
+    /// offset.
     fn bytes(self) -> usize {
         match self {
             Self::Slice { .. } | Self::Pointer => size_of::<u64>(),
@@ -74,7 +79,7 @@ impl ArgDecl {
         }
     }
 
-    /// Looks a slice argument up and checks it; None if it is null.
+    /// Looks up a slice argument and checks it against this declaration. `None` is the null slice.
     #[inline(always)]
     pub(crate) fn locate<'a>(
         &self,
@@ -123,6 +128,7 @@ pub(crate) struct DeclaredKernel {
     pub kernel: Arc<dyn adapter::Kernel>,
     pub args: Arc<[ArgDecl]>,
     pub checks: Vec<Arc<Check>>,
+    /// Whether the kernel may access memory that its slice arguments do not declare.
     pub opaque: bool,
 }
 
@@ -186,7 +192,8 @@ impl DeclaredKernel {
 }
 
 impl super::Spec {
-    /// Whether validating this item may call a check of the user's, which needs all locks released.
+    /// Whether validating this command may call a kernel check. A check is the user's code, so the
+    /// caller must then hold no lock.
     pub fn has_checks(&self) -> bool {
         let mut any = false;
         self.kernels(&mut |kernel| any |= !kernel.checks.is_empty());
@@ -194,7 +201,8 @@ impl super::Spec {
     }
 }
 
-/// A fixed range stands inline, which saves a launch an allocation.
+/// A launch's index space. A fixed range is stored inline, which saves the allocation of a
+/// [`Value::Range`].
 #[derive(Clone)]
 pub(crate) enum RangeOperand {
     Fixed(NdRange),
@@ -209,11 +217,11 @@ pub(crate) struct LaunchSpec {
     pub extras: Option<Box<Extras>>,
     pub cooperative: bool,
     pub disjoint: bool,
-    /// Whether it keeps its place in queue order, as an opaque kernel does.
+    /// Whether the launch keeps its place in queue order even if its kernel is not opaque.
     pub keeps_order: bool,
 }
 
-/// What few launches have.
+/// Launch attributes that are seldom set, boxed to keep [`LaunchSpec`] small.
 #[derive(Clone, Default)]
 pub(crate) struct Extras {
     pub shared_bytes: Option<Operand>,

@@ -1,7 +1,8 @@
-//! Commands as data: what every way of building produces, and what the planner reads.
+//! Commands as data: what every way of recording produces, and what the planner reads.
 //!
-//! A [`Spec`] is immutable and shared. Its operands are fixed values or [`Key`]s, which an [`Env`]
-//! turns into values; resolving then checks it and gives the adapter's command.
+//! A [`Spec`] is one command. Its operands are fixed values or [`Key`]s, which an [`Env`] turns
+//! into values, so an update changes values and never a spec. Specs are immutable and shared, and
+//! any thread may read them. Checking one against a device is left to [`crate::lower`].
 
 mod call;
 mod kernel;
@@ -31,7 +32,7 @@ use crate::extent::{Mode, Use};
 
 /// The most nodes in a graph after flattening.
 pub(crate) const MAX_NODES: u32 = 4_000_000;
-/// The most that a graph may expand to, in the units of [`Size::parts`].
+/// The limit on [`Size::parts`].
 pub(crate) const MAX_PARTS: u32 = 32_000_000;
 /// The most explicit edges and bindings of a graph's children, counted once for each use.
 const MAX_LINKS: u32 = 64_000_000;
@@ -43,14 +44,15 @@ pub(crate) const MAX_DEPTH: u32 = 64;
 pub(crate) struct Spec {
     pub kind: Kind,
     pub size: Size,
-    /// The first label of each node that it becomes.
+    /// The initial label of each node that is made from this command.
     pub label: Option<Arc<str>>,
 }
 
 #[derive(Clone)]
 pub(crate) enum Kind {
     Empty,
-    /// What an infallible constructor could not make. It fails wherever it is submitted or added.
+    /// The error of a constructor that cannot return one. It is reported when the command is
+    /// submitted or added.
     Invalid(Error),
     Launch(LaunchSpec),
     Copy {
@@ -63,8 +65,8 @@ pub(crate) enum Kind {
         dst: Operand,
         pattern: Operand,
     },
-    /// `varies` tells a parameter's payload from a fixed one, which also stands behind a key so
-    /// that it is staged once.
+    /// `varies` is set if the payload is a parameter. The operand alone does not tell: a fixed
+    /// payload has a key too, so that it is staged only once.
     Write {
         dst: Operand,
         payload: Operand,
@@ -83,7 +85,8 @@ pub(crate) enum Kind {
     Native(Call<NativeBody>),
     Marker(u64),
     Wait(Operand),
-    /// `single` says that every alternative fits in one native node.
+    /// A dynamic group, whose `key` holds the selection. With `single`, every alternative fits in
+    /// one native node, and the group is one item.
     Group {
         key: Arc<Key>,
         alternatives: Vec<Arc<Spec>>,
@@ -107,14 +110,15 @@ pub(crate) enum ControlTest {
     Switch(Operand),
 }
 
-/// How large a command is once flattened. Every command holds one, so the counts are narrow, and
-/// saturate far above their limits.
+/// How large a command is once flattened. Every spec stores one, so the counts are 32 bits wide;
+/// they saturate, far above their limits.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Size {
     /// Commands, of which an empty child counts as one.
     pub nodes: u32,
-    /// All that a walk of the command visits: commands, alternatives, and what holds them. A shared
-    /// part counts each time it is reached, so this bounds the time and memory of every walk.
+    /// Everything that a traversal of the command visits: commands, alternatives, and the children
+    /// and groups that enclose them. A shared spec counts each time it is reached, so this bounds
+    /// the time and memory of every traversal.
     pub parts: u32,
     /// The explicit edges and the bindings of each use of a child.
     links: u32,
@@ -123,10 +127,11 @@ pub(crate) struct Size {
 
 impl Size {
     const LEAF: Self = Self { nodes: 1, parts: 1, links: 0, depth: 0 };
-    /// The parts of a child or a many-node group itself: an `Open` item, a `Close` item, and a scope
-    /// or guard.
+    /// What a child or a many-node group adds to `parts` by itself: an `Open` item, a `Close` item,
+    /// and an instance or predicate.
     const ENCLOSURE: u32 = 3;
 
+    /// The size of two commands at the same level of nesting.
     #[inline]
     pub fn beside(self, other: Self) -> Self {
         Self {
@@ -137,7 +142,7 @@ impl Size {
         }
     }
 
-    /// The size one level further in, where the holder itself takes `parts`.
+    /// The size of a child, group, loop or branch with these contents, which itself adds `parts`.
     fn nested(self, parts: u32) -> Self {
         Self {
             nodes: self.nodes.max(1),
@@ -174,25 +179,27 @@ impl Size {
     }
 }
 
-/// A graph at one moment.
+/// A graph's structure and values at one moment. Both are copy-on-write, so taking a snapshot
+/// copies neither.
 #[derive(Clone, Default)]
 pub(crate) struct Snapshot {
     pub structure: Arc<Structure>,
     pub values: Arc<Overrides>,
 }
 
+/// A graph's nodes and explicit edges, without the values of its keys.
 #[derive(Clone, Default)]
 pub(crate) struct Structure {
     pub id: u64,
-    /// Its graph's device; none for a lone command.
+    /// The graph's device; `None` for the structure that wraps a lone command.
     pub engine: Option<Arc<crate::engine::Engine>>,
-    /// The enclosing graphs whose temporaries it may use.
+    /// The ids of the enclosing graphs whose temporaries this graph may use.
     pub borrows: Vec<u64>,
     pub nodes: Vec<NodeSpec>,
-    /// The number that messages give the first node. It is zero, except for a lone command that is
-    /// checked on behalf of a graph: that takes the number that it has, or will have, there.
+    /// The number that error messages give the first node. It is zero, except when a lone command
+    /// is checked on behalf of a graph: messages then use the command's node number in that graph.
     pub first_number: u32,
-    /// Edges that were asked for, as from, to and why.
+    /// The edges that are not inferred, as `(from, to, reason)`.
     pub edges: Vec<(u32, u32, EdgeReason)>,
     pub size: Size,
 }
@@ -201,7 +208,7 @@ pub(crate) struct Structure {
 pub(crate) struct NodeSpec {
     pub spec: Arc<Spec>,
     pub label: Option<Arc<str>>,
-    /// The in-order queue that recorded it, numbered from 1; else zero.
+    /// The in-order queue that recorded the node, numbered from 1; zero if there is none.
     pub sequence: u32,
 }
 
@@ -240,12 +247,13 @@ impl Spec {
             }
             _ => Size::LEAF,
         };
-        // Too deep to be run, and a chain that grew further would overflow the stack when dropped.
+        // A command this deep fails `Size::check` anyway. Its contents are discarded, because
+        // dropping an unbounded chain of specs would overflow the stack.
         let kind = if size.depth > MAX_DEPTH { Kind::Empty } else { kind };
         Arc::new(Self { kind, size, label: None })
     }
 
-    /// Whether it is always one device command, or nothing.
+    /// Whether the command is at most one device command, whatever its values.
     pub fn fits_one_node(&self) -> bool {
         use Kind::{Copy, Empty, Fill, Group, Hint, Launch};
         matches!(
@@ -254,7 +262,7 @@ impl Spec {
         )
     }
 
-    /// Whether a whole-graph update may put one in place of the other.
+    /// Whether a whole-graph update may replace this command by `other`.
     pub fn same_kind(&self, other: &Self) -> bool {
         match (&self.kind, &other.kind) {
             (
@@ -267,7 +275,7 @@ impl Spec {
         }
     }
 
-    /// Whether it flattens to more than one item.
+    /// Whether the command flattens to more than one item.
     pub fn is_composite(&self) -> bool {
         matches!(
             self.kind,
@@ -275,8 +283,9 @@ impl Spec {
         )
     }
 
-    /// Visits the operands of this item, with how each uses memory. A one-node group has those of
-    /// all its alternatives; a composite has only its own.
+    /// Visits the command's operands, each with its access mode if it is a slice. A one-node group
+    /// has the operands of all its alternatives; a composite command has only its own, not its
+    /// contents'.
     pub fn operands<'a>(&'a self, visit: &mut impl FnMut(&'a Operand, Option<Mode>)) {
         let (read, write) = (Some(Mode::Read), Some(Mode::Write));
         let mut both = |(a, mode_a), (b, mode_b)| {
@@ -346,7 +355,8 @@ impl Spec {
         });
     }
 
-    /// Whether this item may have effects that its operands do not declare.
+    /// Whether the command may have effects that its operands do not declare. Such a command keeps
+    /// its place in queue order.
     pub fn is_opaque(&self) -> bool {
         let mut opaque = false;
         self.each_alternative(&mut |spec| {

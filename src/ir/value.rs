@@ -1,4 +1,7 @@
-//! Values, the keys that stand for them, and how a key is looked up.
+//! Values, the keys that stand for them, and the lookup of an [`Operand`] in an [`Env`].
+//!
+//! A [`Value`] keeps alive the memory that it names; a [`WeakValue`] does not. A slice operand is
+//! bounds-checked each time it is resolved, since its key may have been set to a shorter slice.
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -30,15 +33,17 @@ pub enum Value {
     Range(Arc<NdRange>),
     Payload(Payload),
     Event(Arc<Job>),
-    /// What an infallible constructor could not make; reported where the command is used.
+    /// The error of a constructor that cannot return one. It is reported when the value is used.
     Invalid(Error),
 }
 
 /// Memory that a graph owns.
 pub(crate) struct Temporary {
-    /// Its own space for hazards, wherever it is placed.
+    /// Names the temporary's own address space in hazard tracking, so that sharing storage with
+    /// another temporary adds no edge.
     pub id: u64,
     pub bytes: usize,
+    /// The storage that lowering has assigned; `None` before that.
     pub place: Option<Region>,
 }
 
@@ -59,7 +64,8 @@ pub(crate) fn copied(data: &[u8]) -> Result<Vec<u8>> {
 }
 
 impl Payload {
-    /// Stages `data` at once if the device is known.
+    /// Copies `data` into a payload: into staging memory if the device is known, else to the heap.
+    /// A failure gives [`Value::Invalid`].
     pub fn value(data: &[u8], engine: Option<&Arc<Engine>>) -> Value {
         match engine.map(|engine| engine.stage(data)) {
             None => copied(data)
@@ -78,7 +84,7 @@ impl Payload {
 }
 
 impl Value {
-    /// Fails if it is invalid, or memory of another device.
+    /// Fails if the value is [`Invalid`](Self::Invalid), or a slice of another device's buffer.
     #[inline]
     pub(crate) fn check_device(&self, engine: &Engine) -> Result<()> {
         match self {
@@ -88,7 +94,7 @@ impl Value {
         }
     }
 
-    /// The value as a run on `engine` needs it.
+    /// The value, with a payload copied into `engine`'s staging memory unless it is there already.
     pub(crate) fn staged(&self, engine: &Arc<Engine>) -> Result<Self> {
         let staged = match self {
             Self::Payload(Payload::Staged(staging)) if Arc::ptr_eq(&staging.engine, engine) => {
@@ -100,7 +106,7 @@ impl Value {
         staged.check_device(engine).map(|()| staged)
     }
 
-    /// The buffer slice that it is, unless that is null.
+    /// The buffer slice, if the value is a non-null slice.
     #[inline]
     pub(crate) fn region(&self) -> Option<&Region> {
         if let Self::Slice(region) = self { region.as_ref() } else { None }
@@ -112,13 +118,14 @@ impl Value {
         self.region()?.used(mode)
     }
 
-    /// A group's selection; past any group's end for another value.
+    /// A group's selection. Any other value gives `usize::MAX`, which selects no alternative.
     #[inline]
     pub(crate) fn index(&self) -> usize {
         if let Self::Index(index) = self { *index } else { usize::MAX }
     }
 
-    /// Whether setting one in place of the other changes nothing.
+    /// Whether replacing this value by `other` changes no command. Payloads, events and temporaries
+    /// always count as different.
     pub(crate) fn same(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Bytes(a), Self::Bytes(b)) => a == b,
@@ -144,7 +151,8 @@ impl Value {
         }
     }
 
-    /// Feeds a hash that only steers the cache, so it need not tell all values apart.
+    /// Hashes the value for the variant cache's heuristics. A collision can cost time, but cannot
+    /// change a result.
     pub(crate) fn fingerprint(&self, hasher: &mut impl Hasher) {
         match self {
             Self::Bytes(bytes) => bytes.hash(hasher),
@@ -157,7 +165,7 @@ impl Value {
     }
 }
 
-/// What recognises a value later, and keeps no memory alive.
+/// A record of a [`Value`] that can be compared with a later one, and keeps no buffer alive.
 pub(crate) enum WeakValue {
     Plain(Value),
     Slice(Option<Span>),
@@ -185,9 +193,9 @@ pub(crate) struct Key {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum KeyKind {
     Parameter,
-    /// With its number of alternatives.
+    /// Holds the group's number of alternatives.
     Group(usize),
-    /// With the id of the graph that owns it.
+    /// Holds the id of the graph that owns the temporary.
     Temporary(u64),
 }
 
@@ -208,16 +216,16 @@ impl Key {
     }
 }
 
-/// Bytes of a slice that is not known yet.
+/// A byte range within the slice that a key stands for. The slice's length is known only at lookup.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct SubRange {
     pub offset: usize,
-    /// None runs to the end.
+    /// `None` means up to the end of the slice.
     pub bytes: Option<usize>,
 }
 
 impl SubRange {
-    /// `inner`, taken from this part.
+    /// Composes two sub-ranges: `inner` is relative to `self`.
     pub fn then(self, inner: Self) -> Result<Self> {
         let bytes = match self.bytes {
             Some(bytes) => Some(inner.within(bytes)?.1),
@@ -226,7 +234,7 @@ impl SubRange {
         Ok(Self { offset: self.offset.saturating_add(inner.offset), bytes })
     }
 
-    /// Its offset and length in a slice of `total` bytes.
+    /// The offset and length in a slice of `total` bytes. Fails if the sub-range is out of bounds.
     #[inline]
     fn within(self, total: usize) -> Result<(usize, usize)> {
         let (offset, bytes) = self.unchecked(total);
@@ -239,7 +247,7 @@ impl SubRange {
         Ok((offset, bytes))
     }
 
-    /// The offset and length of as much of it as lies in a slice of `total` bytes.
+    /// The offset and length in a slice of `total` bytes, cut off at the slice's end.
     #[inline]
     fn clamped(self, total: usize) -> (usize, usize) {
         let offset = self.offset.min(total);
@@ -261,7 +269,7 @@ pub enum Operand {
 
 /// Gives keys their values.
 pub(crate) trait Env {
-    /// The value, and the part of it that the key is bound to.
+    /// The key's value, and the sub-range of it that a child's binding has narrowed the key to.
     fn lookup<'a>(&'a self, key: &'a Key) -> (&'a Value, SubRange);
 }
 
@@ -280,7 +288,7 @@ impl Env for Overrides {
 pub(crate) struct ResolvedSlice<'a> {
     /// None for a temporary that has no place yet.
     pub allocation: Option<&'a Allocation>,
-    /// A stand-in while there is no allocation.
+    /// Has a placeholder base while `allocation` is `None`.
     pub span: Span,
     pub extent: Extent,
 }
@@ -316,8 +324,8 @@ impl Operand {
         }
     }
 
-    /// The bytes of a slice operand. A part that is out of bounds, as an inactive alternative's may
-    /// be, counts only as far as it lies inside its slice.
+    /// The bytes that a slice operand uses. An inactive alternative's sub-range may be out of
+    /// bounds; only the bytes inside the slice count.
     #[inline]
     pub(crate) fn used(&self, env: &impl Env, mode: Mode) -> Option<Use> {
         let extent = match self.with_sub_range(env).ok()? {
@@ -334,7 +342,7 @@ impl Operand {
         (!extent.is_empty()).then_some(Use { extent, mode })
     }
 
-    /// A slice operand; None if it is null.
+    /// Resolves a slice operand and checks its bounds. `None` is the null slice.
     #[inline(always)]
     pub(crate) fn locate<'a>(&'a self, env: &'a impl Env) -> Result<Option<ResolvedSlice<'a>>> {
         let placed = |region: &'a Region, (offset, bytes)| {
@@ -371,7 +379,7 @@ impl Operand {
         })
     }
 
-    /// A slice operand that may not be null; `what` names it.
+    /// As [`locate`](Self::locate), but null is an error. `what` names the operand in messages.
     pub(crate) fn require<'a>(
         &'a self,
         env: &'a impl Env,
@@ -389,8 +397,8 @@ impl Operand {
         }
     }
 
-    /// The bytes of plain data, or of a raw pointer, as `decl` says. Plain data is never taken for
-    /// a pointer, since safe code can make any.
+    /// The bytes of plain data or of a raw pointer, whichever `decl` declares. Plain data is never
+    /// accepted as a pointer, because safe code could then forge an address.
     pub(crate) fn scalar<'a>(&'a self, decl: ArgDecl, env: &'a impl Env) -> Result<&'a [u8]> {
         match (decl, self.value(env)) {
             (ArgDecl::Pointer, Value::Pointer(address)) => Ok(bytemuck::bytes_of(address)),
