@@ -1,8 +1,10 @@
-//! Directed acyclic graphs as flat arrays. Every algorithm is a loop, so depth costs no stack.
+//! Directed acyclic graphs as flat arrays: adjacency lists, topological sorting and reachability.
+//!
+//! No algorithm here recurses, so a long chain of nodes cannot overflow the stack.
 
 use super::NONE;
 
-/// A list for each vertex.
+/// One list for each vertex, all stored in one array (compressed sparse rows).
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Adjacency<T = u32> {
     starts: Vec<u32>,
@@ -67,15 +69,16 @@ impl<T> Adjacency<T> {
 }
 
 impl Adjacency {
-    /// The lists turned round: successors for predecessors.
+    /// The transposed graph: turns lists of predecessors into lists of successors.
     pub fn reversed(&self) -> Self {
         let pairs =
             (0..self.len() as u32).flat_map(|to| self.of(to).iter().map(move |from| (*from, to)));
         Self::group(self.len(), pairs)
     }
 
-    /// Taking the lists as predecessors: an order that respects them and otherwise ascends, or else
-    /// a cycle, in the direction of its edges.
+    /// Sorts the vertices topologically, reading each list as the vertex's predecessors. Where the
+    /// edges allow it, vertices stay in ascending order. The error is a cycle, listed along its
+    /// edges.
     pub fn topological(&self) -> Result<Vec<u32>, Vec<u32>> {
         #[derive(Clone, Copy, PartialEq)]
         enum Mark {
@@ -119,7 +122,7 @@ impl Adjacency {
 pub(crate) struct Dag {
     /// Predecessors, ascending and without repeats.
     pub preds: Adjacency,
-    /// What each vertex stands for.
+    /// The id of the item or join that each vertex stands for; see [`Order`](super::Order).
     pub ids: Vec<u32>,
 }
 
@@ -128,8 +131,9 @@ impl Dag {
         self.ids.len() as u32
     }
 
-    /// Covers the vertices with paths, and gives each the number of its own. A vertex precedes all
-    /// later vertices of its path.
+    /// Covers the graph with vertex-disjoint paths, and returns the number of each vertex's path.
+    /// Two vertices of one path are ordered, which answers many reachability queries with no
+    /// search.
     pub fn paths(&self) -> Vec<u32> {
         let (mut paths, mut extended) =
             (Vec::with_capacity(self.ids.len()), vec![false; self.ids.len()]);
@@ -162,7 +166,8 @@ impl Reachability {
         self.paths[vertex as usize]
     }
 
-    /// Whether there is a path from `from` to `to`. Says no after looking at `budget` edges.
+    /// Whether there is a path from `from` to `to`. Gives up and returns false after `budget`
+    /// edges, so only true is certain.
     pub fn precedes(&mut self, dag: &Dag, from: u32, to: u32, mut budget: usize) -> bool {
         if from >= to || self.path(from) == self.path(to) {
             return from < to;

@@ -1,4 +1,5 @@
-//! Inferred edges and the index of uses, held against oracles that compare every pair.
+//! Tests that edge inference and [`UseIndex`] find exactly the conflicts that a comparison of every
+//! pair of uses finds, and that the number of edges stays near-linear.
 
 use proptest::prelude::*;
 
@@ -22,7 +23,7 @@ fn conflict(a: &Use, b: &Use) -> bool {
     a.mode.conflicts(b.mode) && a.extent.overlaps(b.extent)
 }
 
-/// The nodes behind `vertices`, as bits.
+/// The nodes in `vertices` as a bit set, with each join replaced by its members.
 fn expand(mut vertices: Vec<u32>, members: impl Fn(u32) -> Vec<u32>) -> u128 {
     let mut nodes = 0;
     while let Some(vertex) = vertices.pop() {
@@ -34,7 +35,7 @@ fn expand(mut vertices: Vec<u32>, members: impl Fn(u32) -> Vec<u32>) -> u128 {
     nodes
 }
 
-/// The nodes that each node follows directly, as bits.
+/// For each node, the bit set of the nodes that it follows directly or through joins.
 fn direct_preds(nodes: &[Vec<Use>], max_listed: usize) -> Vec<u128> {
     let (mut inference, mut edges) = (EdgeInference::new(max_listed), Vec::new());
     for (node, uses) in (0..).zip(nodes) {

@@ -1,12 +1,14 @@
-//! Which earlier nodes a use of some bytes must follow.
+//! Hazard tracking: finds the earlier nodes that a use of some bytes must follow.
 //!
-//! Memory is cut into cells, each a range whose bytes have one history. A use follows only nodes
-//! that it conflicts with on some byte, however many there are. Two devices keep that near-linear:
+//! Memory is cut into *cells*, each a range whose bytes have the same history of uses. A use
+//! follows only nodes that it conflicts with on some byte. Two techniques keep the cost
+//! near-linear:
 //!
 //! - A *join* stands for many nodes, so that N users after M cost N + M edges.
 //! - A *bundle* stands for two adjacent cells or bundles. A read of many cells bundles them into a
-//!   balanced tree, so that the next such read visits only the root. A use that ends inside a bundle
-//!   opens the bundles on the path to that point, and they pass down what they had held back.
+//!   balanced tree, so that the next such read visits only the root. A use that ends inside a
+//!   bundle opens the bundles on the path to that point, and each passes its recorded users to its
+//!   halves.
 
 use std::collections::BTreeMap;
 
@@ -18,10 +20,11 @@ use crate::extent::{Extent, Mode};
 type Nodes = SmallVec<[u32; 4]>;
 
 /// The most nodes that a bundle lists without a join. A use may meet a bundle at each level of the
-/// tree, so this is far below the crowd of a plain cell.
+/// tree, so this is far below the limit for a plain cell.
 const MAX_LISTED_IN_BUNDLE: usize = 4;
 
-/// A class of uses that do not conflict with each other, except that all writes do.
+/// A class of uses. Consecutive uses of a cell in one class form a *phase*, and need no edges among
+/// themselves. Writes are the exception: each starts a new phase.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct UsePhase(u32);
 
@@ -47,11 +50,13 @@ struct Cell {
     bundle: u32,
     /// The users of the current phase that use every byte of the cell.
     latest: Nodes,
-    /// What a user of the whole cell follows if it joins the current phase.
+    /// The users of the previous phase, which a new user of the whole cell in the current phase
+    /// follows.
     before: Nodes,
 }
 
-/// The two halves of a cell, as they were when they were bundled. They had the same phase then.
+/// The two halves of a bundled cell, frozen at the time of bundling, when both were in the same
+/// phase.
 struct Bundle {
     middle: u64,
     /// How many plain cells it holds.
@@ -59,15 +64,17 @@ struct Bundle {
     halves: [Cell; 2],
     /// The latest users of any byte of the halves.
     latest: Nodes,
-    /// Set once the cell has changed phase: the users that it had gained by then.
+    /// `None` until the bundled cell changes phase; then the users of the whole cell between
+    /// bundling and that change, which the halves have not seen.
     earlier: Option<Nodes>,
 }
 
-/// What the cells of a tracker refer to by index. It is apart from the cells so that both can be
-/// borrowed at once, and flat so that a deep tree costs no stack.
+/// The joins and bundles, which cells refer to by index. They are kept apart from the cells so that
+/// both can be borrowed at once, and in flat arrays so that dropping a deep tree does not recurse.
 struct Store {
     max_listed: usize,
-    /// The node whose uses are being noted. No join may hold it, since it may follow that join.
+    /// The node whose uses are being noted. It must not become a member of a join, since it may
+    /// also follow that join, which would be a cycle.
     node: u32,
     joins: Vec<Nodes>,
     bundles: Vec<Option<Bundle>>,
@@ -81,7 +88,8 @@ pub(super) struct HazardTracker {
 }
 
 impl HazardTracker {
-    /// More than `max_listed` nodes are replaced by a join, and more than `max_listed` cells by a bundle.
+    /// A list of more than `max_listed` nodes is replaced by a join, and a row of more than
+    /// `max_listed` cells by a bundle.
     pub fn new(max_listed: usize) -> Self {
         let store = Store {
             max_listed,
@@ -155,7 +163,8 @@ impl HazardTracker {
             && cell.end > at
         {
             let Some((middle, [low, high])) = store.open(cell) else {
-                // Cutting a crowded cell many times must not copy the crowd each time.
+                // Long lists become joins first, so that repeated splits do not copy them each
+                // time.
                 store.join_if_over(&mut cell.latest, store.max_listed);
                 store.join_if_over(&mut cell.before, store.max_listed);
                 let high = cell.clone();
@@ -194,7 +203,7 @@ impl Store {
         }
     }
 
-    /// Makes a cell's latest users those that its next users follow.
+    /// Starts a new phase, whose users follow the cell's latest users.
     #[inline]
     fn begin_phase(&mut self, cell: &mut Cell, phase: UsePhase) {
         self.join_if_over(&mut cell.latest, self.max_listed);
@@ -270,8 +279,8 @@ impl Store {
         Cell { end, phase, bundle: index, latest: Nodes::new(), before }
     }
 
-    /// The boundary and the up-to-date halves of a bundled cell, which the caller must put in its
-    /// place. A plain cell gives None.
+    /// Dissolves a bundled cell, and returns its midpoint and its halves, brought up to date. The
+    /// caller must replace the cell by the halves. Returns `None` for a plain cell.
     fn open(&mut self, cell: &mut Cell) -> Option<(u64, [Cell; 2])> {
         let Bundle { middle, mut halves, mut earlier, .. } = self.take(cell.bundle)?;
         let max_listed = self.max_listed.min(MAX_LISTED_IN_BUNDLE);

@@ -1,4 +1,7 @@
-//! The edges among the nodes of one graph that nobody had to ask for.
+//! Infers the edges among one graph's nodes from the bytes that they use and from queue order.
+//!
+//! Nodes are taken in program order, and every inferred edge leads from an earlier node to a later
+//! one. A cycle therefore needs an explicit edge; [`cycle_error`] describes it.
 
 use rustc_hash::FxHashMap;
 
@@ -7,19 +10,19 @@ use crate::error::{Error, error};
 use crate::extent::Use;
 use crate::ir::EdgeReason;
 
-/// Marks a vertex as a join: an empty node that stands for many.
+/// The bit that marks a node number as a join: an empty node that stands for many predecessors.
 pub(crate) const JOIN: u32 = 1 << 31;
 
-/// How many nodes a use may follow one by one.
+/// The most predecessors that a use follows by direct edges; more go through a join.
 const MAX_LISTED: usize = 64;
 
 /// Infers edges from bytes and from in-order queues, a node at a time.
 pub(crate) struct EdgeInference {
     tracker: HazardTracker,
-    /// The last node of each sequence.
+    /// The last node that each in-order queue recorded, by `sequence - 1`.
     tails: Vec<Option<u32>>,
-    /// The name that each of the tracker's joins has in the edges. A join gets a name and edges only
-    /// once a node follows it, so every join of a graph leads to a node.
+    /// Maps the tracker's number for a join to its number in the edges. A join is numbered and gets
+    /// edges only once a node follows it, so every join of a graph leads to a node.
     joins: FxHashMap<u32, u32>,
     follows: Vec<u32>,
 }
@@ -69,7 +72,8 @@ impl EdgeInference {
         }
     }
 
-    /// Puts the names of the joins in `follows`, and gives out the edges into those that are new.
+    /// Renumbers the joins in `follows` through `joins`, and calls `edge` for the edges into new
+    /// joins.
     #[cold]
     fn name_joins(&mut self, edge: &mut impl FnMut(u32, u32, EdgeReason)) {
         let mut name = |vertex: u32, new: &mut Vec<(u32, u32)>| {

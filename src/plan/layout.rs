@@ -1,9 +1,11 @@
-//! Flattening: every command of a graph and its children as one list, and every key as a slot.
+//! Flattening: every command of a graph and its children as one list of items, and every key as a
+//! slot.
 //!
-//! Items stand in program order. A child, or a group that needs more than one node, is an `Open`
-//! item, its contents, and a `Close` item. The alternatives of such a group all stand in the list,
-//! each behind a guard that is true while it is selected. A loop or branch is one `Control` item
-//! followed by its bodies, each a block of its own.
+//! Items are in program order, and an item's contents directly follow it. A child, or a group that
+//! needs more than one node, is an `Open` item, its contents, and a `Close` item. All alternatives
+//! of such a group are in the list, each under a predicate that holds while it is selected, so no
+//! commit changes a layout. A loop or branch is one `Control` item followed by its bodies, each a
+//! block.
 
 use std::sync::Arc;
 
@@ -26,52 +28,61 @@ pub(crate) enum Role {
     Control,
 }
 
+/// One entry of the flattened graph.
 pub(crate) struct Item {
     pub spec: Arc<Spec>,
     pub role: Role,
-    /// Whether it has a key or a guard.
+    /// Whether a commit can change the item: it has a key or a predicate.
     pub mutable: bool,
     pub instance: u32,
-    /// The node that it is, or is part of, in its scope's graph.
+    /// The node of its instance's graph that the item is, or is nested in.
     pub node: u32,
     pub block: u32,
-    /// One past its contents.
+    /// The index one past the item's contents and its `Close` item.
     pub end: u32,
+    /// The innermost predicate that the item is under, or `NONE`.
     predicate: u32,
 }
 
 impl Item {
-    /// Names the commands among which `disjoint` holds: those of one use of one graph, where the
-    /// body of a loop or branch counts as a graph of its own.
+    /// Identifies the items among which a `disjoint` promise holds: those of one instance and one
+    /// block.
     pub fn family(&self) -> (u32, u32) {
         (self.instance, self.block)
     }
 }
 
-/// One use of a graph.
+/// One use of a graph: the root, or one embedding of a child.
 struct Instance {
     structure: Arc<Structure>,
-    /// The item that embeds it.
+    /// The `Open` item that embeds the instance; `NONE` for the root.
     opener: u32,
+    /// By key id: the slot that the key means in this instance, and the sub-range that it is bound
+    /// to.
     links: FxHashMap<u64, (u32, SubRange)>,
 }
 
-/// One value that items share.
+/// The place of one value in [`Values`]. A key has several slots if instances give it different
+/// values.
 pub(crate) struct Slot {
-    /// In ascending order.
+    /// The items that read the slot through a key or a predicate, in ascending order.
     pub users: Vec<u32>,
-    /// For a temporary: the block that its graph stands in.
+    /// For a temporary, the block of the instance that owns it; otherwise `NONE`.
     pub block: u32,
 }
 
 /// A body of a loop or branch, or the top level.
 #[derive(Clone, Copy)]
 pub(crate) struct Block {
+    /// The `Control` item of the loop or branch; `NONE` for the top level.
     pub owner: u32,
+    /// Which of the owner's bodies this is.
     pub index: u32,
     pub depth: u32,
 }
 
+/// Holds while the group selection in `slot` equals `index` and the enclosing predicate `outer`
+/// holds.
 struct Predicate {
     slot: u32,
     index: usize,
@@ -83,13 +94,13 @@ pub(crate) struct Layout {
     pub items: Vec<Item>,
     pub slots: Vec<Slot>,
     pub blocks: Vec<Block>,
-    /// The slots that setting a key sets.
+    /// By key id, the slots that an update of the key sets.
     pub settable: FxHashMap<u64, SmallVec<[u32; 1]>>,
     instances: Vec<Instance>,
     predicates: Vec<Predicate>,
 }
 
-/// The values as one scope sees them.
+/// Looks keys up as one instance sees them.
 pub(crate) struct InstanceEnv<'a> {
     links: &'a FxHashMap<u64, (u32, SubRange)>,
     values: &'a Values,
@@ -141,7 +152,7 @@ impl Layout {
         self.instances[item.instance as usize].links.get(&operand.key()?.id).map(|(slot, _)| *slot)
     }
 
-    /// Whether every group around an item has it selected.
+    /// Whether the item is in the selected alternative of every group around it.
     #[inline]
     pub fn is_active(&self, item: &Item, values: &Values) -> bool {
         let mut predicates =
@@ -151,7 +162,7 @@ impl Layout {
         predicates.all(|predicate| values[predicate.slot].index() == predicate.index)
     }
 
-    /// The first item of each direct part of the items in `start..end`.
+    /// The items in `start..end` that are not nested in another item of that range.
     pub fn outermost(&self, start: u32, end: u32) -> impl Iterator<Item = u32> + '_ {
         let within = move |index: u32| (index < end).then_some(index);
         std::iter::successors(within(start), move |&index| within(self.items[index as usize].end))
@@ -172,7 +183,8 @@ impl Layout {
         node_name(path.join("/"), own.or(node.label.as_deref()), &item.spec)
     }
 
-    /// `index`, or the loop or branch around it, as an item of `block`; None if it is not inside.
+    /// The item of `block` that is or contains item `index`; `None` if the item is outside the
+    /// block.
     pub fn lift(&self, mut index: u32, block: u32) -> Option<u32> {
         loop {
             let own = self.items.get(index as usize)?.block;
@@ -192,7 +204,7 @@ struct Place {
     predicate: u32,
 }
 
-/// A scope that is being flattened.
+/// An instance that is being flattened.
 struct Frame<'a> {
     instance: u32,
     block: u32,
@@ -202,11 +214,14 @@ struct Frame<'a> {
     bound: FxHashSet<u64>,
 }
 
-/// Where a slot's first value comes from. Uses of a key with one origin share a slot.
+/// Where a slot's first value comes from. Uses of a key with the same origin share a slot.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Origin {
+    /// The key's own initial value.
     Key,
+    /// A value that was set on the graph of this instance.
     Graph(u32),
+    /// A fixed value that this instance binds, or a temporary that it owns. No update can set it.
     Binding(u32),
 }
 
@@ -310,7 +325,7 @@ impl<'a> Flattener<'a> {
         Ok(())
     }
 
-    /// Makes an item a user of the slots behind its keys and its guards.
+    /// Makes an item a user of the slots behind its keys and its predicates.
     fn connect(&mut self, index: u32, spec: &'a Spec, place: Place) -> Result<()> {
         let mut keys: SmallVec<[&Arc<Key>; 8]> = SmallVec::new();
         spec.keys(&mut |key| keys.push(key));
@@ -337,7 +352,7 @@ impl<'a> Flattener<'a> {
         Ok(())
     }
 
-    /// The slot behind a key, as the scope of frame `level` sees it.
+    /// The slot behind a key, as the instance of frame `level` sees it.
     fn link(&mut self, level: usize, key: &'a Key) -> Result<(u32, SubRange)> {
         let instance = self.frames[level].instance as usize;
         if let Some(link) = self.layout.instances[instance].links.get(&key.id) {
@@ -351,7 +366,9 @@ impl<'a> Flattener<'a> {
         Ok(link)
     }
 
-    /// Walks outwards to the first binding. With none, the outermost graph's own value counts.
+    /// Resolves a key by walking the frames outwards to the first binding of it. If there is none,
+    /// the outermost graph that has set the key gives the value, or else the key's initial value
+    /// does.
     fn search(&mut self, level: usize, key: &'a Key) -> Result<(u32, SubRange)> {
         let (mut origin, mut value) = (Origin::Key, &key.initial);
         for level in (0..=level).rev() {
@@ -376,7 +393,7 @@ impl<'a> Flattener<'a> {
         Ok((self.slot(key, origin, NONE, || value.clone()), SubRange::default()))
     }
 
-    /// Each use of the owning graph has a temporary of its own.
+    /// The slot of a temporary. Each instance of the owning graph gets a temporary of its own.
     fn temporary(&mut self, level: usize, key: &Key, owner: u64) -> Result<u32> {
         let owns = |frame: &&Frame<'_>| {
             self.layout.instances[frame.instance as usize].structure.id == owner

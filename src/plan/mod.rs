@@ -1,7 +1,9 @@
-//! Planning: pure data, and no driver call.
+//! Planning: turns a graph into a schedule, as pure data and with no driver call.
 //!
-//! [`Layout`] flattens a graph into items and slots, whatever the values. [`Order`] wires the items
-//! under given values and optimises the edges. [`Schedule`] cuts that into steps and segments.
+//! [`Layout`] flattens a graph into items and slots. [`Order`] finds and optimises the edges among
+//! the items under given values, so that a path orders every two items that conflict. [`Schedule`]
+//! cuts the result into partitions. Planning runs on the thread that builds, finalizes or updates a
+//! graph; threads that issue runs only read its results. `docs/glossary.md` defines the terms.
 
 mod dag;
 #[cfg(test)]
@@ -34,5 +36,5 @@ pub(crate) use self::temporaries::Placement;
 pub(crate) use self::users::{User, Users};
 pub(crate) use self::values::Values;
 
-/// No index.
+/// Stands for an absent index. It is out of range for every list, so `get` gives `None` for it.
 pub(crate) const NONE: u32 = u32::MAX;

@@ -1,4 +1,8 @@
-//! The edges among a layout's items, under given values.
+//! The edges among a layout's items under given values: inferred, explicit, and then optimised.
+//!
+//! An [`Order`] is acyclic, and has a path between every two items whose uses conflict and that can
+//! run together. New slice values can break that, which [`RebindCheck`](super::RebindCheck)
+//! detects.
 
 use std::borrow::Cow;
 
@@ -26,8 +30,9 @@ impl Uses {
         Self(uses)
     }
 
-    /// The uses of an item and all that it contains, as the other nodes of its graph see them. To
-    /// those, a `disjoint` launch of another [family](super::Item::family) is a plain write.
+    /// The uses of an item and its contents, as the other nodes of its graph see them. A `disjoint`
+    /// promise does not reach across [families](super::Item::family), so a nested launch of another
+    /// family counts as a plain write.
     #[inline]
     pub fn within(&self, layout: &Layout, index: u32) -> Cow<'_, [Use]> {
         let outer = &layout.items[index as usize];
@@ -54,11 +59,13 @@ pub(crate) struct Effects {
     pub empty_nodes: usize,
 }
 
-/// The final edges. No edge joins two blocks.
+/// The final edges. No edge crosses from one block to another.
+///
+/// An *id* is the index of an item, or, from `layout.items.len()` up, the number of a join.
 pub(crate) struct Order {
-    /// Its names are items; a name past the items is a join.
+    /// The items and joins that the passes have kept, as vertices in topological order.
     pub dag: Dag,
-    /// The vertex of each item and join, unless it was dropped.
+    /// By id, the vertex; `NONE` for an item or join that a pass has dropped.
     pub vertices: Vec<u32>,
     /// The block of each join.
     join_blocks: Vec<u32>,
@@ -101,8 +108,8 @@ impl Order {
             .map_or_else(|| self.join_blocks[id as usize - layout.items.len()], |item| item.block)
     }
 
-    /// Fails, naming the first difference, unless two graphs have the same kinds of node and the
-    /// same edges.
+    /// Checks that two graphs have the same shape: the same kinds of node and the same edges before
+    /// optimisation. The error names the first difference.
     pub fn compare(old: (&Layout, &Uses), new: (&Layout, &Uses)) -> Result<()> {
         let (ours, theirs) = (old.0, new.0);
         let [had, has] = [ours, theirs].map(|layout| layout.root().nodes.len());
@@ -151,8 +158,9 @@ impl Order {
     }
 }
 
-/// Wires each graph's nodes among themselves, a child as one node with all its uses, and joins the
-/// levels through the `Open` and `Close` items.
+/// Collects the edges of all instances. Within an instance a child counts as one node with all the
+/// uses of its contents. Edges into it end at its *entry*, the `Open` item, and edges out of it
+/// start at its *exit*, the `Close` item.
 struct EdgeBuilder<'a> {
     layout: &'a Layout,
     uses: &'a Uses,
@@ -173,7 +181,8 @@ impl<'a> EdgeBuilder<'a> {
                 Kind::Child { graph, .. } => {
                     builder.graph(&graph.structure, index + 1, close, Some((index, close)))
                 }
-                // Alternatives stand one after another, so that a chain stays a chain.
+                // A group's alternatives are linked in sequence, so that a linear graph stays
+                // linear.
                 _ => {
                     let mut last = index;
                     for entry in layout.outermost(index + 1, close) {
@@ -187,12 +196,15 @@ impl<'a> EdgeBuilder<'a> {
         builder
     }
 
-    /// The item that ends a part.
+    /// The item that edges out of `entry` start at: its `Close` item if it has one, else `entry`
+    /// itself.
     fn exit(&self, entry: u32) -> u32 {
         let item = &self.layout.items[entry as usize];
         if item.role == Role::Open { item.end - 1 } else { entry }
     }
 
+    /// Adds the edges of the instance whose items are `start..end`. `ends` are the `Open` and
+    /// `Close` items around it, if it is a child.
     fn graph(&mut self, structure: &Structure, start: u32, end: u32, ends: Option<(u32, u32)>) {
         let layout = self.layout;
         let entries: Vec<u32> = layout.outermost(start, end).collect();
@@ -250,7 +262,7 @@ impl<'a> EdgeBuilder<'a> {
         }
     }
 
-    /// Hangs a child's roots on its `Open` item, and its `Close` item on its leaves.
+    /// Adds edges from a child's `Open` item to its roots, and from its leaves to its `Close` item.
     fn enclose(&mut self, entries: &[u32], edges: &[Edge], open: u32, close: u32) {
         let (mut is_root, mut is_leaf) = (vec![true; entries.len()], vec![true; entries.len()]);
         for &(from, to, _) in edges {
@@ -271,7 +283,8 @@ impl<'a> EdgeBuilder<'a> {
         )
     }
 
-    /// Describes a cycle by the nodes of the graph that it stands in.
+    /// The error for a cycle. It names only the outermost items on the cycle, and not their
+    /// contents.
     fn describe(&self, cycle: &[u32]) -> Error {
         let items = &self.layout.items;
         let mut cycle: Vec<u32> =

@@ -1,4 +1,7 @@
-//! Finding the uses that conflict with a given one, without looking at those that do not.
+//! Interval indexes that find the uses that conflict with a given one.
+//!
+//! A query is exact, and does not scan the uses that do not conflict. The indexes serve the check
+//! of a rebinding and the explanation of an edge; the edges themselves come from [`super::hazard`].
 
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
@@ -105,7 +108,8 @@ impl Footprint {
         index.conflicting(other.extent, other.mode).next().map(|at| self.uses[at as usize])
     }
 
-    /// The name and the bytes of a conflict with a later node. It costs the smaller of the two.
+    /// The kind of hazard and the bytes of one conflict with a later node, if there is a conflict.
+    /// It iterates over the smaller footprint and searches the larger.
     pub fn hazard(&self, later: &Self) -> Option<(&'static str, Extent)> {
         let (first, second) = if self.uses.len() <= later.uses.len().max(Self::SCANNED) {
             self.uses.iter().find_map(|first| Some((*first, later.conflict_with(*first)?)))?

@@ -1,8 +1,10 @@
-//! Cutting a plan into steps: segments that a driver runs natively, and the items between them.
+//! Cuts each block into *partitions*, the units that a run issues. A partition is either a
+//! *segment* (device items that become one native graph, or are replayed) or one item outside any
+//! segment.
 //!
-//! Device items share a segment when the same host items come before them and the same after. So
-//! no segment waits for a host task that one of its items does not need, and no host task waits for
-//! device work that it does not need.
+//! Device items share a segment only when the same host items come before them and the same after.
+//! So the partitions are acyclic, no segment waits for a host task that one of its items does not
+//! need, and no host task waits for device work that it does not need.
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -24,24 +26,26 @@ pub(crate) struct NativeSupport {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ItemClass {
-    /// Stands in a segment.
+    /// Can be a node of a segment.
     Device,
-    /// Appended to a stream at each run.
+    /// Outside any segment; appended to a stream at each run, with no wait on the host.
     Stream,
-    /// Needs a thread that can block.
+    /// Outside any segment, and driven by the host: a task, a wait, or a loop or branch.
     Host,
 }
 
-/// The wiring of a segment. Native graphs of one shape differ only in their commands.
+/// A segment's edges and nesting. Native graphs of one topology differ only in their commands, so
+/// one may be patched into another.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Topology {
     pub edges: Adjacency<Edge>,
-    /// Each node's control node and body; empty if none has one.
+    /// For each node inside a loop or branch, the control node and the number of the body. Empty if
+    /// no node is inside one.
     pub parents: Vec<Option<(u32, u32)>>,
 }
 
 pub(crate) struct Segment {
-    /// The item or join of each node.
+    /// The id of each node's item or join, in topological order.
     pub items: Vec<u32>,
     pub topology: std::sync::Arc<Topology>,
 }
@@ -54,11 +58,12 @@ pub(crate) enum PartitionKind {
 
 pub(crate) struct Partition {
     pub kind: PartitionKind,
-    /// Whether it is a host step, or one waits for it.
+    /// Whether the partition is a host item, or precedes one.
     pub feeds_host: bool,
 }
 
-/// The steps of a block, in the order to issue them: what feeds the host comes first.
+/// The partitions of a block, in the order to issue them: a topological order in which those that
+/// feed the host come first.
 #[derive(Default)]
 pub(crate) struct Partitions {
     pub list: Vec<Partition>,
@@ -73,12 +78,12 @@ impl Partitions {
 }
 
 pub(crate) struct Schedule {
-    /// By block; empty for a body that stands in a segment.
+    /// By block. Empty for a body whose loop or branch is a node of a segment.
     pub blocks: Vec<Partitions>,
     pub segments: Vec<Segment>,
-    /// The segment and node of each item and join; `NONE` for one that is in none.
+    /// By id, the segment and node of each item and join; `NONE` for one that is in no segment.
     pub locations: Vec<(u32, u32)>,
-    /// The blocks of each loop and branch.
+    /// By `Control` item, the blocks of its bodies.
     pub bodies: FxHashMap<u32, SmallVec<[u32; 2]>>,
 }
 
@@ -121,7 +126,8 @@ impl Schedule {
 fn classify(layout: &Layout, support: NativeSupport) -> Vec<ItemClass> {
     let either = |native: bool| if native { ItemClass::Device } else { ItemClass::Stream };
     let mut classes = vec![ItemClass::Device; layout.items.len()];
-    // Backwards, with the nearest later item that no segment can hold.
+    // A loop or branch can be in a segment only if all its contents can. Going backwards, that is
+    // one comparison with the nearest later item that no segment can hold.
     let mut next_non_device = NONE;
     for (index, item) in layout.items.iter().enumerate().rev() {
         classes[index] = match &item.spec.kind {
@@ -141,7 +147,8 @@ fn classify(layout: &Layout, support: NativeSupport) -> Vec<ItemClass> {
     classes
 }
 
-/// Small sets of steps, by number; zero is the empty set.
+/// Interned sets of *atoms*, referred to by number; zero is the empty set. An atom stands for an
+/// item that splits segments, or for a set that grew too large.
 struct Sets {
     sets: Vec<SmallVec<[u32; 4]>>,
     numbers: FxHashMap<SmallVec<[u32; 4]>, u32>,
@@ -156,7 +163,7 @@ impl Sets {
         Self { sets: vec![SmallVec::new()], numbers: FxHashMap::default(), atoms: 0 }
     }
 
-    /// A set of one new atom. Atoms ascend along every edge, which keeps the steps acyclic.
+    /// A set of one new atom. Atoms ascend along every edge, which keeps the partitions acyclic.
     fn atom(&mut self) -> u32 {
         self.atoms += 1;
         self.number(smallvec::smallvec![self.atoms])
@@ -189,7 +196,7 @@ struct Partitioner<'a> {
     /// The vertices of each block.
     members: Adjacency,
     schedule: Schedule,
-    /// Each vertex's place in its block.
+    /// Scratch space: each vertex's position among the vertices of its block.
     place_in_block: Vec<u32>,
 }
 
@@ -249,7 +256,11 @@ impl Partitioner<'_> {
         partitions
     }
 
-    /// Groups a block's vertices, and gives the edges among the groups.
+    /// Assigns a block's vertices to partitions. Returns each partition's vertices and its
+    /// predecessors.
+    ///
+    /// A vertex's *signature* in one direction is the set of the nearest items on that side that
+    /// split segments. Device vertices share a partition if both their signatures are equal.
     fn assign(&mut self, vertices: &[u32]) -> (Adjacency, Adjacency) {
         self.place_in_block.resize(self.order.dag.ids.len(), 0);
         (0..)
@@ -268,7 +279,8 @@ impl Partitioner<'_> {
         let succs = preds.reversed();
         let count = vertices.len() as u32;
         let class = |place: u32| self.class(vertices[place as usize]);
-        // A stream item with nothing on one side goes wholly before or after, and splits nothing.
+        // A stream item with no predecessor or no successor can be issued before or after a whole
+        // segment, so it need not split one.
         let splits = |place: u32| match class(place) {
             ItemClass::Stream => !preds.of(place).is_empty() && !succs.of(place).is_empty(),
             class => class == ItemClass::Host,

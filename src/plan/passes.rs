@@ -1,4 +1,7 @@
-//! The optimisations that change edges. Each keeps every order that a command could observe.
+//! The optimisation passes that change edges, and the public flags that select optimisations.
+//!
+//! Each pass keeps every ordering that a command could observe. Searches are bounded, so a pass may
+//! miss an edge or node that could have been dropped.
 
 use super::JOIN;
 use super::dag::{Adjacency, Dag, Reachability};
@@ -28,12 +31,14 @@ bitflags::bitflags! {
 
 pub(super) type Edge = (u32, u32, EdgeReason);
 
-/// True dependencies: replaces the queue edges among one graph's nodes by those that matter.
+/// The `true-dependencies` pass: replaces the queue edges among one graph's nodes by the few that
+/// are needed. Returns how many of the original queue edges are gone.
 ///
-/// An opaque node stays after all earlier nodes of its queue and before all later ones. So do the
-/// two ends of an edge that the user asked for, since an event stands for its whole queue so far;
-/// and, if there is an opaque node, the ends of a data edge between queues, which may be all that
-/// orders it. Returns how many queue edges were not put back.
+/// A node *gathers* if it stays after all earlier nodes of its queue, and is a *fence* if it stays
+/// before all later ones. An opaque node is both. The source of an explicit edge gathers and its
+/// target is a fence, since an event stands for all earlier work of its queue. If the graph has an
+/// opaque node, the same holds for a data edge between queues, which may be all that orders that
+/// node.
 pub(super) fn relax(edges: &mut Vec<Edge>, sequences: &[u32], opaque: &[bool]) -> usize {
     let sequence = |node: u32| if node & JOIN == 0 { sequences[node as usize] } else { u32::MAX };
     let any_opaque = opaque.contains(&true);
@@ -72,15 +77,17 @@ pub(super) fn relax(edges: &mut Vec<Edge>, sequences: &[u32], opaque: &[bool]) -
     chained.iter().flatten().count()
 }
 
-/// Numbers the vertices in `order`, without those that are `empty` wherever their edges can be
-/// passed through at no great cost. Calls `dropped` with each that goes.
+/// Builds the [`Dag`], with vertices numbered as in `order`. An `empty` vertex is left out if
+/// linking its predecessors directly to its successors adds no edges; `dropped` is called with each
+/// such vertex.
 pub(super) fn drop_empty(
     preds: &Adjacency,
     order: &[u32],
     empty: impl Fn(u32) -> bool,
     mut dropped: impl FnMut(u32),
 ) -> Dag {
-    /// More predecessors than this are worth a node, and copying them on would be quadratic.
+    /// An empty vertex with more predecessors is kept: copying them along a chain would be
+    /// quadratic.
     const JOINED: usize = 64;
     let mut successors = vec![0usize; preds.len()];
     preds.all().iter().for_each(|from| successors[*from as usize] += 1);
@@ -117,9 +124,9 @@ pub(super) fn drop_empty(
 
 /// Drops edges that others imply, as far as a bounded search finds them. Returns how many.
 pub(super) fn drop_redundant(dag: &mut Dag) -> usize {
-    /// Edges looked at for each edge that is in doubt.
+    /// The most edges that one reachability search visits.
     const BUDGET: usize = 48;
-    /// The most kept edges that one in doubt is tried against.
+    /// The most kept predecessors through which a path is sought that would make an edge redundant.
     const WITNESSES: usize = 4;
     if (0..dag.len()).all(|vertex| dag.preds.of(vertex).len() < 2) {
         return 0;

@@ -1,4 +1,8 @@
-//! Whether a plan still orders every conflict after some slices were rebound.
+//! Decides whether an [`Order`] still orders every conflict after a commit has set slots to other
+//! slices.
+//!
+//! If it does, the commit keeps the plan; otherwise the graph is planned again. The check may
+//! reject an order that would do, but never accepts one that leaves a conflict unordered.
 
 use rustc_hash::FxHashMap;
 
@@ -9,8 +13,8 @@ use super::{Adjacency, Layout, NONE, Order, Values};
 use crate::extent::{Extent, ExtentSet, Mode, Use};
 use crate::ir::{Operand, Value};
 
-/// What a rebinding is judged by; made at the first one. A check looks only at the rebound slots
-/// and at what conflicts with their new bytes.
+/// An index of the bytes that a plan uses, built at the first rebinding. With it, a check looks
+/// only at the rebound slots and at the uses that conflict with their new bytes.
 pub(crate) struct RebindCheck {
     reach: Reachability,
     /// The bytes of slots and of fixed operands. An owner is a slot, or else the number of slots
@@ -20,8 +24,9 @@ pub(crate) struct RebindCheck {
     fixed: Adjacency,
     /// The slots that can hold memory.
     slices: FxHashMap<u32, SliceSlot>,
-    /// The slots of the last check. They stay out of `index` until the next check, which shows
-    /// whether their commit went through, and which often rebinds the same slots.
+    /// The slots that the last check rebound. They stay out of `index` until the next check,
+    /// because only then is it known whether their commit succeeded, and the same slots are often
+    /// rebound again.
     unindexed: Vec<u32>,
 }
 
@@ -31,7 +36,7 @@ struct SliceSlot {
     mode: Mode,
     /// A length for which the plan is known to order the slot's users among themselves.
     length: usize,
-    /// What the index has for the slot.
+    /// The extent under which the slot is in `index`, if it is.
     indexed: Option<Extent>,
 }
 
@@ -54,7 +59,7 @@ impl Layout {
 
 impl Order {
     /// Whether every run finishes item `first` before it starts item `second`, or runs only one of
-    /// them. Within a loop this speaks of one turn.
+    /// them. For two items inside a loop, this is about a single iteration.
     pub(super) fn orders(
         &self,
         layout: &Layout,
@@ -81,7 +86,7 @@ impl Order {
 }
 
 impl RebindCheck {
-    /// `values` are those that `order` holds for.
+    /// `order` must be valid for `values`.
     pub fn new(layout: &Layout, order: &Order, values: &Values) -> Self {
         let mut uses = Vec::new();
         layout.fixed_uses(|item, it| uses.push((it.extent, it.mode.writes(), item)));
@@ -117,7 +122,7 @@ impl RebindCheck {
         Self { reach: Reachability::new(&order.dag), index, fixed, slices, unindexed }
     }
 
-    /// Makes the index hold the bytes of every slot but those of `rebound`, which ascend.
+    /// Makes the index hold the bytes of every slot but those of `rebound`, which must be sorted.
     fn index_all_but(&mut self, values: &Values, rebound: &[u32]) {
         if self.unindexed == rebound {
             return;
@@ -134,7 +139,8 @@ impl RebindCheck {
         self.unindexed.extend(rebound);
     }
 
-    /// Whether `order` holds for `values`, given that it did before the slots `rebound` changed.
+    /// Whether `order` is valid for `values`, given that it was before the slots in `rebound`
+    /// changed.
     pub fn holds(
         &mut self,
         layout: &Layout,
@@ -149,7 +155,7 @@ impl RebindCheck {
             if let Some(it) = value.used(slice.map_or(Mode::Write, |slice| slice.mode)) {
                 if it.mode.writes() { &mut written } else { &mut read }.push(it.extent);
             }
-            // Uses of one slice conflict as they did, wherever it lies, if its length is the same.
+            // Moving a slice does not change the conflicts among its own users; resizing it may.
             resized |= slice.is_none_or(|it| it.length != length(value));
         }
         let bytes = |extent: Extent| u128::from(extent.end - extent.start);
@@ -179,6 +185,8 @@ impl RebindCheck {
         self.orders_all(layout, order, values, &items, &read.iter().chain(written.iter()).collect())
     }
 
+    /// Whether `order` has a path for every conflict among those uses of `items` that touch
+    /// `new_bytes`.
     fn orders_all(
         &mut self,
         layout: &Layout,

@@ -1,4 +1,8 @@
-//! Where temporaries lie. Two share storage if all uses of one precede all uses of the other.
+//! Assigns each temporary an offset in one allocation.
+//!
+//! Two temporaries share storage only if the [`Order`] already puts all uses of one before all uses
+//! of the other, so sharing adds no edge. The search is greedy and bounded, and may miss some
+//! sharing.
 
 use rustc_hash::FxHashMap;
 
@@ -9,8 +13,9 @@ use crate::ir::Value;
 
 /// The least alignment of a temporary.
 const ALIGNMENT: usize = 256;
-/// The most blocks of storage that one temporary is tried in, and the search that each may cost.
+/// The most storages that are tried for one temporary.
 const CANDIDATES: usize = 64;
+/// The most pairs of items compared for one storage, and the most edges searched for one pair.
 const BUDGET: usize = 256;
 
 #[derive(Default)]
@@ -25,15 +30,17 @@ pub(crate) struct Placement {
 struct Lifetime {
     slot: u32,
     bytes: usize,
-    /// Items that every use follows or is, and items that every use precedes or is.
+    /// Every use is, or follows, one of these items.
     first: Vec<u32>,
+    /// Every use is, or precedes, one of these items.
     last: Vec<u32>,
 }
 
+/// A range of the allocation that temporaries occupy one after another.
 struct Storage {
     bytes: usize,
     slots: Vec<u32>,
-    /// The `last` of its latest temporary.
+    /// [`Lifetime::last`] of the latest temporary in this storage.
     last: Vec<u32>,
 }
 
@@ -74,7 +81,8 @@ impl Placement {
             };
             let recent = storages.len().saturating_sub(CANDIDATES / 2).max(CANDIDATES / 2);
             let candidates = (0..storages.len().min(CANDIDATES / 2)).chain(recent..storages.len());
-            // The tightest that is large enough, or else the largest, which then grows.
+            // Prefers the smallest storage that is large enough, or else the largest, which then
+            // grows.
             let fit = |index: &usize| {
                 (storages[*index].bytes < bytes, storages[*index].bytes.abs_diff(bytes))
             };

@@ -1,4 +1,4 @@
-//! Plans, checked with no device. Temporaries stand in for buffers.
+//! Tests of the planner that need no device. Temporaries stand in for buffers.
 
 use std::sync::Arc;
 
@@ -94,7 +94,7 @@ struct Plan {
 }
 
 impl Plan {
-    /// By item.
+    /// The final edges as sorted pairs of ids.
     fn edges(&self) -> Vec<(u32, u32)> {
         let dag = &self.order.dag;
         let id = |vertex: u32| dag.ids[vertex as usize];
@@ -123,7 +123,7 @@ impl Plan {
         Schedule::new(&self.layout, &self.order, NativeSupport::default())
     }
 
-    /// The items of each top-level step, in the order of issue.
+    /// The items of each top-level partition, in the order of issue.
     fn partitions(&self) -> Vec<Vec<u32>> {
         let schedule = self.schedule();
         let items = |kind| match kind {
@@ -288,7 +288,7 @@ proptest! {
             }
         }
 
-        // Every edge lies inside a segment, or between steps that follow each other.
+        // Every edge lies inside a segment, or between partitions that follow each other.
         let (schedule, partitions) = (plan.schedule(), plan.partitions());
         let partition = |item| partitions.iter().position(|items| items.contains(&item)).unwrap() as u32;
         for (from, to) in plan.edges() {

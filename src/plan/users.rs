@@ -1,4 +1,7 @@
-//! Who uses each slot, by native graph, so that a commit looks at nothing else.
+//! An index from each slot to the nodes that use it, grouped by segment.
+//!
+//! With it, a commit visits only the users of the slots that changed. It is valid for one schedule,
+//! and is built again after the graph is planned again.
 
 use super::{Adjacency, Layout, NONE, Schedule};
 use crate::ir::{ArgDecl, Kind};
@@ -6,12 +9,13 @@ use crate::ir::{ArgDecl, Kind};
 /// One node's use of one slot.
 #[derive(Clone, Copy)]
 pub(crate) struct User {
-    /// Its place in its segment; or the item, if it is in no native graph.
+    /// The node's index in its segment; or the item's index, if the item is in no native graph.
     pub node: u32,
-    /// The plain argument that the slot gives, if a new value changes nothing else of the command
-    /// and needs no check.
+    /// The index of the plain-data kernel argument that the slot supplies, if a new value changes
+    /// nothing else in the command and needs no check. A commit can then just overwrite those
+    /// bytes.
     pub argument: Option<u8>,
-    /// Whether it has kernel checks. A commit validates such a node before it takes the lock.
+    /// Whether the node has kernel checks, which a commit runs with the executable's lock released.
     pub has_checks: bool,
 }
 
@@ -24,7 +28,7 @@ struct SegmentUsers {
 }
 
 pub(crate) struct Users {
-    /// By slot, and then by segment.
+    /// For each slot, its ranges of `users`, sorted by segment.
     by_slot: Adjacency<SegmentUsers>,
     users: Vec<User>,
     /// By slot, the items that have kernel checks.
@@ -32,7 +36,8 @@ pub(crate) struct Users {
 }
 
 impl Users {
-    /// The users that no `native` segment holds count as those of segment `NONE`.
+    /// `native` says whether a segment has a native graph. Users in no native graph are listed
+    /// under segment `NONE`.
     pub fn new(layout: &Layout, schedule: &Schedule, native: impl Fn(u32) -> bool) -> Self {
         let (mut by_slot, mut users) = (Adjacency::default(), Vec::new());
         let mut checked = Adjacency::default();
@@ -78,14 +83,14 @@ impl Users {
         self.by_slot.of(slot).iter().map(|in_segment| in_segment.segment)
     }
 
-    /// In ascending order.
+    /// The users of a slot in one segment, sorted by node.
     pub fn of(&self, slot: u32, segment: u32) -> &[User] {
         let segments = self.by_slot.of(slot);
         let found = segments.binary_search_by_key(&segment, |in_segment| in_segment.segment);
         found.map_or(&[], |at| &self.users[segments[at].start..segments[at].end])
     }
 
-    /// The users of several slots, each with its slot, in ascending order.
+    /// The users of several slots in one segment, each with its slot, sorted by node.
     pub fn of_all(&self, slots: &[u32], segment: u32) -> Vec<(User, u32)> {
         let mut all = Vec::with_capacity(self.count(slots, segment));
         for &slot in slots {
@@ -97,7 +102,8 @@ impl Users {
         all
     }
 
-    /// At least the number of nodes that use any of `slots`.
+    /// An upper bound on the segment's nodes that use any of `slots`: a node counts once for each
+    /// slot.
     pub fn count(&self, slots: &[u32], segment: u32) -> usize {
         slots.iter().map(|slot| self.of(*slot, segment).len()).sum()
     }

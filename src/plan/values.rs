@@ -1,12 +1,15 @@
-//! The value of each slot.
+//! The value of each slot of a layout.
+//!
+//! Setting a slot never affects a clone, so a pending run keeps the values that it was submitted
+//! with.
 
 use std::ops::Index;
 
 use crate::ir::Value;
 use crate::shared_vec::SharedVec;
 
-/// Clones share what they have not changed: pending runs keep their values, and a commit copies
-/// only the neighbours of the slots that it sets.
+/// Values by slot. Clones share storage, so a commit copies only the tree nodes around the slots
+/// that it sets.
 #[derive(Clone, Default)]
 pub(crate) struct Values(SharedVec<Value>);
 
