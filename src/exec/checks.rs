@@ -1,8 +1,8 @@
 //! Runs the kernel checks of a commit under no lock.
 //!
 //! A check is the user's code, and may call the library on the very executable that is being
-//! changed. So a commit that reaches a checked launch first returns [`Checks`], its caller runs them
-//! unlocked, and then commits again. The second attempt goes through unless another commit has
+//! changed. So a commit that reaches a checked launch first returns [`Checks`], its caller runs
+//! them unlocked, and then commits again. The second attempt succeeds unless another commit has
 //! changed one of those launches meanwhile; changes to any other node do not make it start over.
 
 use std::sync::Arc;
@@ -18,6 +18,7 @@ pub(super) struct Checks {
     layout: Arc<Layout>,
     values: Values,
     items: Vec<u32>,
+    /// [`ChangeLog::latest`] at the time that `values` were taken.
     as_of: u64,
 }
 
@@ -31,7 +32,8 @@ impl Checks {
     }
 }
 
-/// When each checked launch of an executable last changed.
+/// When each checked launch of an executable last changed, which tells whether a [`Passed`] is
+/// outdated.
 #[derive(Default)]
 pub(super) struct ChangeLog {
     /// Counts the commits that changed a checked launch.
@@ -40,7 +42,8 @@ pub(super) struct ChangeLog {
 }
 
 impl ChangeLog {
-    /// The checks that must run before `items` may take `values`; none if `passed` covers them.
+    /// The checks that must run before `items` may take `values`. `None` if there are no items, or
+    /// if `passed` is still valid for them.
     pub fn missing(
         &self,
         layout: &Arc<Layout>,

@@ -1,7 +1,8 @@
-//! Tells the ledger which bytes an executable's runs use, and keeps that true as slices are rebound.
+//! Tells the ledger which bytes an executable's runs use, and keeps that true as slices are
+//! rebound.
 //!
-//! It runs on the thread that finalizes or commits, under the executable's lock. A rebinding costs
-//! time for the commands that use the rebound slots, and for no other.
+//! It runs at finalize and commit, and when the executable is dropped. The first rebinding counts
+//! the uses of all commands; later ones cost time only for the commands that use the rebound slots.
 
 use std::sync::Arc;
 
@@ -14,14 +15,14 @@ use crate::plan::{Layout, Role, Values};
 use crate::range_map::RangeMap;
 use crate::sync::{is_forked, unique_id};
 
-/// Numbers of operands that read some bytes and that write them, or changes to those numbers.
+/// `[reads, writes]`: the numbers of operands that use some bytes, or changes to those numbers.
 type Counts = [i32; 2];
 
 pub(super) struct Claims {
     pub id: ClaimantId,
     engine: Arc<Engine>,
-    /// The operands on each byte, so that a byte stays claimed until the last of them has moved away.
-    /// Made at the first rebinding.
+    /// Reference counts by byte, so that a byte stays claimed until no operand uses it. Built at
+    /// the first rebinding.
     counts: Option<RangeMap<Counts>>,
 }
 
@@ -42,7 +43,8 @@ fn each_use(
     }
 }
 
-/// The mode that the ledger is told of: None for unused bytes, and else whether they are written.
+/// The claim in the ledger's terms: `None` for unused bytes, and otherwise whether they are
+/// written.
 fn mode([reads, writes]: Counts) -> Option<bool> {
     (reads > 0 || writes > 0).then_some(writes > 0)
 }
@@ -69,7 +71,8 @@ impl Claims {
                 known.push(it.extent);
             }
         });
-        // All executables of an arena take turns. Claiming the whole of it keeps it one zone.
+        // The whole arena is claimed: its executables run one at a time anyway, and it stays one
+        // ledger zone.
         let storage = lowered.storage.as_ref().filter(|storage| storage.bytes > 0);
         let storage = storage.map(|own| plan.options.arena.as_ref().unwrap_or(own));
         extents[1].extend(storage.map(Region::extent));
@@ -121,7 +124,7 @@ impl Drop for Claims {
     }
 }
 
-/// Changes to the counts, each of which holds from a space and byte on.
+/// Changes to the counts as a difference list: each entry applies from its `(space, byte)` onwards.
 #[derive(Default)]
 struct Changes(Vec<((u64, u64), Counts)>);
 
@@ -132,7 +135,7 @@ impl Changes {
         self.0.extend([((space, start), counts(sign)), ((space, end), counts(-sign))]);
     }
 
-    /// Adds them to `counts`, and calls `changed` with each range that gets another mode.
+    /// Adds the changes to `counts`, and calls `changed` with each range whose [`mode`] changes.
     fn apply(
         mut self,
         counts: &mut RangeMap<Counts>,

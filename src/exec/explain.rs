@@ -1,11 +1,14 @@
-//! The plan in words.
+//! Writes the text of `ExecutableGraph::explain`: the partitions, the fallbacks with their reasons,
+//! and what the optimisations did.
+//!
+//! It only reads, under the executable's lock, so the text describes one version.
 
 use super::state::State;
 use crate::ir::Kind;
 use crate::lower::{Fallback, GraphRevision, Plan, optimization_name};
 use crate::plan::{Effects, ItemClass, Optimizations, PartitionKind, Role};
 
-/// The most lines for one block's steps.
+/// The most partitions that are listed for one block.
 const SHOWN: usize = 200;
 
 pub(super) fn explain(state: &State) -> String {

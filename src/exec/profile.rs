@@ -1,4 +1,7 @@
-//! Timing a run.
+//! Timing a run: a [`Trace`] collects clock readings, and becomes the public [`Profile`].
+//!
+//! The threads that issue the run and run its host tasks add the readings. Device timestamps are
+//! read only once the run is done, on the thread that asks for the profile.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
@@ -57,7 +60,7 @@ impl Profile {
             events.push(format!(r#"{{"name":"{}","ph":"X","pid":1,"tid":{track},"ts":{start:.3},"dur":{duration:.3}}}"#, json_text(name)));
         };
         add("run", 0, Duration::ZERO, self.duration);
-        // Spans of one track must not cross, and host tasks may.
+        // The format forbids partly overlapping spans on one track, and host tasks may overlap.
         let mut tracks = Tracks::default();
         for node in &self.nodes {
             add(&node.name, tracks.place(node) + 1, node.start, node.duration);
@@ -77,7 +80,7 @@ struct Tracks {
     on_host: Vec<bool>,
     /// The end of each busy track's last span, and the track.
     busy: BinaryHeap<Reverse<(Duration, usize)>>,
-    /// Each free track, after its kind.
+    /// The free tracks, as `(on_host, track)`.
     free: BTreeSet<(bool, usize)>,
 }
 
@@ -113,7 +116,8 @@ fn json_text(text: &str) -> String {
 pub(crate) struct Trace {
     layout: Arc<Layout>,
     start: Box<dyn Timestamp>,
-    /// When the host saw `start` taken, if nodes are timed.
+    /// The host's time when `start` was reached, which relates the two clocks. Set only if nodes
+    /// are timed.
     host_start: OnceLock<Instant>,
     end: OnceLock<Box<dyn Timestamp>>,
     nodes: Mutex<Vec<(u32, Reading)>>,
@@ -175,7 +179,7 @@ impl Trace {
         self.nodes.lock().push((item, Reading::Host([start, Instant::now()])));
     }
 
-    /// The run must be done.
+    /// Converts the readings to times. The run must be done.
     pub fn profile(&self) -> Result<Profile> {
         let since_start = |reading: &dyn Timestamp| {
             reading.nanos_since(&*self.start).map(Duration::from_nanos).map_err(driver)

@@ -1,4 +1,8 @@
-//! An executable's mutable side, and how a commit moves it from one version to the next.
+//! An executable's mutable state, and how a commit moves it from one version to the next.
+//!
+//! A commit keeps the plan and patches its native graphs if the edges still order every conflict,
+//! and otherwise plans again. The current version is replaced only after all that can fail has
+//! succeeded. Once the executable exists, all of this runs under its lock.
 
 use std::hash::Hasher;
 use std::sync::Arc;
@@ -17,20 +21,22 @@ use crate::lower::{
 };
 use crate::plan::{Layout, NONE, Order, RebindCheck, Users, Uses, Values};
 
-/// A slot with this many users is what makes an update large; the others may change at every step.
+/// If a commit changes slots with this many users, only those are hashed, so that a step counter
+/// does not defeat the variant cache.
 const MANY_USERS: usize = 8;
 
 pub(super) struct State {
     pub engine: Arc<Engine>,
     pub claims: Claims,
-    /// The graph, with the values that have been set since. Nothing else shares its table of
-    /// values, so a commit never has to copy that.
+    /// The finalized graph, with every value that has been committed since. Its table of values is
+    /// not shared, so a commit never has to copy the table.
     graph: Snapshot,
     pub lowered: Lowered,
     pub last_run: Option<Arc<Job>>,
     pub ring: JobRing,
-    /// Both are made when a commit first needs them.
+    /// Built by the first commit that rebinds a slice, and dropped with the plan.
     rebind_check: Option<RebindCheck>,
+    /// Built by the first commit that changes a value, and dropped with the plan.
     users: Option<Users>,
     /// Native graphs of earlier plans.
     spare: VariantCache,
@@ -40,7 +46,7 @@ pub(super) struct State {
 /// How an attempt to commit ended.
 pub(super) enum Attempt {
     Committed(UpdateReport),
-    /// Nothing has changed. The caller runs these under no lock, and tries again.
+    /// Nothing was committed. The caller runs these checks under no lock, and tries again.
     Needs(Checks),
 }
 
@@ -87,8 +93,9 @@ impl State {
         Ok(&self.lowered.version.values[self.slots(key)?[0]])
     }
 
-    /// Sets keys, all or none. The values are staged, and their buffers ready.
-    /// `passed` are the checks that the last attempt with these `sets` asked for.
+    /// Sets all the keys or none. The caller has staged the payloads and waited for the buffers'
+    /// initial contents. `passed` holds the checks that the previous attempt with these `sets`
+    /// asked for.
     pub fn commit(
         &mut self,
         sets: &[(Arc<Key>, Value)],
@@ -127,6 +134,7 @@ impl State {
         Ok(Attempt::Committed(report))
     }
 
+    /// Makes the version with `values`, which differ from `old`'s in the `changed` slots.
     fn advance(&mut self, old: &Version, values: &Values, changed: &[u32]) -> Result<UpdateReport> {
         let layout = &old.plan.layout;
         let moved =
@@ -158,7 +166,7 @@ impl State {
         Ok(report)
     }
 
-    /// Takes new values into the plan as it stands.
+    /// Applies new values to the native graphs of the current plan.
     fn patch(
         &mut self,
         old: &Version,
@@ -216,7 +224,7 @@ impl State {
         Ok(report)
     }
 
-    /// Plans and lowers again, patching the native graphs at hand where they fit.
+    /// Plans and lowers again, patching existing native graphs where they fit.
     fn relower(&mut self, layout: &Arc<Layout>, values: &Values) -> Result<UpdateReport> {
         let options = self.lowered.version.plan.options.clone();
         let pool = ReusePool::new(&self.lowered.variants, self.spare.iter());
@@ -273,7 +281,8 @@ impl State {
         Ok(report)
     }
 
-    /// Ends the executable, and gives its native graphs to whoever runs them next.
+    /// Removes all native graphs, for a later executable to reuse. Each records the last run, which
+    /// that executable must follow.
     pub fn take_variants(&mut self) -> Vec<Variant> {
         let active = std::mem::take(&mut self.lowered.variants)
             .into_iter()
@@ -293,6 +302,7 @@ fn unshared(mut graph: Snapshot) -> Snapshot {
     graph
 }
 
+/// Hashes the values of the `changed` slots, to recognise a state that updates return to.
 fn fingerprint(layout: &Layout, values: &Values, changed: &[u32]) -> u64 {
     let has_many_users = |slot: &u32| layout.slots[*slot as usize].users.len() >= MANY_USERS;
     let any_has_many = changed.iter().any(has_many_users);

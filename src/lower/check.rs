@@ -1,4 +1,8 @@
-//! Checking one command where it is submitted or added.
+//! Checks a command at the call that submits it or adds it to a graph, so that the error names that
+//! call.
+//!
+//! Finalize relies on this: it validates again only the items whose values can have changed since.
+//! A check may run the user's kernel checks, and the caller must then hold no lock.
 
 use std::sync::Arc;
 
@@ -11,17 +15,17 @@ use crate::extent::Use;
 use crate::ir::{KeyKind, Kind, NodeSpec, Overrides, Snapshot, Spec, Structure};
 use crate::plan::{Layout, Optimizations, Order, Uses};
 
-/// Where a command stands: in a graph with its values, or alone on a queue.
+/// What a command is checked against: its graph's values and temporaries, or none for eager work.
 pub(crate) struct CheckContext<'a> {
     pub values: Arc<Overrides>,
-    /// The graphs whose temporaries it may use.
+    /// The ids of the graphs whose temporaries the command may use.
     pub graphs: &'a [u64],
     /// The command's node number, for messages.
     pub number: u32,
 }
 
 impl CheckContext<'_> {
-    /// A graph of just this command.
+    /// Wraps a command in a one-node graph, so that the planner can flatten it.
     pub fn around(&self, spec: &Arc<Spec>) -> Snapshot {
         let nodes = vec![NodeSpec::new(spec.clone(), 0)];
         Snapshot {
@@ -54,7 +58,8 @@ impl CheckContext<'_> {
         if !spec.is_composite() {
             return self.resolve(engine, spec, &mut Op::Nothing);
         }
-        // Its nodes were checked as they were added, and nothing here changes their values.
+        // The child's nodes were checked when they were added, and no binding or outer value
+        // changes them.
         if let Kind::Child { graph, bindings } = &spec.kind
             && bindings.is_empty()
             && self.values.0.is_empty()
@@ -75,7 +80,7 @@ impl CheckContext<'_> {
         }
     }
 
-    /// Visits the id of each key through which a graph's values reach a checked command.
+    /// Visits the id of each key that the enclosing graph can set to change a checked command.
     pub fn keys(&self, spec: &Arc<Spec>, visit: &mut impl FnMut(u64)) {
         if !spec.is_composite() {
             return spec.keys(&mut |key| visit(key.id));

@@ -1,4 +1,9 @@
-//! Which of a segment's native graphs takes an update.
+//! Chooses how one segment takes a commit: patch the active variant, swap in a cached one, or build
+//! one.
+//!
+//! [`SegmentVariants::choose`] changes no native graph, so a commit that fails in a later segment
+//! has nothing to undo. [`SegmentVariants::adopt`] records the choice once all segments have
+//! succeeded.
 
 use std::collections::VecDeque;
 
@@ -11,21 +16,21 @@ use crate::error::{Result, ensure};
 use crate::ir::Value;
 use crate::plan::{User, Users, Values};
 
-/// An update of fewer nodes is patched without a look at the cache.
+/// An update of fewer nodes is patched without a search of the cache, unless the patch is refused.
 const LARGE_UPDATE: usize = 32;
-/// How many large updates are remembered.
+/// The most fingerprints in [`SegmentVariants::history`].
 const HISTORY: usize = 16;
 
-/// One segment's part of a commit.
+/// What a commit changes in one segment.
 pub(crate) struct SegmentChange<'a> {
-    /// With the new values.
+    /// The segment with the new values.
     pub bound: BoundSegment<'a>,
     pub segment: u32,
     pub users: &'a Users,
     /// The slots that change and that the segment uses, ascending.
     pub slots: &'a [u32],
     pub old: &'a Values,
-    /// Fingerprints of the values before and after.
+    /// Hashes of the changed slots' values before the commit (index 0) and after it (index 1).
     pub fingerprints: [u64; 2],
 }
 
@@ -33,10 +38,12 @@ pub(crate) struct SegmentChange<'a> {
 pub(crate) struct SegmentVariants {
     pub active: Variant,
     cache: VariantCache,
-    /// Fingerprints of the states that large updates left and entered.
+    /// Fingerprints of the values before and after recent large updates. A state that recurs here
+    /// earns a variant of its own.
     history: VecDeque<u64>,
-    /// The slots of the last commit, and the commands that its patches replaced. Most programs set
-    /// the same slots at every step, and editing a command costs far less than copying one.
+    /// The slots of the last commit, and the commands that its patches replaced, kept as buffers
+    /// for the next patches. Most programs set the same slots at every commit, and editing a
+    /// command costs far less than cloning one.
     replaced: (Vec<u32>, Vec<Patch>),
 }
 
@@ -52,8 +59,9 @@ impl SegmentChange<'_> {
         self.users.count(slots, self.segment)
     }
 
-    /// The slots whose new values may not be those that a cached variant's commands have. None as
-    /// soon as they have more than `max_users` users, so that a distant variant costs little to reject.
+    /// The slots whose new values may differ from those in a cached variant's commands. Returns
+    /// `None` as soon as these slots have more than `max_users` users, so that a poor match is
+    /// cheap to reject.
     fn differing_slots(&self, variant: &Variant, max_users: usize) -> Option<Vec<u32>> {
         let differs =
             variant.stale.iter().filter(|(slot, had)| !had.is(&self.bound.values[**slot]));
@@ -66,10 +74,12 @@ impl SegmentChange<'_> {
         differs.map(|(slot, _)| slot).chain(fresh).map(within_limit).collect()
     }
 
-    /// Checks the users of `slots`, and gives those whose commands `variant` lacks. Its other
-    /// commands were checked when it got them, and those with kernel checks before the lock was taken.
+    /// Resolves the users of `slots` under the new values, and returns a patch for each whose
+    /// command differs from `variant`'s. It validates those users, except that the commit has
+    /// already validated the ones with kernel checks, under no lock.
     ///
-    /// `patches` is empty, or holds commands that differ from the variant's only through `slots`.
+    /// `patches` is a buffer to reuse: empty, or holding commands that differ from the variant's
+    /// only through `slots`.
     fn patches(
         &self,
         variant: &Variant,
@@ -102,8 +112,9 @@ impl SegmentChange<'_> {
         Ok(patches)
     }
 
-    /// Writes new scalars over a launch's argument bytes, which saves resolving it again, and gives
-    /// those bytes. None if more than scalars changes.
+    /// The fast path for plain-data arguments: overwrites their bytes in a launch instead of
+    /// resolving it again, and returns all its argument bytes. `None` means that the command must
+    /// be resolved in full.
     #[inline]
     fn set_scalars<'a>(&self, uses: &[(User, u32)], op: &'a mut Op) -> Option<&'a [u8]> {
         let Op::Launch(launch) = op else { return None };
@@ -121,7 +132,7 @@ impl SegmentChange<'_> {
     }
 }
 
-/// As `copy_from_slice`, with no call for the usual sizes.
+/// As `copy_from_slice`, but the usual scalar sizes compile to a move instead of a `memcpy` call.
 #[inline]
 fn copy_bytes(to: &mut [u8], from: &[u8]) {
     match from.len() {
@@ -145,18 +156,20 @@ impl SegmentVariants {
         std::iter::once(&self.active).chain(self.cache.iter())
     }
 
-    /// All of them, the least recently used first.
+    /// All variants, the least recently used first and the active one last.
     pub fn into_all(mut self) -> impl Iterator<Item = Variant> {
         self.cache.take().into_iter().chain([self.active])
     }
 
-    /// Checks the new commands, decides, and builds if it must; changes no graph.
+    /// Validates the new commands and chooses how to apply them. It may build a new native graph,
+    /// but changes no existing one.
     pub fn choose(&mut self, change: &SegmentChange<'_>, policy: UpdatePolicy) -> Result<Choice> {
         let (cost, mut spare) = (change.cost(change.slots), std::mem::take(&mut self.replaced.1));
         if self.replaced.0 != change.slots {
             spare.clear();
         }
-        // Going by slots alone, so that a return to a cached state looks at no node.
+        // The cache is searched by slot values first, so that a return to a cached state resolves
+        // no node.
         if policy.cheap_swaps
             && cost >= LARGE_UPDATE
             && let Some(choice) = self.reuse(change, cost / 2, cost / 2, policy)?
@@ -176,7 +189,8 @@ impl SegmentVariants {
         if let Some(choice) = self.reuse(change, usize::MAX, max_patches, policy)? {
             return Ok(choice);
         }
-        // A full cache would evict what a cycle through many states is about to need.
+        // Patching is allowed, so a build is optional. Strict mode forbids one, and in a full cache
+        // it would evict a variant that a cycle through many states is about to need.
         if refusal.is_none() && (policy.strict || self.cache.is_full()) {
             return Ok(Choice::Patch(patches));
         }
@@ -189,8 +203,8 @@ impl SegmentVariants {
         }
     }
 
-    /// The cached variant with the fewest patches, which are at most `max_patches`. It tries those that
-    /// have at most `max_users` nodes to look at.
+    /// Chooses the cached variant that needs the fewest patches, and at most `max_patches`. It
+    /// skips variants whose differing slots have more than `max_users` users.
     fn reuse(
         &self,
         change: &SegmentChange<'_>,
@@ -218,7 +232,7 @@ impl SegmentVariants {
         }
     }
 
-    /// Notes a choice that was carried out.
+    /// Updates the active variant, the cache and the history after `choice` has been applied.
     pub fn adopt(&mut self, engine: &Engine, choice: Choice, change: &SegmentChange<'_>) {
         if change.cost(change.slots) >= LARGE_UPDATE {
             self.history.retain(|state| !change.fingerprints.contains(state));

@@ -1,4 +1,10 @@
-//! From a layout to native graphs: the slow half of finalize, and of an update that plans again.
+//! Takes a layout to a runnable [`Version`]: orders and schedules it, places its temporaries, and
+//! gives each segment a native graph. This is the slow part of finalize, and of an update that
+//! plans again.
+//!
+//! If the driver refuses a segment, loops and branches and then native commands are taken out of
+//! the segments, and as a last resort the segment is replayed. Reused native graphs are patched
+//! last, so an earlier failure leaves them as they were.
 
 use std::sync::Arc;
 
@@ -17,16 +23,17 @@ use crate::plan::{
     Uses, Values,
 };
 
-/// The runs in flight that an executable is made ready for.
+/// The number of runs in flight for which an executable reserves signals and staging memory.
 pub(crate) const RUNS_READY: usize = 16;
-/// The most driver calls that a submit makes itself.
+/// The most driver calls in a run that the submitting thread issues itself; longer runs go to a
+/// worker.
 const SHORT_RUN: usize = 8;
 
-/// An executable's plan, with what later updates need of it.
+/// An executable's current version, with what only updates need.
 pub(crate) struct Lowered {
     pub version: Arc<Version>,
     pub order: Order,
-    /// By segment; none for one that is replayed.
+    /// By segment; `None` for a segment that is replayed.
     pub variants: Vec<Option<SegmentVariants>>,
     pub placement: Placement,
     pub storage: Option<Region>,
@@ -34,7 +41,7 @@ pub(crate) struct Lowered {
 }
 
 impl Lowered {
-    /// Makes the table of who uses each slot.
+    /// Builds the index from slots to their users.
     pub fn users(&self) -> Users {
         let Plan { layout, schedule, .. } = &*self.version.plan;
         Users::new(layout, schedule, |segment| self.variants[segment as usize].is_some())
@@ -45,15 +52,17 @@ pub(crate) struct Lowerer<'a> {
     pub engine: &'a Arc<Engine>,
     pub options: &'a Arc<FinalizeOptions>,
     pub policy: UpdatePolicy,
-    /// Native graphs that may be patched to serve, where there is a cache to look in.
+    /// Existing native graphs that may be patched instead of building new ones; `None` if there is
+    /// no cache.
     pub pool: Option<&'a ReusePool<'a>>,
-    /// Storage for temporaries that may serve again.
+    /// The previous plan's storage for temporaries, which is kept if it is large enough.
     pub storage: Option<&'a Region>,
     /// Whether building a native graph counts as a rebuild.
     pub is_update: bool,
 }
 
-/// What the driver's graphs are not used for, and why.
+/// What is kept out of native graphs: everything, loops and branches, or native commands. Each
+/// `Some` holds the reason, for `explain` and for strict errors.
 #[derive(Default)]
 struct Exclusions {
     graphs: Option<String>,
@@ -65,7 +74,8 @@ struct Exclusions {
 type Natives = Vec<Result<(Variant, Vec<Patch>), String>>;
 
 impl Lowerer<'_> {
-    /// On an error, no variant of the pool has new commands.
+    /// Plans and lowers `layout`. After an error, runs on the pool's graphs still get their old
+    /// commands.
     pub fn lower(
         &self,
         layout: &Arc<Layout>,
@@ -186,7 +196,8 @@ impl Lowerer<'_> {
         }
     }
 
-    /// None if the driver refused a segment and `exclusions` now hold more.
+    /// Finds or builds a native graph for each segment. Returns `None` if the driver refused a
+    /// segment and `exclusions` has grown, in which case the caller must schedule again.
     fn natives(
         &self,
         layout: &Layout,
@@ -226,7 +237,8 @@ impl Lowerer<'_> {
                     .filter_map(|item| layout.items.get(*item as usize))
                     .any(|item| test(&item.spec.kind))
             };
-            // A body is the likelier cause, and taking it out keeps the native commands captured.
+            // A loop or branch is the likelier cause, so it is excluded first. Native commands may
+            // then stay in the native graphs.
             if holds(|kind| matches!(kind, Kind::Control { .. })) {
                 exclusions.control = Some(refusal);
             } else if holds(|kind| matches!(kind, Kind::Native(_))) {
@@ -356,7 +368,7 @@ impl Lowerer<'_> {
     }
 }
 
-/// The items that stand in no segment.
+/// The items that are partitions of their own, outside any segment.
 fn outside_items(schedule: &Schedule) -> impl Iterator<Item = u32> + '_ {
     schedule.blocks.iter().flat_map(|partitions| &partitions.list).filter_map(|partition| {
         match partition.kind {
@@ -366,8 +378,8 @@ fn outside_items(schedule: &Schedule) -> impl Iterator<Item = u32> + '_ {
     })
 }
 
-/// Flattens a graph, with its values as a run needs them. It runs the kernel checks of the items
-/// that have keys, so the caller must hold no lock.
+/// Flattens a graph, and stages its payloads on `engine`. It runs the kernel checks of the items
+/// that a commit can change, so the caller must hold no lock.
 pub(crate) fn flatten(engine: &Arc<Engine>, graph: &Snapshot) -> Result<(Arc<Layout>, Values)> {
     let (layout, mut values) = Layout::new(graph, &[])?;
     for slot in 0..layout.slots.len() as u32 {

@@ -1,12 +1,12 @@
-//! From a plan to native graphs.
+//! Lowering: turns a plan into native graphs, and keeps those in step with the values.
 //!
-//! This is the first layer that asks the device. [`Resolver`] checks each command against it and gives
-//! the adapter's form, and [`Lowerer`] gives each segment a native graph. When values change, the
-//! fallbacks are tried in this order: patch in place, use a cached variant, record again, replay in
-//! software. Each fallback that is taken shows in an [`UpdateReport`] or in `explain`.
+//! [`Resolver`] checks each command against the device and gives the adapter's form of it, and
+//! [`Lowerer`] gives each segment a native graph. When values change, the fallbacks are tried in
+//! this order: patch in place, use a cached variant, record again, replay in software. Each
+//! fallback that is taken shows in an [`UpdateReport`] or in `explain`.
 //!
-//! It runs on the thread that adds, finalizes or commits. Only [`GraphRevision::launch`] and
-//! [`BoundSegment::replay`] run on the thread that issues a run.
+//! Lowering runs on the thread that adds, finalizes or commits. The thread that issues a run also
+//! resolves commands, replays segments and launches [`GraphRevision`]s.
 
 mod check;
 mod choice;

@@ -1,7 +1,9 @@
-//! A driver's graph, shared by the runs that were submitted on it.
+//! A driver's graph, shared by all runs that were submitted on it.
 //!
-//! A patch that cannot be made at commit, because a run is held or the driver cannot patch a
-//! pending graph, waits here under an epoch, and the first run of that epoch makes it.
+//! Each run must launch the commands of its own version. A commit cannot patch at once while an
+//! earlier run is not yet issued, or is pending on a driver that cannot patch a pending graph. The
+//! patch is then deferred under a new *epoch*, and the thread that issues the first run of that
+//! epoch applies it. Commits and runs share the state under a lock of rank `Native`.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
@@ -22,34 +24,41 @@ struct State {
     /// The last is current. Earlier ones were broken by a failed patch, and may still be running.
     graphs: Vec<Box<dyn adapter::Graph>>,
     health: Health,
-    /// Why the last run could not build a broken graph again, if it was replayed for that reason.
+    /// Set if the last run was replayed because it could not rebuild the broken graph; holds the
+    /// cause.
     rebuild_failure: Option<Error>,
     patcher: Arc<dyn Patcher>,
-    /// The last run's signal, on a driver that needs it seen.
+    /// The last launch's signal, kept if the driver cannot patch or relaunch a graph that is still
+    /// pending.
     last_use: Option<SignalLease>,
     deferred: VecDeque<Deferred>,
+    /// The latest epoch. Revisions share the `Arc`, so its count tells whether a run can still use
+    /// it.
     epoch: Arc<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Health {
     Intact,
-    /// Its commands are unknown. The next run builds it again from its own values.
+    /// A failed update left the graph's commands unknown. The next run rebuilds it from its own
+    /// values.
     Broken,
-    /// Built again by a run, so what the patcher promised no longer holds.
+    /// A run has rebuilt the graph. `patcher` describes the old one, so the graph takes no more
+    /// patches.
     Rebuilt,
 }
 
 /// What runs do, or did, about a native graph that a failed patch has broken.
 pub(crate) enum Fallback {
     Rebuilt,
-    /// With the reason that the graph could not be built again. Each run tries anew.
+    /// Holds the reason that the rebuild failed. Each run tries to rebuild again.
     Replayed(Error),
 }
 
+/// The patches that take the graph from the previous epoch to epoch `number`.
 struct Deferred {
     number: u64,
-    /// Dead once no run can have this epoch.
+    /// Dangles once no revision has this epoch; the patches may then be merged into the next entry.
     epoch: Weak<u64>,
     patches: Vec<Patch>,
 }
@@ -87,7 +96,8 @@ impl State {
         result.map_err(Error::mark_failed_patch)
     }
 
-    /// Makes the deferred patches up to an epoch, as one: the memory of those between may be gone.
+    /// Applies the deferred patches up to `epoch`, followed by `then`. They are merged into one
+    /// call, because the memory that a superseded patch names may have been freed.
     fn catch_up(&mut self, engine: &Engine, epoch: u64, then: &[Patch]) -> Result<()> {
         let mut due = Vec::new();
         while let Some(deferred) = self.deferred.pop_front_if(|deferred| deferred.number <= epoch) {
@@ -107,7 +117,7 @@ impl State {
     }
 }
 
-/// Both lists as one, in ascending order, with `later` winning.
+/// Merges two lists of patches, sorted by node. Where both patch a node, `later` wins.
 fn merge(earlier: Vec<Patch>, mut later: Vec<Patch>) -> Vec<Patch> {
     if !earlier.is_empty() {
         later.extend(earlier);
@@ -136,13 +146,14 @@ impl NativeGraph {
         }))
     }
 
-    /// None once a patch has failed.
+    /// The adapter's judge of which patches are possible; `None` once the graph has been broken.
     pub(super) fn patcher(&self) -> Option<Arc<dyn Patcher>> {
         let state = self.state.lock();
         (state.health == Health::Intact).then(|| state.patcher.clone())
     }
 
-    /// Patches at once if the driver allows it now. Every submitted run must have been issued.
+    /// Patches at once if the driver allows that now, and returns whether it did. Every submitted
+    /// run must have been issued.
     pub(super) fn try_patch(&self, engine: &Engine, patches: &[Patch]) -> Result<bool> {
         let mut state = self.state.lock();
         if !engine.can(Capabilities::PATCH_PENDING) && !state.is_idle() {
@@ -156,11 +167,13 @@ impl NativeGraph {
         self.state.lock().health = Health::Broken;
     }
 
-    /// The graph as later runs will have it, with `patches` made before the first of them.
+    /// The revision for later runs. Any `patches` are deferred under a new epoch, to be applied
+    /// before the first of those runs.
     pub(super) fn revision(self: &Arc<Self>, patches: &[Patch]) -> GraphRevision {
         let mut state = self.state.lock();
         if !patches.is_empty() {
-            // Commits with no run between them must not pile up.
+            // Merges an epoch that no run can use into the next, so that repeated commits do not
+            // grow the list.
             if let Some(at) = state
                 .deferred
                 .len()
@@ -201,15 +214,15 @@ impl GraphRevision {
         state.rebuild_failure.clone().map(Fallback::Replayed).or(rebuilt)
     }
 
-    /// Brings the graph to this binding's commands, and waits until it may be launched.
+    /// Brings the graph to this revision's commands, and waits until it may be launched.
     #[inline]
     fn prepare(&self, bound: &BoundSegment<'_>) -> Result<Guard<'_, State>> {
         let mut state = self.native.state.lock();
         if state.must_be_idle(bound.engine, *self.epoch)
             && let Some(lease) = state.last_use.clone()
         {
-            // Only runs launch, and they take turns, so the graph stays idle after the wait. The
-            // error, if any, is the earlier run's.
+            // Only runs launch the graph, and they are issued one at a time, so it stays idle after
+            // the wait. An error from the wait belongs to the earlier run, which reports it.
             drop(state);
             let _ = lease.signal().wait();
             state = self.native.state.lock();
@@ -241,7 +254,7 @@ impl GraphRevision {
         };
         let graph = state.graphs.last_mut().ok_or_else(|| error!(Driver, "the graph is gone"))?;
         let lease = issue.signalled(|stream, signal| {
-            // SAFETY: the job holds this binding, and the version whose commands the graph has.
+            // SAFETY: the job holds this revision, and the version whose commands the graph has.
             bound.engine.check(unsafe { stream.launch(&mut **graph, signal) })
         })?;
         if !bound.engine.can(Capabilities::RELAUNCH_PENDING | Capabilities::PATCH_PENDING) {
@@ -258,7 +271,7 @@ impl GraphRevision {
         strict: bool,
         cause: Error,
     ) -> Result<SignalLease> {
-        // Loops and branches exist only inside the driver's graph.
+        // Replay cannot run a control node: the schedule has no partitions for its bodies.
         if bound.has_control() || cause.kind() == ErrorKind::DeviceLost {
             return Err(cause);
         }
@@ -272,17 +285,17 @@ impl GraphRevision {
         bound.replay(issue)
     }
 
-    /// The driver's handle, ready to be launched by hand.
+    /// Prepares the graph for the user to launch, and returns the driver's handle.
     pub fn lend(&self, bound: &BoundSegment<'_>) -> Result<usize> {
         self.prepare(bound).map(|state| state.graphs.last().map_or(0, |graph| graph.native()))
     }
 
-    /// Notes a signal that follows the launches made by hand.
+    /// Ends a loan. `lease` is a signal that follows the user's own launches.
     pub fn give_back(&self, lease: &SignalLease) {
         self.native.state.lock().last_use = Some(lease.clone());
     }
 
-    /// The driver's handle as it stands.
+    /// The driver's handle, without applying deferred patches.
     pub fn handle(&self) -> usize {
         self.native.state.lock().graphs.last().map_or(0, |graph| graph.native())
     }

@@ -1,4 +1,7 @@
-//! How to finalize.
+//! The options of finalize, and the environment variables that modify them.
+//!
+//! The environment is read at each finalize. An executable keeps the result, so later updates lower
+//! under the same options.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -112,7 +115,7 @@ impl FinalizeOptions {
         Self { profiling, ..self }
     }
 
-    /// These options, with what the environment says.
+    /// These options, with `CMDGRAPH_DISABLE` and `CMDGRAPH_LOWERING` applied.
     pub(crate) fn in_environment(&self) -> Result<Self> {
         let mut options = self.clone();
         options.optimizations -= disabled_optimizations()?;
@@ -155,7 +158,7 @@ pub(crate) fn optimization_name(flag_name: &str) -> String {
     flag_name.to_lowercase().replace('_', "-")
 }
 
-/// What `CMDGRAPH_DISABLE` names.
+/// The optimisations that `CMDGRAPH_DISABLE` switches off.
 pub(crate) fn disabled_optimizations() -> Result<Optimizations> {
     let names = setting("CMDGRAPH_DISABLE");
     let flag = |name: &str| {

@@ -1,7 +1,8 @@
-//! The native graphs that a lowering may patch instead of building new ones.
+//! The existing native graphs that a lowering may patch instead of building new ones.
 //!
-//! Comparing every segment with every graph would be quadratic, so a segment is compared only with
-//! those that are likely to fit. Missing a closer graph costs patches or a build, never a result.
+//! Each graph goes to at most one segment. Comparing every segment with every graph would be
+//! quadratic, so a segment is compared only with those that are likely to fit. Missing a better
+//! match costs patches or a build, but cannot change a result.
 
 use std::collections::BTreeSet;
 
@@ -17,9 +18,10 @@ const NEIGHBOURS: usize = 16;
 
 #[derive(Clone, Default)]
 pub(crate) struct ReusePool<'a> {
-    /// Each graph with its home: the segment that it served in the last plan, or `NONE`.
+    /// Each graph, with the segment that it served in the last plan, or `NONE` for an idle graph.
     entries: Vec<(u32, &'a Variant)>,
-    /// The places in `entries` of the graphs that are not taken yet, under two keys.
+    /// The indices in `entries` of the graphs not yet taken, by the segment served and by node
+    /// count.
     by_segment: BTreeSet<(u32, usize)>,
     by_nodes: BTreeSet<(usize, usize)>,
 }
@@ -43,10 +45,12 @@ impl<'a> ReusePool<'a> {
         }
     }
 
-    /// Takes out the graph that needs the fewest patches to have `ops`, or says why none will do.
+    /// Removes and returns the graph that needs the fewest patches to have `ops`, or says why none
+    /// fits.
     ///
-    /// It looks at the segment's own graphs, which fit after `update_from`; at the first others of
-    /// its size, which fit when a new plan has renumbered the segments; and at the idle ones.
+    /// The candidates are the segment's own graphs, which fit after `update_from`; the first few
+    /// other graphs of the same size, which fit when a new plan has renumbered the segments; and
+    /// the idle graphs.
     pub fn take(
         &mut self,
         segment: u32,

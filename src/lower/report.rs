@@ -1,4 +1,7 @@
-//! What an update did.
+//! The report of what an update did.
+//!
+//! Segments may take one update in different ways. The report counts each way, and
+//! [`UpdateReport::method`] gives the costliest.
 
 use std::fmt;
 

@@ -1,4 +1,7 @@
-//! Turns one segment into driver work: a native graph, or its commands one by one.
+//! Turns one segment into driver work: a native graph, or a replay of its commands one by one.
+//!
+//! Both resolve their commands through [`Layout::write_op`], so they compute the same result.
+//! Replay runs on the thread that issues the run.
 
 use std::sync::Arc;
 
@@ -15,7 +18,7 @@ pub(crate) struct BoundSegment<'a> {
     pub layout: &'a Layout,
     pub segment: &'a Segment,
     pub values: &'a Values,
-    /// Whether to expect patches on every node.
+    /// Whether the driver must prepare every node for patches, and not only the mutable ones.
     pub patch_all_nodes: bool,
 }
 
@@ -69,7 +72,7 @@ impl BoundSegment<'_> {
         Ok(graph)
     }
 
-    /// Appends the commands one by one. The segment holds no control node.
+    /// Appends the commands to the job's lane one by one. The segment must hold no control node.
     pub fn replay(&self, issue: &IssueContext) -> Result<SignalLease> {
         issue.signalled(|stream, signal| {
             let last = self.segment.items.len() - 1;

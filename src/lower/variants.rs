@@ -1,5 +1,8 @@
-//! The variant cache: native graphs with the commands that each holds. One type serves a segment's
-//! swaps, a replanned executable and a queue's scopes.
+//! Variants, which are native graphs with a record of their commands, and the cache of idle ones.
+//!
+//! A segment's swaps, an executable that is planned again and a queue's scopes all reuse graphs
+//! through these types. [`apply_all`] patches the graphs of one update together, so that later runs
+//! see all of the update or none of it.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -13,23 +16,25 @@ use crate::error::Result;
 use crate::ir::WeakValue;
 use crate::plan::{Optimizations, Topology};
 
-/// A native graph, and the commands that it has once its deferred patches are made. It keeps no
-/// buffer alive: an allocation's id is never used again, so a dead one just matches nothing.
+/// A native graph, and the commands that it has once its deferred patches are applied. It keeps no
+/// buffer alive: allocation ids are never reused, so a command on freed memory equals no new
+/// command.
 pub(crate) struct Variant {
     native: Arc<NativeGraph>,
     topology: Arc<Topology>,
     ops: Vec<Op>,
-    /// While it is cached: the slots that have changed since it was active, with the values that its
-    /// commands have.
+    /// For a cached variant: the slots that have changed since it was active, each with the old
+    /// value that the variant's commands still have.
     pub(super) stale: FxHashMap<u32, WeakValue>,
-    /// The last run of an earlier executable on it.
+    /// The last run that an earlier executable submitted on this graph. The next run must follow
+    /// it.
     pub after: Option<Arc<Job>>,
 }
 
 /// What an update may do.
 #[derive(Clone, Copy)]
 pub(crate) struct UpdatePolicy {
-    /// Why nothing may be patched, if so.
+    /// The reason that patching is ruled out; `None` if it is allowed.
     pub no_patches: Option<&'static str>,
     pub strict: bool,
     pub cheap_swaps: bool,
@@ -48,7 +53,8 @@ impl UpdatePolicy {
         }
     }
 
-    /// Runs `attempt`, and once more without patches if the driver failed one that it had promised.
+    /// Runs `attempt`. If the driver fails a patch that it had accepted, runs it once more with
+    /// patching ruled out, unless the policy is strict.
     pub fn or_without_patches<T>(self, mut attempt: impl FnMut(Self) -> Result<T>) -> Result<T> {
         match attempt(self) {
             Err(error) if error.is_failed_patch() && !self.strict => {
@@ -60,7 +66,7 @@ impl UpdatePolicy {
     }
 }
 
-/// A native graph on its way to new commands.
+/// The patches that one update has for one native graph; the input of [`apply_all`].
 pub(crate) struct PatchSet<'a> {
     native: &'a Arc<NativeGraph>,
     patches: &'a [Patch],
@@ -115,7 +121,7 @@ impl Variant {
         }
     }
 
-    /// Why it cannot take these patches, if it cannot.
+    /// The reason that the graph cannot take `patches`; `None` if it can.
     pub(super) fn refusal(&self, patches: &[Patch], policy: UpdatePolicy) -> Option<&'static str> {
         let Some(patcher) = self.native.patcher() else { return Some("an earlier patch failed") };
         patches.iter().find_map(|Patch { node, op }| {
@@ -127,7 +133,8 @@ impl Variant {
         *self.topology == *topology
     }
 
-    /// The patches that give it `ops`; none if they would be more than `max_patches`.
+    /// The patches that change the variant's commands to `ops`; `None` if more than `max_patches`
+    /// are needed.
     pub(super) fn patches_to(&self, ops: &[Op], max_patches: usize) -> Option<Vec<Patch>> {
         let differing = (0..).zip(ops).filter(|(node, op)| self.op(*node) != *op);
         let differing: Vec<_> = differing.take(max_patches.saturating_add(1)).collect();
@@ -135,7 +142,7 @@ impl Variant {
         (differing.len() <= max_patches).then(|| differing.iter().map(patch).collect())
     }
 
-    /// Whether no patch of it has failed.
+    /// Whether the native graph has never been broken by a failed update.
     pub(super) fn is_intact(&self) -> bool {
         self.native.patcher().is_some()
     }
@@ -146,7 +153,8 @@ impl Variant {
         ops
     }
 
-    /// Takes the commands of `patches`, and leaves there the ones that it had.
+    /// Records the commands of `patches` as the variant's, and leaves the replaced commands in
+    /// `patches`.
     pub(super) fn swap_ops(&mut self, patches: &mut [Patch]) {
         for Patch { node, op } in patches {
             std::mem::swap(&mut self.ops[*node as usize], op);
@@ -185,13 +193,13 @@ impl VariantCache {
         self.entries.len() >= self.limit
     }
 
-    /// Returns what no longer fits.
+    /// Adds a variant as the most recently used, and returns the one that this evicts.
     pub fn insert(&mut self, variant: Variant) -> Option<Variant> {
         self.entries.push_front(variant);
         if self.entries.len() > self.limit { self.entries.pop_back() } else { None }
     }
 
-    /// Empties it, the least recently used first.
+    /// Removes all variants, and returns them with the least recently used first.
     pub fn take(&mut self) -> Vec<Variant> {
         self.entries.drain(..).rev().collect()
     }
@@ -200,9 +208,9 @@ impl VariantCache {
 /// A candidate's key with the patches that it needs, or why no candidate will do.
 pub(super) type Closest<K> = Result<(K, Vec<Patch>), &'static str>;
 
-/// The search for a native graph to use again: the first candidate that needs the fewest patches, and
-/// no more than `max_patches`. `patches` gives what a candidate needs, and may give up beyond the count that
-/// it is passed.
+/// Finds the first candidate that needs the fewest patches, and no more than `max_patches`.
+/// `patches` computes a candidate's patches; it is passed the current limit, and may return `None`
+/// beyond that.
 pub(super) fn closest<'a, K>(
     candidates: impl Iterator<Item = (K, &'a Variant)>,
     max_patches: usize,
@@ -224,8 +232,9 @@ pub(super) fn closest<'a, K>(
     Ok(best)
 }
 
-/// Makes every move or none, and gives the graphs as later runs have them. After an error, runs
-/// build the graphs that were touched again from their own values.
+/// Applies or defers every patch set, and returns each graph's revision for later runs. After an
+/// error, the graphs that were already patched are marked broken, so runs rebuild them from their
+/// own values.
 pub(crate) fn apply_all(
     engine: &Engine,
     patch_sets: &[PatchSet<'_>],

@@ -1,5 +1,7 @@
-//! What a run runs: an executable as of one commit. It is immutable, so a pending run keeps its
-//! values and all that they name.
+//! A [`Version`]: an executable as of one commit, which is what a run executes.
+//!
+//! A version is immutable, and its run holds it. So a pending run keeps its values and all the
+//! memory that they name, and the thread that issues it needs no lock on the executable.
 
 use std::sync::Arc;
 
@@ -10,19 +12,22 @@ use crate::error::{Result, error};
 use crate::plan::{Layout, Schedule, Values};
 use crate::shared_vec::SharedVec;
 
-/// What commits that do not plan again share.
+/// The part of a version that does not change with the values. Versions share it until a commit or
+/// a whole-graph update plans again.
 pub(crate) struct Plan {
     pub engine: Arc<Engine>,
     pub options: Arc<FinalizeOptions>,
     pub layout: Arc<Layout>,
     pub schedule: Schedule,
-    /// For each segment that is replayed, why.
+    /// By segment, the reason that it is replayed; `None` for a segment with a native graph.
     pub replayed: Vec<Option<String>>,
-    /// Why loops and branches, and why native commands, stand outside the native graphs.
+    /// Why loops and branches are outside the native graphs, if any are.
     pub control_reason: String,
+    /// Why native commands are outside the native graphs, if any are.
     pub native_reason: String,
     pub markers: Vec<u64>,
-    /// Whether a run is a few driver calls.
+    /// Whether a run is only a few driver calls and needs no host, so that the submitter may issue
+    /// it.
     pub is_short: bool,
 }
 
@@ -30,7 +35,7 @@ pub(crate) struct Plan {
 pub(crate) struct Version {
     pub plan: Arc<Plan>,
     pub values: Values,
-    /// By segment; none for one that is replayed.
+    /// By segment; `None` for a segment that is replayed.
     pub natives: SharedVec<Option<GraphRevision>>,
 }
 
@@ -49,7 +54,8 @@ impl Plan {
 }
 
 impl Version {
-    /// The native graph that is the whole of a run, if there is one that can be launched by hand.
+    /// The executable's one native graph, for the user to launch. Fails unless a run consists of
+    /// just that graph and the driver has a handle for it.
     pub fn only_native(&self) -> Result<&GraphRevision> {
         match (self.natives.iter().next(), self.plan.schedule.blocks[0].list.len()) {
             (Some(Some(native)), 1)

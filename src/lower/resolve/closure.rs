@@ -1,4 +1,7 @@
 //! Resolves the arguments of the user's closures: host tasks and native commands.
+//!
+//! A host task receives Rust slices, so the check here that a written slice overlaps no other is
+//! needed for soundness.
 
 use std::sync::Arc;
 
@@ -31,7 +34,8 @@ impl<E: Env> Resolver<'_, E> {
         .collect()
     }
 
-    /// A host task's arguments. Those that become Rust slices are host-visible and do not alias.
+    /// Resolves a host task's arguments, and checks that those that become Rust slices are
+    /// host-visible and do not alias a written one.
     pub fn task(&self, call: &Call<TaskBody>) -> Result<Vec<ClosureArg>> {
         let args = self.closure_args(call)?;
         let mut slices: SmallVec<[(usize, Extent, Mode); 8]> = SmallVec::new();

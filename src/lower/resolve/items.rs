@@ -1,4 +1,7 @@
 //! Resolves and checks the items of a flattened graph, and names the item in any error.
+//!
+//! An item in an unselected alternative does no work but keeps its node, so a new selection does
+//! not change a segment's topology.
 
 use cmdgraph_adapter::{Condition, Op};
 
@@ -8,8 +11,8 @@ use crate::error::Result;
 use crate::plan::{Layout, Role, Values};
 
 impl Layout {
-    /// Puts what the device does for an item in `op`, which holds `Op::Nothing`. An index past the
-    /// items is a join.
+    /// Writes the device command of an item into `op`, which must hold `Op::Nothing`. An index past
+    /// the items is a join, which has no command.
     #[inline]
     pub fn write_op(
         &self,
@@ -48,7 +51,8 @@ impl Layout {
             let resolver = Resolver { engine, env: &self.env(item, values), validate: true };
             let mut fixed = true;
             item.spec.keys(&mut |_| fixed = false);
-            // With no key, an inactive item could never become valid.
+            // An item with no key is checked even while inactive, since no update could make it
+            // valid.
             let checked = resolver
                 .admit(&item.spec)
                 .and_then(|()| if fixed { resolver.op(&item.spec).map(drop) } else { Ok(()) });

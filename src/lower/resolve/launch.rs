@@ -1,5 +1,8 @@
 //! Resolves a kernel launch: packs its arguments, and checks it against the device's limits, the
 //! driver's rules and the user's own checks.
+//!
+//! The user's checks run only if [`Resolver::validate`] is set, and the caller must then hold no
+//! lock.
 
 use cmdgraph_adapter::{self as adapter, Arg, Base, Capabilities, MemoryKind, Op, Span};
 use smallvec::SmallVec;

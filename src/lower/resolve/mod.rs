@@ -1,4 +1,8 @@
-//! Checking a command under given values, and turning it into the adapter's.
+//! Resolving: checks a command under given values, and turns it into the adapter's [`Op`].
+//!
+//! Eager work, native graphs and replay all get the user's commands from here, so they apply the
+//! same checks. Resolving appends nothing to a stream, and runs on any thread that adds, commits or
+//! issues.
 
 mod closure;
 mod items;
@@ -18,11 +22,12 @@ use crate::ir::{
 pub(crate) struct Resolver<'a, E> {
     pub engine: &'a Engine,
     pub env: &'a E,
-    /// Whether to run the kernel's own checks too. Values that passed once need not again.
+    /// Whether to run the driver's and the user's checks of a launch too. Values that have passed
+    /// them once are resolved without.
     pub validate: bool,
 }
 
-/// Stands for staging memory that is not taken yet.
+/// A placeholder span, for checking a transfer whose staging memory is not allocated yet.
 fn unstaged(bytes: usize) -> Span {
     Span { id: 0, base: Base::Address(0), kind: MemoryKind::Staging, offset: 0, bytes }
 }
@@ -35,8 +40,8 @@ impl<E: Env> Resolver<'_, E> {
         self.write_op(spec, &mut op).map(|()| op)
     }
 
-    /// As [`op`](Self::op), into a place that holds `Op::Nothing`. A command is large, and handing
-    /// it up by value costs as much as making it.
+    /// As [`op`](Self::op), but writes into `op`, which must hold `Op::Nothing`. An `Op` is large,
+    /// and returning it by value costs as much as building it.
     #[inline]
     pub fn write_op(&self, spec: &Spec, op: &mut Op) -> Result<()> {
         match &spec.kind {
@@ -174,8 +179,8 @@ impl<E: Env> Resolver<'_, E> {
         })
     }
 
-    /// Checks what holds of an item whether or not it is selected: that its kernels and fixed
-    /// buffers are this device's, and that alternatives with no parameter are valid.
+    /// The checks that apply even to a command that is not selected: its kernels, buffers and child
+    /// graph belong to this device, and those of its alternatives that have no key are valid.
     pub fn admit(&self, spec: &Spec) -> Result<()> {
         let mut failure = None;
         let mut note = |outcome: Result<()>| {
