@@ -1,8 +1,8 @@
 //! Runs the kernel checks of a commit under no lock.
 //!
 //! A check is the user's code, and may call the library on the very executable that is being
-//! changed. So a commit that reaches a checked launch first returns [`Checks`], its caller runs them
-//! unlocked, and then commits again. The second attempt goes through unless another commit has
+//! changed. So a commit that reaches a checked launch first returns [`Checks`], its caller runs
+//! them unlocked, and then commits again. The second attempt succeeds unless another commit has
 //! changed one of those launches meanwhile; changes to any other node do not make it start over.
 
 use std::sync::Arc;
@@ -18,7 +18,8 @@ pub(super) struct Checks {
     layout: Arc<Layout>,
     values: Values,
     items: Vec<u32>,
-    revision: u64,
+    /// [`ChangeLog::latest`] at the time that `values` were taken.
+    as_of: u64,
 }
 
 /// Checks that have all passed.
@@ -31,16 +32,18 @@ impl Checks {
     }
 }
 
-/// When each checked launch of an executable last changed.
+/// When each checked launch of an executable last changed, which tells whether a [`Passed`] is
+/// outdated.
 #[derive(Default)]
-pub(super) struct Revisions {
+pub(super) struct ChangeLog {
     /// Counts the commits that changed a checked launch.
     latest: u64,
     by_item: FxHashMap<u32, u64>,
 }
 
-impl Revisions {
-    /// The checks that must run before `items` may take `values`; none if `passed` covers them.
+impl ChangeLog {
+    /// The checks that must run before `items` may take `values`. `None` if there are no items, or
+    /// if `passed` is still valid for them.
     pub fn missing(
         &self,
         layout: &Arc<Layout>,
@@ -49,15 +52,14 @@ impl Revisions {
         passed: Option<&Passed>,
     ) -> Option<Checks> {
         let covers = |Passed(checks): &Passed| {
-            let is_unchanged =
-                |item| self.by_item.get(item).is_none_or(|at| *at <= checks.revision);
+            let is_unchanged = |item| self.by_item.get(item).is_none_or(|at| *at <= checks.as_of);
             Arc::ptr_eq(&checks.layout, layout) && items.iter().all(is_unchanged)
         };
         (!items.is_empty() && !passed.is_some_and(covers)).then(|| Checks {
             layout: layout.clone(),
             values: values.clone(),
             items: items.to_vec(),
-            revision: self.latest,
+            as_of: self.latest,
         })
     }
 

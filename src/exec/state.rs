@@ -1,11 +1,15 @@
-//! An executable's mutable side, and how a commit moves it from one version to the next.
+//! An executable's mutable state, and how a commit moves it from one version to the next.
+//!
+//! A commit keeps the plan and patches its native graphs if the edges still order every conflict,
+//! and otherwise plans again. The current version is replaced only after all that can fail has
+//! succeeded. Once the executable exists, all of this runs under its lock.
 
 use std::hash::Hasher;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashSet, FxHasher};
 
-use super::checks::{Checks, Passed, Revisions};
+use super::checks::{ChangeLog, Checks, Passed};
 use super::claims::Claims;
 use crate::engine::{Engine, Job, JobRing};
 use crate::error::{ErrorKind, Result, error};
@@ -17,30 +21,32 @@ use crate::lower::{
 };
 use crate::plan::{Layout, NONE, Order, RebindCheck, Users, Uses, Values};
 
-/// A slot with this many users is what makes an update large; the others may change at every step.
-const POPULAR: usize = 8;
+/// If a commit changes slots with this many users, only those are hashed, so that a step counter
+/// does not defeat the variant cache.
+const MANY_USERS: usize = 8;
 
 pub(super) struct State {
     pub engine: Arc<Engine>,
     pub claims: Claims,
-    /// The graph, with the values that have been set since. Nothing else shares its table of
-    /// values, so a commit never has to copy that.
+    /// The finalized graph, with every value that has been committed since. Its table of values is
+    /// not shared, so a commit never has to copy the table.
     graph: Snapshot,
     pub lowered: Lowered,
     pub last_run: Option<Arc<Job>>,
     pub ring: JobRing,
-    /// Both are made when a commit first needs them.
+    /// Built by the first commit that rebinds a slice, and dropped with the plan.
     rebind_check: Option<RebindCheck>,
+    /// Built by the first commit that changes a value, and dropped with the plan.
     users: Option<Users>,
     /// Native graphs of earlier plans.
     spare: VariantCache,
-    revisions: Revisions,
+    change_log: ChangeLog,
 }
 
 /// How an attempt to commit ended.
 pub(super) enum Attempt {
     Committed(UpdateReport),
-    /// Nothing has changed. The caller runs these under no lock, and tries again.
+    /// Nothing was committed. The caller runs these checks under no lock, and tries again.
     Needs(Checks),
 }
 
@@ -57,7 +63,7 @@ impl State {
             rebind_check: None,
             users: None,
             spare,
-            revisions: Revisions::default(),
+            change_log: ChangeLog::default(),
         }
     }
 
@@ -87,8 +93,9 @@ impl State {
         Ok(&self.lowered.version.values[self.slots(key)?[0]])
     }
 
-    /// Sets keys, all or none. The values are staged, and their buffers ready.
-    /// `passed` are the checks that the last attempt with these `sets` asked for.
+    /// Sets all the keys or none. The caller has staged the payloads and waited for the buffers'
+    /// initial contents. `passed` holds the checks that the previous attempt with these `sets`
+    /// asked for.
     pub fn commit(
         &mut self,
         sets: &[(Arc<Key>, Value)],
@@ -113,12 +120,12 @@ impl State {
         } else {
             let checked = self.users().checked(&changed);
             if let Some(checks) =
-                self.revisions.missing(&old.plan.layout, &values, &checked, passed)
+                self.change_log.missing(&old.plan.layout, &values, &checked, passed)
             {
                 return Ok(Attempt::Needs(checks));
             }
             let report = self.advance(&old, &values, &changed)?;
-            self.revisions.note(&checked);
+            self.change_log.note(&checked);
             report
         };
         Arc::make_mut(&mut self.graph.values)
@@ -127,6 +134,7 @@ impl State {
         Ok(Attempt::Committed(report))
     }
 
+    /// Makes the version with `values`, which differ from `old`'s in the `changed` slots.
     fn advance(&mut self, old: &Version, values: &Values, changed: &[u32]) -> Result<UpdateReport> {
         let layout = &old.plan.layout;
         let moved =
@@ -158,7 +166,7 @@ impl State {
         Ok(report)
     }
 
-    /// Takes new values into the plan as it stands.
+    /// Applies new values to the native graphs of the current plan.
     fn patch(
         &mut self,
         old: &Version,
@@ -177,17 +185,20 @@ impl State {
             report.replayed_nodes += usize::from(order.vertices[item as usize] != NONE);
         }
 
-        let shares = |&slot: &u32| users.segments(slot).map(move |segment| (segment, slot));
-        let mut shares: Vec<_> =
-            changed.iter().flat_map(shares).filter(|share| share.0 != NONE).collect();
-        shares.sort();
-        let slots: Vec<u32> = shares.iter().map(|(_, slot)| *slot).collect();
-        let states = [&old.values, values].map(|values| fingerprint(&plan.layout, values, changed));
+        let pairs_of = |&slot: &u32| users.segments(slot).map(move |segment| (segment, slot));
+        let mut pairs: Vec<_> =
+            changed.iter().flat_map(pairs_of).filter(|pair| pair.0 != NONE).collect();
+        pairs.sort();
+        let slots: Vec<u32> = pairs.iter().map(|(_, slot)| *slot).collect();
+        let fingerprints =
+            [&old.values, values].map(|values| fingerprint(&plan.layout, values, changed));
         let (mut rest, mut chosen) = (&slots[..], Vec::new());
-        for share in shares.chunk_by(|a, b| a.0 == b.0) {
-            let (segment, slots) = (share[0].0, rest.split_off(..share.len()).unwrap_or_default());
+        for in_segment in pairs.chunk_by(|a, b| a.0 == b.0) {
+            let (segment, slots) =
+                (in_segment[0].0, rest.split_off(..in_segment.len()).unwrap_or_default());
             let bound = plan.bound(segment, values);
-            let change = SegmentChange { bound, segment, users, slots, old: &old.values, states };
+            let change =
+                SegmentChange { bound, segment, users, slots, old: &old.values, fingerprints };
             if let Some(variants) = &mut variants[segment as usize] {
                 chosen.push((variants.choose(&change, policy)?, change));
             }
@@ -206,14 +217,14 @@ impl State {
             report.note(&choice);
             version.natives[change.segment as usize] = Some(revision);
             if let Some(variants) = &mut variants[change.segment as usize] {
-                variants.settle(&self.engine, choice, &change);
+                variants.adopt(&self.engine, choice, &change);
             }
         }
         self.lowered.version = Arc::new(version);
         Ok(report)
     }
 
-    /// Plans and lowers again, patching the native graphs at hand where they fit.
+    /// Plans and lowers again, patching existing native graphs where they fit.
     fn relower(&mut self, layout: &Arc<Layout>, values: &Values) -> Result<UpdateReport> {
         let options = self.lowered.version.plan.options.clone();
         let pool = ReusePool::new(&self.lowered.variants, self.spare.iter());
@@ -266,11 +277,12 @@ impl State {
         )?;
         let report = self.relower(layout, values)?;
         self.graph = unshared(graph);
-        self.revisions = Revisions::default();
+        self.change_log = ChangeLog::default();
         Ok(report)
     }
 
-    /// Ends the executable, and gives its native graphs to whoever runs them next.
+    /// Removes all native graphs, for a later executable to reuse. Each records the last run, which
+    /// that executable must follow.
     pub fn take_variants(&mut self) -> Vec<Variant> {
         let active = std::mem::take(&mut self.lowered.variants)
             .into_iter()
@@ -290,11 +302,12 @@ fn unshared(mut graph: Snapshot) -> Snapshot {
     graph
 }
 
+/// Hashes the values of the `changed` slots, to recognise a state that updates return to.
 fn fingerprint(layout: &Layout, values: &Values, changed: &[u32]) -> u64 {
-    let popular = |slot: &u32| layout.slots[*slot as usize].users.len() >= POPULAR;
-    let any_popular = changed.iter().any(popular);
+    let has_many_users = |slot: &u32| layout.slots[*slot as usize].users.len() >= MANY_USERS;
+    let any_has_many = changed.iter().any(has_many_users);
     let mut hasher = FxHasher::default();
-    for slot in changed.iter().filter(|slot| !any_popular || popular(slot)) {
+    for slot in changed.iter().filter(|slot| !any_has_many || has_many_users(slot)) {
         hasher.write_u32(*slot);
         values[*slot].fingerprint(&mut hasher);
     }

@@ -1,4 +1,7 @@
-//! Turns one segment into driver work: a native graph, or its commands one by one.
+//! Turns one segment into driver work: a native graph, or a replay of its commands one by one.
+//!
+//! Both resolve their commands through [`Layout::write_op`], so they compute the same result.
+//! Replay runs on the thread that issues the run.
 
 use std::sync::Arc;
 
@@ -15,7 +18,7 @@ pub(crate) struct BoundSegment<'a> {
     pub layout: &'a Layout,
     pub segment: &'a Segment,
     pub values: &'a Values,
-    /// Whether to expect patches on every node.
+    /// Whether the driver must prepare every node for patches, and not only the mutable ones.
     pub patch_all_nodes: bool,
 }
 
@@ -39,13 +42,12 @@ impl BoundSegment<'_> {
     pub(super) fn build(&self, ops: &[Op]) -> Result<Box<dyn adapter::Graph>> {
         let _span = tracing::debug_span!("build", nodes = ops.len()).entered();
         let Segment { items, topology } = self.segment;
-        let item = |name: &u32| self.layout.items.get(*name as usize);
-        let mutable =
-            |name: &u32| item(name).is_some_and(|item| self.patch_all_nodes || item.mutable);
+        let item = |id: &u32| self.layout.items.get(*id as usize);
+        let mutable = |id: &u32| item(id).is_some_and(|item| self.patch_all_nodes || item.mutable);
 
         let (mut kernels, mut own) = (Adjacency::<Arc<dyn adapter::Kernel>>::default(), Vec::new());
-        for name in items {
-            if let Some(item) = item(name).filter(|_| mutable(name)) {
+        for id in items {
+            if let Some(item) = item(id).filter(|_| mutable(id)) {
                 item.spec.kernels(&mut |kernel| own.push(&kernel.kernel));
                 own.sort_by_key(|kernel| Arc::as_ptr(kernel).cast::<()>());
                 own.dedup_by(|a, b| Arc::ptr_eq(a, b));
@@ -53,10 +55,10 @@ impl BoundSegment<'_> {
             }
             kernels.close();
         }
-        let describe = |(node, name): (u32, &u32)| NodeDesc {
+        let describe = |(node, id): (u32, &u32)| NodeDesc {
             edges: topology.edges.of(node),
             parent: topology.parents.get(node as usize).copied().flatten(),
-            mutable: mutable(name),
+            mutable: mutable(id),
             kernels: kernels.of(node),
         };
         let nodes: Vec<_> = (0..).zip(items).map(describe).collect();
@@ -70,7 +72,7 @@ impl BoundSegment<'_> {
         Ok(graph)
     }
 
-    /// Appends the commands one by one. The segment holds no control node.
+    /// Appends the commands to the job's lane one by one. The segment must hold no control node.
     pub fn replay(&self, issue: &IssueContext) -> Result<SignalLease> {
         issue.signalled(|stream, signal| {
             let last = self.segment.items.len() - 1;

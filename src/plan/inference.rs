@@ -1,4 +1,7 @@
-//! The edges among the nodes of one graph that nobody had to ask for.
+//! Infers the edges among one graph's nodes from the bytes that they use and from queue order.
+//!
+//! Nodes are taken in program order, and every inferred edge leads from an earlier node to a later
+//! one. A cycle therefore needs an explicit edge; [`cycle_error`] describes it.
 
 use rustc_hash::FxHashMap;
 
@@ -7,32 +10,32 @@ use crate::error::{Error, error};
 use crate::extent::Use;
 use crate::ir::EdgeReason;
 
-/// Marks a vertex as a join: an empty node that stands for many.
+/// The bit that marks a node number as a join: an empty node that stands for many predecessors.
 pub(crate) const JOIN: u32 = 1 << 31;
 
-/// How many nodes a use may follow one by one.
-const CROWD: usize = 64;
+/// The most predecessors that a use follows by direct edges; more go through a join.
+const MAX_LISTED: usize = 64;
 
 /// Infers edges from bytes and from in-order queues, a node at a time.
 pub(crate) struct EdgeInference {
     tracker: HazardTracker,
-    /// The last node of each sequence.
+    /// The last node that each in-order queue recorded, by `sequence - 1`.
     tails: Vec<Option<u32>>,
-    /// The name that each of the tracker's joins has in the edges. A join gets a name and edges only
-    /// once a node follows it, so every join of a graph leads to a node.
+    /// Maps the tracker's number for a join to its number in the edges. A join is numbered and gets
+    /// edges only once a node follows it, so every join of a graph leads to a node.
     joins: FxHashMap<u32, u32>,
     follows: Vec<u32>,
 }
 
 impl Default for EdgeInference {
     fn default() -> Self {
-        Self::new(CROWD)
+        Self::new(MAX_LISTED)
     }
 }
 
 impl EdgeInference {
-    pub fn new(crowd: usize) -> Self {
-        let tracker = HazardTracker::new(crowd);
+    pub fn new(max_listed: usize) -> Self {
+        let tracker = HazardTracker::new(max_listed);
         Self { tracker, tails: Vec::new(), joins: FxHashMap::default(), follows: Vec::new() }
     }
 
@@ -69,7 +72,8 @@ impl EdgeInference {
         }
     }
 
-    /// Puts the names of the joins in `follows`, and gives out the edges into those that are new.
+    /// Renumbers the joins in `follows` through `joins`, and calls `edge` for the edges into new
+    /// joins.
     #[cold]
     fn name_joins(&mut self, edge: &mut impl FnMut(u32, u32, EdgeReason)) {
         let mut name = |vertex: u32, new: &mut Vec<(u32, u32)>| {
@@ -106,11 +110,11 @@ pub(crate) fn cycle_error(
     const SHOWN: usize = 12;
     let Some(&first) = cycle.first() else { return error!(Cycle, "the edges form a cycle") };
     let mut text = name(first);
-    for (partition, (&from, &to)) in cycle.iter().zip(cycle.iter().cycle().skip(1)).enumerate() {
-        if partition < SHOWN || partition + 2 >= cycle.len() {
+    for (position, (&from, &to)) in cycle.iter().zip(cycle.iter().cycle().skip(1)).enumerate() {
+        if position < SHOWN || position + 2 >= cycle.len() {
             let reason = why(from, to).map(|reason| format!("[{reason}]")).unwrap_or_default();
             text += &format!(" -{reason}-> {}", name(to));
-        } else if partition == SHOWN {
+        } else if position == SHOWN {
             text += &format!(" --> ... {} more", cycle.len() - SHOWN - 2);
         }
     }

@@ -1,4 +1,8 @@
-//! The edges among a layout's items, under given values.
+//! The edges among a layout's items under given values: inferred, explicit, and then optimised.
+//!
+//! An [`Order`] is acyclic, and has a path between every two items whose uses conflict and that can
+//! run together. New slice values can break that, which [`RebindCheck`](super::RebindCheck)
+//! detects.
 
 use std::borrow::Cow;
 
@@ -26,8 +30,9 @@ impl Uses {
         Self(uses)
     }
 
-    /// The uses of an item and all that it contains, as the other nodes of its graph see them. To
-    /// those, a `disjoint` launch of another [family](super::Item::family) is a plain write.
+    /// The uses of an item and its contents, as the other nodes of its graph see them. A `disjoint`
+    /// promise does not reach across [families](super::Item::family), so a nested launch of another
+    /// family counts as a plain write.
     #[inline]
     pub fn within(&self, layout: &Layout, index: u32) -> Cow<'_, [Use]> {
         let outer = &layout.items[index as usize];
@@ -54,11 +59,13 @@ pub(crate) struct Effects {
     pub empty_nodes: usize,
 }
 
-/// The final edges. No edge joins two blocks.
+/// The final edges. No edge crosses from one block to another.
+///
+/// An *id* is the index of an item, or, from `layout.items.len()` up, the number of a join.
 pub(crate) struct Order {
-    /// Its names are items; a name past the items is a join.
+    /// The items and joins that the passes have kept, as vertices in topological order.
     pub dag: Dag,
-    /// The vertex of each item and join, unless it was dropped.
+    /// By id, the vertex; `NONE` for an item or join that a pass has dropped.
     pub vertices: Vec<u32>,
     /// The block of each join.
     join_blocks: Vec<u32>,
@@ -76,36 +83,33 @@ impl Order {
         let order = preds.topological().map_err(|cycle| builder.describe(&cycle))?;
 
         let mut effects = Effects { relaxed_edges: builder.relaxed, ..Effects::default() };
-        let by_user = |name: u32| {
-            layout
-                .items
-                .get(name as usize)
-                .is_some_and(|item| matches!(item.spec.kind, Kind::Empty))
+        let is_empty_command = |id: u32| {
+            layout.items.get(id as usize).is_some_and(|item| matches!(item.spec.kind, Kind::Empty))
         };
-        let empty = |name: u32| match layout.items.get(name as usize).map(|item| item.role) {
+        let empty = |id: u32| match layout.items.get(id as usize).map(|item| item.role) {
             None | Some(Role::Open | Role::Close) => true,
-            _ => optimizations.contains(Optimizations::EMPTY_NODES) && by_user(name),
+            _ => optimizations.contains(Optimizations::EMPTY_NODES) && is_empty_command(id),
         };
-        let mut dag = passes::drop_empty(&preds, &order, empty, |name| {
-            effects.empty_nodes += usize::from(by_user(name))
+        let mut dag = passes::drop_empty(&preds, &order, empty, |id| {
+            effects.empty_nodes += usize::from(is_empty_command(id))
         });
         if optimizations.contains(Optimizations::REDUNDANT_EDGES) {
             effects.redundant_edges = passes::drop_redundant(&mut dag);
         }
         let mut vertices = vec![NONE; preds.len()];
-        (0..).zip(&dag.names).for_each(|(vertex, name)| vertices[*name as usize] = vertex);
+        (0..).zip(&dag.ids).for_each(|(vertex, id)| vertices[*id as usize] = vertex);
         Ok(Self { dag, vertices, join_blocks: builder.join_blocks, effects })
     }
 
-    pub fn block(&self, layout: &Layout, name: u32) -> u32 {
+    pub fn block(&self, layout: &Layout, id: u32) -> u32 {
         layout
             .items
-            .get(name as usize)
-            .map_or_else(|| self.join_blocks[name as usize - layout.items.len()], |item| item.block)
+            .get(id as usize)
+            .map_or_else(|| self.join_blocks[id as usize - layout.items.len()], |item| item.block)
     }
 
-    /// Fails, naming the first difference, unless two graphs have the same kinds of node and the
-    /// same edges.
+    /// Checks that two graphs have the same shape: the same kinds of node and the same edges before
+    /// optimisation. The error names the first difference.
     pub fn compare(old: (&Layout, &Uses), new: (&Layout, &Uses)) -> Result<()> {
         let (ours, theirs) = (old.0, new.0);
         let [had, has] = [ours, theirs].map(|layout| layout.root().nodes.len());
@@ -154,8 +158,9 @@ impl Order {
     }
 }
 
-/// Wires each graph's nodes among themselves, a child as one node with all its uses, and joins the
-/// levels through the `Open` and `Close` items.
+/// Collects the edges of all instances. Within an instance a child counts as one node with all the
+/// uses of its contents. Edges into it end at its *entry*, the `Open` item, and edges out of it
+/// start at its *exit*, the `Close` item.
 struct EdgeBuilder<'a> {
     layout: &'a Layout,
     uses: &'a Uses,
@@ -176,12 +181,13 @@ impl<'a> EdgeBuilder<'a> {
                 Kind::Child { graph, .. } => {
                     builder.graph(&graph.structure, index + 1, close, Some((index, close)))
                 }
-                // Alternatives stand one after another, so that a chain stays a chain.
+                // A group's alternatives are linked in sequence, so that a linear graph stays
+                // linear.
                 _ => {
                     let mut last = index;
-                    for part in layout.parts(index + 1, close) {
-                        builder.edges.push((last, part));
-                        last = builder.exit(part);
+                    for entry in layout.outermost(index + 1, close) {
+                        builder.edges.push((last, entry));
+                        last = builder.exit(entry);
                     }
                     builder.edges.push((last, close));
                 }
@@ -190,29 +196,32 @@ impl<'a> EdgeBuilder<'a> {
         builder
     }
 
-    /// The item that ends a part.
-    fn exit(&self, part: u32) -> u32 {
-        let item = &self.layout.items[part as usize];
-        if item.role == Role::Open { item.end - 1 } else { part }
+    /// The item that edges out of `entry` start at: its `Close` item if it has one, else `entry`
+    /// itself.
+    fn exit(&self, entry: u32) -> u32 {
+        let item = &self.layout.items[entry as usize];
+        if item.role == Role::Open { item.end - 1 } else { entry }
     }
 
+    /// Adds the edges of the instance whose items are `start..end`. `ends` are the `Open` and
+    /// `Close` items around it, if it is a child.
     fn graph(&mut self, structure: &Structure, start: u32, end: u32, ends: Option<(u32, u32)>) {
         let layout = self.layout;
-        let parts: Vec<u32> = layout.parts(start, end).collect();
+        let entries: Vec<u32> = layout.outermost(start, end).collect();
         let sequences: Vec<u32> = structure.nodes.iter().map(|node| node.sequence).collect();
         let relax = self.relax && sequences.iter().any(|sequence| *sequence > 0);
         let queued =
             |node: u32| sequences.get(node as usize).copied().filter(|sequence| *sequence > 0);
 
-        let (mut wiring, mut edges) = (
+        let (mut inference, mut edges) = (
             EdgeInference::default(),
-            Vec::<Edge>::with_capacity(parts.len() + structure.edges.len()),
+            Vec::<Edge>::with_capacity(entries.len() + structure.edges.len()),
         );
-        for (node, part) in (0..).zip(&parts) {
-            wiring.push(
+        for (node, entry) in (0..).zip(&entries) {
+            inference.push(
                 node,
                 sequences[node as usize],
-                &self.uses.within(layout, *part),
+                &self.uses.within(layout, *entry),
                 |from, to, reason| {
                     let implied = || {
                         reason == EdgeReason::Data
@@ -227,44 +236,44 @@ impl<'a> EdgeBuilder<'a> {
         }
         edges.extend(&structure.edges);
         if relax {
-            let opaque = |part: &u32| {
+            let opaque = |entry: &u32| {
                 let items =
-                    &layout.items[*part as usize..layout.items[*part as usize].end as usize];
+                    &layout.items[*entry as usize..layout.items[*entry as usize].end as usize];
                 matches!(items[0].spec.kind, Kind::Empty)
                     || items.iter().any(|item| item.spec.is_opaque())
             };
             self.relaxed += passes::relax(
                 &mut edges,
                 &sequences,
-                &parts.iter().map(opaque).collect::<Vec<_>>(),
+                &entries.iter().map(opaque).collect::<Vec<_>>(),
             );
         }
 
         let first_join = (layout.items.len() + self.join_blocks.len()) as u32;
-        let block = parts.first().map_or(0, |part| layout.items[*part as usize].block);
-        self.join_blocks.extend(std::iter::repeat_n(block, wiring.joins()));
+        let block = entries.first().map_or(0, |entry| layout.items[*entry as usize].block);
+        self.join_blocks.extend(std::iter::repeat_n(block, inference.joins()));
         let join = |node: u32| (node & JOIN != 0).then(|| first_join + (node ^ JOIN));
         for &(from, to, _) in &edges {
-            let from = join(from).unwrap_or_else(|| self.exit(parts[from as usize]));
-            self.edges.push((from, join(to).unwrap_or_else(|| parts[to as usize])));
+            let from = join(from).unwrap_or_else(|| self.exit(entries[from as usize]));
+            self.edges.push((from, join(to).unwrap_or_else(|| entries[to as usize])));
         }
         if let Some((open, close)) = ends {
-            self.enclose(&parts, &edges, open, close);
+            self.enclose(&entries, &edges, open, close);
         }
     }
 
-    /// Hangs a child's roots on its `Open` item, and its `Close` item on its leaves.
-    fn enclose(&mut self, parts: &[u32], edges: &[Edge], open: u32, close: u32) {
-        let (mut is_root, mut is_leaf) = (vec![true; parts.len()], vec![true; parts.len()]);
+    /// Adds edges from a child's `Open` item to its roots, and from its leaves to its `Close` item.
+    fn enclose(&mut self, entries: &[u32], edges: &[Edge], open: u32, close: u32) {
+        let (mut is_root, mut is_leaf) = (vec![true; entries.len()], vec![true; entries.len()]);
         for &(from, to, _) in edges {
             is_root.get_mut(to as usize).into_iter().for_each(|flag| *flag = false);
             is_leaf.get_mut(from as usize).into_iter().for_each(|flag| *flag = false);
         }
-        for (node, &part) in parts.iter().enumerate() {
-            self.edges.extend(is_root[node].then_some((open, part)));
-            self.edges.extend(is_leaf[node].then_some((self.exit(part), close)));
+        for (node, &entry) in entries.iter().enumerate() {
+            self.edges.extend(is_root[node].then_some((open, entry)));
+            self.edges.extend(is_leaf[node].then_some((self.exit(entry), close)));
         }
-        self.edges.extend(parts.is_empty().then_some((open, close)));
+        self.edges.extend(entries.is_empty().then_some((open, close)));
     }
 
     fn predecessors(&self) -> Adjacency {
@@ -274,20 +283,21 @@ impl<'a> EdgeBuilder<'a> {
         )
     }
 
-    /// Describes a cycle by the nodes of the graph that it stands in.
+    /// The error for a cycle. It names only the outermost items on the cycle, and not their
+    /// contents.
     fn describe(&self, cycle: &[u32]) -> Error {
         let items = &self.layout.items;
         let mut cycle: Vec<u32> =
-            cycle.iter().copied().filter(|name| (*name as usize) < items.len()).collect();
+            cycle.iter().copied().filter(|id| (*id as usize) < items.len()).collect();
         let mut outer: Vec<u32> = cycle.clone();
         outer.sort_unstable();
         outer.dedup_by(|inner, kept| *inner < items[*kept as usize].end);
-        cycle.retain(|name| outer.binary_search(name).is_ok());
+        cycle.retain(|id| outer.binary_search(id).is_ok());
         let why = |from: u32, to: u32| {
             let footprint = |item| Footprint::new(self.uses.within(self.layout, item).into_owned());
             let hazard = footprint(from).hazard(&footprint(to));
-            hazard.filter(|_| from < to).map(|(name, bytes)| format!("{name} of {bytes}"))
+            hazard.filter(|_| from < to).map(|(kind, bytes)| format!("{kind} of {bytes}"))
         };
-        cycle_error(&cycle, |name| self.layout.name(name), why)
+        cycle_error(&cycle, |id| self.layout.name(id), why)
     }
 }

@@ -1,8 +1,10 @@
-//! Cutting a plan into steps: segments that a driver runs natively, and the items between them.
+//! Cuts each block into *partitions*, the units that a run issues. A partition is either a
+//! *segment* (device items that become one native graph, or are replayed) or one item outside any
+//! segment.
 //!
-//! Device items share a segment when the same host items come before them and the same after. So
-//! no segment waits for a host task that one of its items does not need, and no host task waits for
-//! device work that it does not need.
+//! Device items share a segment only when the same host items come before them and the same after.
+//! So the partitions are acyclic, no segment waits for a host task that one of its items does not
+//! need, and no host task waits for device work that it does not need.
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -24,24 +26,26 @@ pub(crate) struct NativeSupport {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ItemClass {
-    /// Stands in a segment.
+    /// Can be a node of a segment.
     Device,
-    /// Appended to a stream at each run.
+    /// Outside any segment; appended to a stream at each run, with no wait on the host.
     Stream,
-    /// Needs a thread that can block.
+    /// Outside any segment, and driven by the host: a task, a wait, or a loop or branch.
     Host,
 }
 
-/// The wiring of a segment. Native graphs of one shape differ only in their commands.
+/// A segment's edges and nesting. Native graphs of one topology differ only in their commands, so
+/// one may be patched into another.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Topology {
     pub edges: Adjacency<Edge>,
-    /// Each node's control node and body; empty if none has one.
+    /// For each node inside a loop or branch, the control node and the number of the body. Empty if
+    /// no node is inside one.
     pub parents: Vec<Option<(u32, u32)>>,
 }
 
 pub(crate) struct Segment {
-    /// The item or join of each node.
+    /// The id of each node's item or join, in topological order.
     pub items: Vec<u32>,
     pub topology: std::sync::Arc<Topology>,
 }
@@ -54,11 +58,12 @@ pub(crate) enum PartitionKind {
 
 pub(crate) struct Partition {
     pub kind: PartitionKind,
-    /// Whether it is a host step, or one waits for it.
+    /// Whether the partition is a host item, or precedes one.
     pub feeds_host: bool,
 }
 
-/// The steps of a block, in the order to issue them: what feeds the host comes first.
+/// The partitions of a block, in the order to issue them: a topological order in which those that
+/// feed the host come first.
 #[derive(Default)]
 pub(crate) struct Partitions {
     pub list: Vec<Partition>,
@@ -73,12 +78,12 @@ impl Partitions {
 }
 
 pub(crate) struct Schedule {
-    /// By block; empty for a body that stands in a segment.
+    /// By block. Empty for a body whose loop or branch is a node of a segment.
     pub blocks: Vec<Partitions>,
     pub segments: Vec<Segment>,
-    /// The segment and node of each item and join; `NONE` for one that is in none.
-    pub homes: Vec<(u32, u32)>,
-    /// The blocks of each loop and branch.
+    /// By id, the segment and node of each item and join; `NONE` for one that is in no segment.
+    pub locations: Vec<(u32, u32)>,
+    /// By `Control` item, the blocks of its bodies.
     pub bodies: FxHashMap<u32, SmallVec<[u32; 2]>>,
 }
 
@@ -90,7 +95,7 @@ impl Schedule {
             bodies.entry(it.owner).or_default().push(block);
         }
         let by_block =
-            (0..dag.len()).map(|vertex| (order.block(layout, dag.names[vertex as usize]), vertex));
+            (0..dag.len()).map(|vertex| (order.block(layout, dag.ids[vertex as usize]), vertex));
         let mut partitioner = Partitioner {
             layout,
             order,
@@ -100,10 +105,10 @@ impl Schedule {
             schedule: Self {
                 blocks: Vec::new(),
                 segments: Vec::new(),
-                homes: vec![(NONE, NONE); order.vertices.len()],
+                locations: vec![(NONE, NONE); order.vertices.len()],
                 bodies,
             },
-            scratch: Vec::new(),
+            place_in_block: Vec::new(),
         };
         for (block, it) in (0..).zip(&layout.blocks) {
             let partitions =
@@ -121,25 +126,29 @@ impl Schedule {
 fn classify(layout: &Layout, support: NativeSupport) -> Vec<ItemClass> {
     let either = |native: bool| if native { ItemClass::Device } else { ItemClass::Stream };
     let mut classes = vec![ItemClass::Device; layout.items.len()];
-    // Backwards, with the nearest later item that no segment can hold.
-    let mut outsider = NONE;
+    // A loop or branch can be in a segment only if all its contents can. Going backwards, that is
+    // one comparison with the nearest later item that no segment can hold.
+    let mut next_non_device = NONE;
     for (index, item) in layout.items.iter().enumerate().rev() {
         classes[index] = match &item.spec.kind {
             Kind::Write { varies, .. } => either(support.uploads && !varies),
             Kind::Native(_) => either(support.native_commands),
             Kind::Read { .. } | Kind::Marker(_) => ItemClass::Stream,
             Kind::Task(_) | Kind::Wait(_) => ItemClass::Host,
-            Kind::Control { .. } if !support.control || outsider < item.end => ItemClass::Host,
+            Kind::Control { .. } if !support.control || next_non_device < item.end => {
+                ItemClass::Host
+            }
             _ => ItemClass::Device,
         };
         if classes[index] != ItemClass::Device {
-            outsider = index as u32;
+            next_non_device = index as u32;
         }
     }
     classes
 }
 
-/// Small sets of steps, by number; zero is the empty set.
+/// Interned sets of *atoms*, referred to by number; zero is the empty set. An atom stands for an
+/// item that splits segments, or for a set that grew too large.
 struct Sets {
     sets: Vec<SmallVec<[u32; 4]>>,
     numbers: FxHashMap<SmallVec<[u32; 4]>, u32>,
@@ -154,7 +163,7 @@ impl Sets {
         Self { sets: vec![SmallVec::new()], numbers: FxHashMap::default(), atoms: 0 }
     }
 
-    /// A set of one new atom. Atoms ascend along every edge, which keeps the steps acyclic.
+    /// A set of one new atom. Atoms ascend along every edge, which keeps the partitions acyclic.
     fn atom(&mut self) -> u32 {
         self.atoms += 1;
         self.number(smallvec::smallvec![self.atoms])
@@ -187,21 +196,21 @@ struct Partitioner<'a> {
     /// The vertices of each block.
     members: Adjacency,
     schedule: Schedule,
-    /// Each vertex's place in its block.
-    scratch: Vec<u32>,
+    /// Scratch space: each vertex's position among the vertices of its block.
+    place_in_block: Vec<u32>,
 }
 
 impl Partitioner<'_> {
     fn class(&self, vertex: u32) -> ItemClass {
         self.classes
-            .get(self.order.dag.names[vertex as usize] as usize)
+            .get(self.order.dag.ids[vertex as usize] as usize)
             .copied()
             .unwrap_or(ItemClass::Device)
     }
 
     fn cut(&mut self, block: u32) -> Partitions {
         let vertices = self.members.of(block).to_vec();
-        let (parts, preds) =
+        let (members, preds) =
             if vertices.iter().all(|vertex| self.class(*vertex) == ItemClass::Device) {
                 let count = usize::from(!vertices.is_empty());
                 (
@@ -209,42 +218,54 @@ impl Partitioner<'_> {
                     Adjacency::group(count, std::iter::empty()),
                 )
             } else {
-                self.parts(&vertices)
+                self.assign(&vertices)
             };
 
-        let mut sorted =
-            preds.topological().unwrap_or_else(|_| unreachable!("the parts of a DAG are acyclic"));
-        let mut feeds_host = vec![false; parts.len()];
-        for &part in sorted.iter().rev() {
-            if feeds_host[part as usize] || self.class(parts.of(part)[0]) == ItemClass::Host {
-                std::iter::once(&part)
-                    .chain(preds.of(part))
-                    .for_each(|part| feeds_host[*part as usize] = true);
+        let mut sorted = preds
+            .topological()
+            .unwrap_or_else(|_| unreachable!("the partitions of a DAG are acyclic"));
+        let mut feeds_host = vec![false; members.len()];
+        for &partition in sorted.iter().rev() {
+            if feeds_host[partition as usize]
+                || self.class(members.of(partition)[0]) == ItemClass::Host
+            {
+                std::iter::once(&partition)
+                    .chain(preds.of(partition))
+                    .for_each(|partition| feeds_host[*partition as usize] = true);
             }
         }
-        sorted.sort_by_key(|part| !feeds_host[*part as usize]);
-        let mut places = vec![0; parts.len()];
-        (0..).zip(&sorted).for_each(|(place, part)| places[*part as usize] = place);
+        sorted.sort_by_key(|partition| !feeds_host[*partition as usize]);
+        let mut places = vec![0; members.len()];
+        (0..).zip(&sorted).for_each(|(place, partition)| places[*partition as usize] = place);
 
         let mut partitions = Partitions::default();
-        for &part in &sorted {
-            let first = parts.of(part)[0];
+        for &partition in &sorted {
+            let first = members.of(partition)[0];
             let kind = match self.class(first) {
-                ItemClass::Device => PartitionKind::Segment(self.segment(parts.of(part))),
-                class => PartitionKind::Item(self.order.dag.names[first as usize], class),
+                ItemClass::Device => PartitionKind::Segment(self.segment(members.of(partition))),
+                class => PartitionKind::Item(self.order.dag.ids[first as usize], class),
             };
-            partitions.list.push(Partition { kind, feeds_host: feeds_host[part as usize] });
-            preds.of(part).iter().for_each(|pred| partitions.preds.push(places[*pred as usize]));
+            partitions.list.push(Partition { kind, feeds_host: feeds_host[partition as usize] });
+            preds
+                .of(partition)
+                .iter()
+                .for_each(|pred| partitions.preds.push(places[*pred as usize]));
             partitions.preds.close();
         }
         partitions.succs = partitions.preds.reversed();
         partitions
     }
 
-    /// Groups a block's vertices, and gives the edges among the groups.
-    fn parts(&mut self, vertices: &[u32]) -> (Adjacency, Adjacency) {
-        self.scratch.resize(self.order.dag.names.len(), 0);
-        (0..).zip(vertices).for_each(|(place, vertex)| self.scratch[*vertex as usize] = place);
+    /// Assigns a block's vertices to partitions. Returns each partition's vertices and its
+    /// predecessors.
+    ///
+    /// A vertex's *signature* in one direction is the set of the nearest items on that side that
+    /// split segments. Device vertices share a partition if both their signatures are equal.
+    fn assign(&mut self, vertices: &[u32]) -> (Adjacency, Adjacency) {
+        self.place_in_block.resize(self.order.dag.ids.len(), 0);
+        (0..)
+            .zip(vertices)
+            .for_each(|(place, vertex)| self.place_in_block[*vertex as usize] = place);
         let mut preds = Adjacency::default();
         for vertex in vertices {
             self.order
@@ -252,13 +273,14 @@ impl Partitioner<'_> {
                 .preds
                 .of(*vertex)
                 .iter()
-                .for_each(|from| preds.push(self.scratch[*from as usize]));
+                .for_each(|from| preds.push(self.place_in_block[*from as usize]));
             preds.close();
         }
         let succs = preds.reversed();
         let count = vertices.len() as u32;
         let class = |place: u32| self.class(vertices[place as usize]);
-        // A stream item with nothing on one side goes wholly before or after, and splits nothing.
+        // A stream item with no predecessor or no successor can be issued before or after a whole
+        // segment, so it need not split one.
         let splits = |place: u32| match class(place) {
             ItemClass::Stream => !preds.of(place).is_empty() && !succs.of(place).is_empty(),
             class => class == ItemClass::Host,
@@ -279,7 +301,7 @@ impl Partitioner<'_> {
             (signatures(&preds, &mut (0..count)), signatures(&succs, &mut (0..count).rev()));
 
         let mut numbers = FxHashMap::default();
-        let part_of: Vec<u32> = (0..count)
+        let partition_of: Vec<u32> = (0..count)
             .map(|place| {
                 let key = if class(place) == ItemClass::Device {
                     (before[place as usize], after[place as usize])
@@ -292,12 +314,12 @@ impl Partitioner<'_> {
             .collect();
         let edges = (0..count).flat_map(|to| preds.of(to).iter().map(move |from| (to, *from)));
         let mut edges: Vec<_> = edges
-            .map(|(to, from)| (part_of[to as usize], part_of[from as usize]))
+            .map(|(to, from)| (partition_of[to as usize], partition_of[from as usize]))
             .filter(|(to, from)| to != from)
             .collect();
         edges.sort_unstable();
         edges.dedup();
-        let members = part_of.iter().copied().zip(vertices.iter().copied());
+        let members = partition_of.iter().copied().zip(vertices.iter().copied());
         (
             Adjacency::group(numbers.len(), members),
             Adjacency::group(numbers.len(), edges.into_iter()),
@@ -328,16 +350,16 @@ impl Partitioner<'_> {
     ) {
         let (dag, items) = (&self.order.dag, &self.layout.items);
         for &vertex in vertices {
-            let (name, node) = (dag.names[vertex as usize], builder.items.len() as u32);
-            let item = items.get(name as usize);
+            let (id, node) = (dag.ids[vertex as usize], builder.items.len() as u32);
+            let item = items.get(id as usize);
             let programmatic =
                 self.support.programmatic && item.is_some_and(|item| item.spec.is_programmatic());
-            let homes = dag
+            let locations = dag
                 .preds
                 .of(vertex)
                 .iter()
-                .map(|from| self.schedule.homes[dag.names[*from as usize] as usize]);
-            let froms = homes.filter(|home| home.0 == builder.id).map(|home| home.1);
+                .map(|from| self.schedule.locations[dag.ids[*from as usize] as usize]);
+            let froms = locations.filter(|at| at.0 == builder.id).map(|at| at.1);
             // A kernel that joins branches keeps plain edges: started early, it would only hold
             // resources that the slowest branch needs.
             let single = programmatic && froms.clone().count() == 1;
@@ -349,12 +371,12 @@ impl Partitioner<'_> {
             });
             builder.topology.edges.close();
             builder.topology.parents.push(parent);
-            builder.items.push(name);
+            builder.items.push(id);
             builder.programmatic.push(programmatic);
-            self.schedule.homes[name as usize] = (builder.id, node);
+            self.schedule.locations[id as usize] = (builder.id, node);
 
             if item.is_some_and(|item| item.role == Role::Control) {
-                for block in self.schedule.bodies.get(&name).cloned().unwrap_or_default() {
+                for block in self.schedule.bodies.get(&id).cloned().unwrap_or_default() {
                     let body = self.members.of(block).to_vec();
                     self.append(
                         builder,

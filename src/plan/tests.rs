@@ -1,4 +1,4 @@
-//! Plans, checked with no device. Temporaries stand in for buffers.
+//! Tests of the planner that need no device. Temporaries stand in for buffers.
 
 use std::sync::Arc;
 
@@ -94,11 +94,11 @@ struct Plan {
 }
 
 impl Plan {
-    /// By item.
+    /// The final edges as sorted pairs of ids.
     fn edges(&self) -> Vec<(u32, u32)> {
         let dag = &self.order.dag;
-        let name = |vertex: u32| dag.names[vertex as usize];
-        let into = |to| dag.preds.of(to).iter().map(move |from| (name(*from), name(to)));
+        let id = |vertex: u32| dag.ids[vertex as usize];
+        let into = |to| dag.preds.of(to).iter().map(move |from| (id(*from), id(to)));
         let mut edges: Vec<_> = (0..dag.len()).flat_map(into).collect();
         edges.sort_unstable();
         edges
@@ -123,7 +123,7 @@ impl Plan {
         Schedule::new(&self.layout, &self.order, NativeSupport::default())
     }
 
-    /// The items of each top-level step, in the order of issue.
+    /// The items of each top-level partition, in the order of issue.
     fn partitions(&self) -> Vec<Vec<u32>> {
         let schedule = self.schedule();
         let items = |kind| match kind {
@@ -288,12 +288,12 @@ proptest! {
             }
         }
 
-        // Every edge lies inside a segment, or between steps that follow each other.
+        // Every edge lies inside a segment, or between partitions that follow each other.
         let (schedule, partitions) = (plan.schedule(), plan.partitions());
         let partition = |item| partitions.iter().position(|items| items.contains(&item)).unwrap() as u32;
         for (from, to) in plan.edges() {
             let ((segment, first), (_, second)) =
-                (schedule.homes[from as usize], schedule.homes[to as usize]);
+                (schedule.locations[from as usize], schedule.locations[to as usize]);
             if partition(from) == partition(to) {
                 prop_assert!(segment != NONE);
                 let edges = schedule.segments[segment as usize].topology.edges.of(second);
