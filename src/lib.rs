@@ -42,6 +42,30 @@
 //!
 //! Handles are `Clone + Send + Sync`, and may be dropped at any time: graphs and pending runs keep
 //! alive all that they use.
+//!
+//! # Errors
+//!
+//! Every fallible function returns an [`Error`], and lists under "Errors" the [kinds](ErrorKind)
+//! that are its own. Nearly any call may also return these, which the lists leave out unless they
+//! are a usual outcome:
+//!
+//! - [`DeviceLost`](ErrorKind::DeviceLost), from the call that finds the device lost, and from
+//!   every later one that needs it.
+//! - [`OutOfMemory`](ErrorKind::OutOfMemory), if the driver runs out. The device stays usable.
+//! - [`Driver`](ErrorKind::Driver), for another failure of the driver or the operating system. A
+//!   driver's code that has a kind of its own, such as [`Unsupported`](ErrorKind::Unsupported) or
+//!   [`InvalidArgument`](ErrorKind::InvalidArgument), gets that kind; [`Error::driver_code`] names
+//!   it.
+//! - [`InvalidState`](ErrorKind::InvalidState), in the child of a `fork` that came after a device
+//!   was opened or a driver's devices were listed.
+//! - [`Cancelled`](ErrorKind::Cancelled), while the process exits, from a call that needs the
+//!   library's background threads.
+//!
+//! Making a [`Command`] never fails: it is checked where it is [added](Graph::add) or
+//! [submitted](Queue::submit). Work that fails after it was submitted reports that through
+//! [`Event::wait`] and [`Queue::wait`].
+
+#![warn(clippy::missing_errors_doc)]
 
 // What every layer may use.
 mod error;

@@ -132,6 +132,12 @@ impl<T: Pod> Buffer<T> {
     }
 
     /// Some of its elements. Work on slices that do not overlap is not ordered.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the range runs backwards or past
+    /// the end, and [`Limit`](crate::ErrorKind::Limit) if a bound overflows when it is counted in
+    /// bytes.
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
         during("slice", || {
             let (SubRange { offset, bytes }, total) = (part_of::<T>(&range)?, self.region.bytes);
@@ -149,6 +155,11 @@ impl<T: Pod> Buffer<T> {
     }
 
     /// The same bytes as another type. They must be whole, aligned elements of it.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the bytes are not whole, aligned
+    /// elements of `U`, or if `U` has no size or needs more than 128-byte alignment.
     pub fn cast<U: Pod>(&self) -> Result<Buffer<U>> {
         during("cast", || {
             let (bytes, size, name) =
@@ -171,6 +182,14 @@ impl<T: Pod> Buffer<T> {
 
     /// Waits for earlier writes, and lends the contents of host or shared memory. Work that is
     /// submitted meanwhile and writes them starts after `read` returns.
+    ///
+    /// # Errors
+    ///
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for device memory.
+    /// - [`Deadlock`](crate::ErrorKind::Deadlock) if a write that it waits for cannot start until
+    ///   the calling host task or host access returns.
+    ///
+    /// An earlier write that failed is not an error here; its event and its queue report that.
     pub fn with_host<R>(&self, read: impl FnOnce(&[T]) -> R) -> Result<R> {
         during("with_host", || {
             self.region.with_host(Mode::Read, |start| {
@@ -183,6 +202,10 @@ impl<T: Pod> Buffer<T> {
     }
 
     /// As [`with_host`](Self::with_host), for writing; waits for earlier reads too.
+    ///
+    /// # Errors
+    ///
+    /// As [`with_host`](Self::with_host).
     pub fn with_host_mut<R>(&self, write: impl FnOnce(&mut [T]) -> R) -> Result<R> {
         during("with_host_mut", || {
             self.region.with_host(Mode::Write, |start| {
@@ -226,6 +249,10 @@ pub struct Arena(Buffer<u8>);
 
 impl Arena {
     /// Allocates one.
+    ///
+    /// # Errors
+    ///
+    /// As [`Device::zeros`].
     pub fn new(device: &Device, bytes: usize) -> Result<Self> {
         during("Arena::new", || device.zeros(bytes)).map(Self)
     }

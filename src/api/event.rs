@@ -60,16 +60,37 @@ impl Event {
     }
 
     /// Blocks until the work has finished, and returns its error if it failed.
+    ///
+    /// # Errors
+    ///
+    /// - The error of the work: [`UserCode`](crate::ErrorKind::UserCode) if a host task, Rust
+    ///   kernel or native command failed or panicked; [`Cancelled`](crate::ErrorKind::Cancelled) if
+    ///   an event that it waited for failed, or a gate or [`TaskThread`](crate::TaskThread) that it
+    ///   needed was dropped; [`Strict`](crate::ErrorKind::Strict) if a strict run would have been
+    ///   replayed after a failed patch; or whatever the driver reported.
+    /// - [`InvalidState`](crate::ErrorKind::InvalidState) for a recorded event.
+    /// - [`Deadlock`](crate::ErrorKind::Deadlock) if the work cannot start or end until the calling
+    ///   host task or host access returns.
     pub fn wait(&self) -> Result<()> {
         during("wait", || self.job()?.wait(None))
     }
 
     /// As [`wait`](Self::wait), but gives up with [`ErrorKind::Timeout`](crate::ErrorKind::Timeout).
+    ///
+    /// # Errors
+    ///
+    /// [`Timeout`](crate::ErrorKind::Timeout) if the time runs out; the work goes on. Otherwise as
+    /// [`wait`](Self::wait).
     pub fn wait_timeout(&self, timeout: Duration) -> Result<()> {
         during("wait_timeout", || self.job()?.wait(deadline(timeout)))
     }
 
     /// Whether the work has finished, without blocking; its error if it failed.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) for a recorded event. Once the work has
+    /// finished, its error, as from [`wait`](Self::wait).
     pub fn is_complete(&self) -> Result<bool> {
         during("is_complete", || {
             let job = self.job()?;
@@ -87,6 +108,12 @@ impl Event {
 
     /// Waits, and returns what `readback` read in this run. If it ran more than once, in a loop or
     /// in several nodes, the last one counts.
+    ///
+    /// # Errors
+    ///
+    /// As [`wait`](Self::wait); also [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if this
+    /// run did not execute `readback`, and [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the
+    /// host has no room for the result.
     pub fn output<T: Pod>(&self, readback: &Readback<T>) -> Result<Vec<T>> {
         during("output", || {
             let job = self.job()?;
@@ -106,6 +133,11 @@ impl Event {
     }
 
     /// The event that completes when this run first passes `marker`, or else when it ends.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the submitted work does not hold
+    /// `marker`, and [`InvalidState`](crate::ErrorKind::InvalidState) for a recorded event.
     pub fn marker(&self, marker: &Marker) -> Result<Self> {
         during("marker", || {
             let mark = self.job()?.with_outputs(|outputs| outputs.marker(marker.id()));
@@ -117,6 +149,11 @@ impl Event {
 
     /// Waits, and returns the times of a run that was finalized with
     /// [`FinalizeOptions::profiling`](crate::FinalizeOptions::profiling).
+    ///
+    /// # Errors
+    ///
+    /// As [`wait`](Self::wait); also [`InvalidState`](crate::ErrorKind::InvalidState) if the work
+    /// was not finalized with profiling.
     pub fn profile(&self) -> Result<Profile> {
         during("profile", || {
             let job = self.job()?;

@@ -55,6 +55,27 @@ impl<'a> Update<'a> {
     /// On an executable this waits only for the first upload of a newly bound buffer; other pending
     /// work becomes a dependency of the next run. A graph has no native side, so its report is
     /// always [`Unchanged`](crate::UpdateMethod::Unchanged).
+    ///
+    /// # Errors
+    ///
+    /// - As [`Graph::add`], for each new value and each command that uses it. That includes
+    ///   [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a selection that is out of
+    ///   range.
+    /// - [`Cycle`](crate::ErrorKind::Cycle) if the edges inferred from a newly bound buffer would
+    ///   close a cycle.
+    ///
+    /// On an executable, also:
+    ///
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if it does not use the parameter or
+    ///   group, or binds it to a value in every use.
+    /// - [`InvalidState`](crate::ErrorKind::InvalidState) if it is a scope's, and the epilogue has
+    ///   run.
+    /// - [`Strict`](crate::ErrorKind::Strict) if it is strict, and the change needs a rebuild or
+    ///   another fallback.
+    /// - [`UserCode`](crate::ErrorKind::UserCode) if a native command fails as it is captured
+    ///   again.
+    /// - [`Limit`](crate::ErrorKind::Limit) or [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if a
+    ///   new plan's temporaries do not fit the arena or the device.
     pub fn commit(self) -> Result<UpdateReport> {
         during("commit", || match self.target {
             Target::Executable(executable) => executable.0.commit(self.sets),

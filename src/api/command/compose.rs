@@ -42,6 +42,16 @@ pub struct DynamicGroup {
 impl DynamicGroup {
     /// A group of at least one alternative. One that uses a parameter has to be valid only while it
     /// is selected.
+    ///
+    /// # Errors
+    ///
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if there is no alternative.
+    /// - [`Limit`](crate::ErrorKind::Limit) if the alternatives together are larger, or nest
+    ///   deeper, than a graph may.
+    /// - [`InvalidState`](crate::ErrorKind::InvalidState) if one is the executable of a scope whose
+    ///   epilogue has run.
+    ///
+    /// The commands themselves are checked where the group is [added](Graph::add) or submitted.
     pub fn new(alternatives: impl IntoIterator<Item = impl Into<Command>>) -> Result<Self> {
         during("DynamicGroup::new", || Self::with_key(None, alternatives))
     }
@@ -67,6 +77,11 @@ impl DynamicGroup {
     /// assert!(first.linked([Command::empty()]).is_err());
     /// # Ok::<(), cmdgraph::Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// As [`new`](Self::new); also [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the
+    /// number of alternatives is not this group's.
     pub fn linked(
         &self,
         alternatives: impl IntoIterator<Item = impl Into<Command>>,
@@ -111,6 +126,10 @@ impl DynamicGroup {
     /// assert!(group.alternative(2).is_err());
     /// # Ok::<(), cmdgraph::Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `index` is out of range.
     pub fn alternative(&self, index: usize) -> Result<Command> {
         during("alternative", || match (&self.spec.kind, self.key.selection(index)) {
             (Kind::Group { alternatives, .. }, Value::Index(index)) => {

@@ -166,6 +166,11 @@ impl<K> Param<K> {
 
 impl<T: Pod> Param<Buffer<T>> {
     /// Some elements of whichever slice the parameter holds. The bounds are checked with each value.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the range runs backwards, and
+    /// [`Limit`](crate::ErrorKind::Limit) if a bound overflows when it is counted in bytes.
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<GraphSlice<T>> {
         GraphSlice::new(self.key.clone(), SubRange::default()).slice(range)
     }
@@ -197,6 +202,11 @@ impl<T: Pod> GraphSlice<T> {
     }
 
     /// Some of its elements.
+    ///
+    /// # Errors
+    ///
+    /// As [`Buffer::slice`]. If this slice runs to the end of a parameter, its length is not known
+    /// yet, and the end of the range is checked with each value.
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
         during("slice", || Ok(Self::new(self.key.clone(), self.part.then(part_of::<T>(&range)?)?)))
     }

@@ -125,6 +125,13 @@ impl CommandBuffer {
 
     /// Appends any command after the sync points `after`: a launch, copy, fill, write or readback, or
     /// the [executable](Self::executable) of another buffer as a child.
+    ///
+    /// # Errors
+    ///
+    /// - [`InvalidState`](crate::ErrorKind::InvalidState) if the buffer has been finalized, or is
+    ///   being finalized.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a sync point of another buffer.
+    /// - As [`Graph::add`] if the command is not valid.
     pub fn append(&self, command: impl Into<Command>, after: &[SyncPoint]) -> Result<SyncPoint> {
         during("append", || {
             let (graph, after) =
@@ -139,6 +146,12 @@ impl CommandBuffer {
     }
 
     /// Appends a launch to an updatable buffer, with the other kernels that an update may swap in.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) if the buffer is not updatable, and
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the launch has a parameter or a
+    /// temporary. Otherwise as [`append`](Self::append).
     pub fn append_kernel(
         &self,
         launch: Launch,
@@ -158,6 +171,11 @@ impl CommandBuffer {
 
     /// Seals the buffer, once. It blocks as [`Graph::finalize_with`] does; after an error the buffer is
     /// still open. An append during the call is refused, as one after it is.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) if the buffer has been finalized already.
+    /// Otherwise as [`Graph::finalize_with`].
     pub fn finalize(&self) -> Result<()> {
         during("finalize", || {
             self.ensure_open()?;
@@ -173,6 +191,10 @@ impl CommandBuffer {
     }
 
     /// The finalized buffer, for its parameters and groups, its plan, or to embed it.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) if the buffer has not been finalized.
     pub fn executable(&self) -> Result<&ExecutableGraph> {
         self.0
             .executable
@@ -181,11 +203,25 @@ impl CommandBuffer {
     }
 
     /// Submits one run, after `events` and after its own earlier runs.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) if the buffer has not been finalized.
+    /// Otherwise as [`Queue::submit_after`].
     pub fn enqueue(&self, queue: &Queue, events: &[&Event]) -> Result<Event> {
         during("enqueue", || queue.submit_after(self.executable()?, events))
     }
 
     /// Changes kernel commands for later runs: all of them, or on an error none.
+    ///
+    /// # Errors
+    ///
+    /// - [`InvalidState`](crate::ErrorKind::InvalidState) if the buffer is not updatable, or has
+    ///   not been finalized.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a command of another buffer, a
+    ///   kernel that is not among the command's alternatives, a swap that leaves an argument unset,
+    ///   an argument index out of range, or an argument that is a parameter or a temporary.
+    /// - As [`Update::commit`](crate::Update::commit) for the new values.
     pub fn update_kernels(
         &self,
         updates: impl IntoIterator<Item = KernelUpdate>,
@@ -204,6 +240,11 @@ impl CommandBuffer {
     }
 
     /// As [`ExecutableGraph::native_handle`].
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) if the buffer has not been finalized.
+    /// Otherwise as [`ExecutableGraph::native_handle`].
     pub fn native_handle(&self) -> Result<*mut std::ffi::c_void> {
         during("native_handle", || self.executable()?.native_handle())
     }

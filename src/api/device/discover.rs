@@ -15,6 +15,11 @@ struct Adapter {
 
 impl Backend {
     /// Its devices; the error says why there are none.
+    ///
+    /// # Errors
+    ///
+    /// [`Unavailable`](crate::ErrorKind::Unavailable) if this build lacks the backend's feature, or
+    /// the driver is missing, does not start or has no usable device.
     pub fn devices(self) -> Result<Vec<DeviceInfo>> {
         refuse_after_fork()?;
         // Listing devices starts the driver, and with it the driver's threads.

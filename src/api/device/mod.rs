@@ -28,12 +28,24 @@ pub struct Device(pub(crate) Arc<Engine>);
 impl Device {
     /// The device that `CMDGRAPH_DEVICE` names; or else the first GPU of CUDA, Level Zero or OpenCL;
     /// or else an OpenCL CPU; or else `host`.
+    ///
+    /// # Errors
+    ///
+    /// If `CMDGRAPH_DEVICE` names a device, as [`open`](Self::open). Otherwise
+    /// [`Unavailable`](crate::ErrorKind::Unavailable) if no device can be opened, with the reason
+    /// for each.
     pub fn best() -> Result<Self> {
         during("Device::best", discover::best).map(Self)
     }
 
     /// Opens `cuda:0`, `level-zero:0`, `opencl:0` or `host`, in any case; the index may be left out.
     /// [`Backend::devices`] lists them.
+    ///
+    /// # Errors
+    ///
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `name` has another form.
+    /// - [`Unavailable`](crate::ErrorKind::Unavailable) if the backend has no devices, as from
+    ///   [`Backend::devices`], or none with that index.
     pub fn open(name: &str) -> Result<Self> {
         during("Device::open", || discover::open(name)).map(Self)
     }
@@ -60,37 +72,84 @@ impl Device {
     }
 
     /// A new in-order queue.
+    ///
+    /// # Errors
+    ///
+    /// Only those of [any call](crate#errors), if the driver cannot make a stream.
     pub fn queue(&self) -> Result<Queue> {
         self.queue_with(QueueOptions::new())
     }
 
     /// A new queue.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if
+    /// [`max_in_flight`](QueueOptions::max_in_flight) is zero.
     pub fn queue_with(&self, options: impl Borrow<QueueOptions>) -> Result<Queue> {
         during("queue", || Queue::new(&self.0, options.borrow(), None))
     }
 
     /// Compiles or loads the best form of `source` that this device can run.
+    ///
+    /// # Errors
+    ///
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) if the source has no form that this device
+    ///   takes.
+    /// - [`Compile`](crate::ErrorKind::Compile), with the log, if the code does not compile or
+    ///   load.
+    /// - [`Unavailable`](crate::ErrorKind::Unavailable) if the form needs a compiler that is
+    ///   missing.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the code is empty, text holds a
+    ///   NUL, or SPIR-V is truncated or malformed; if a [`define`](Source::define) has a name that
+    ///   is no identifier or a value of several lines; or if `CMDGRAPH_DISABLE` names an unknown
+    ///   optimisation.
+    /// - [`Limit`](crate::ErrorKind::Limit) if the code is over 64 MiB.
+    ///
+    /// The next form is tried after `Unsupported` and `Unavailable`, and after `Compile` unless the
+    /// form is OpenCL C or CUDA C++. If none is left, the error is the first form's.
     pub fn program(&self, source: impl Borrow<Source>) -> Result<Program> {
         during("program", || Program::new(&self.0, source.borrow()))
     }
 
     /// `len` zeroed elements of device memory.
+    ///
+    /// # Errors
+    ///
+    /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if there is no room, even after what was
+    ///   dropped has been freed.
+    /// - [`Limit`](crate::ErrorKind::Limit) if the size overflows, or is over
+    ///   [`DeviceInfo::max_allocation_bytes`].
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `T` has no size or needs more
+    ///   than 128-byte alignment.
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         self.zeros_in(MemoryKind::Device, len)
     }
 
     /// `len` zeroed elements of any kind of memory.
+    ///
+    /// # Errors
+    ///
+    /// As [`zeros`](Self::zeros).
     pub fn zeros_in<T: Pod>(&self, kind: MemoryKind, len: usize) -> Result<Buffer<T>> {
         during("zeros", || Buffer::allocate(&self.0, kind, len, None))
     }
 
     /// A copy of `data` in device memory. Returns before the upload ends; work on the buffer
     /// follows it.
+    ///
+    /// # Errors
+    ///
+    /// As [`zeros`](Self::zeros). The upload needs as much pinned host memory too.
     pub fn buffer_from<T: Pod>(&self, data: &[T]) -> Result<Buffer<T>> {
         self.buffer_from_in(MemoryKind::Device, data)
     }
 
     /// As [`buffer_from`](Self::buffer_from), in any kind of memory.
+    ///
+    /// # Errors
+    ///
+    /// As [`zeros`](Self::zeros).
     pub fn buffer_from_in<T: Pod>(&self, kind: MemoryKind, data: &[T]) -> Result<Buffer<T>> {
         during("buffer_from", || Buffer::allocate(&self.0, kind, data.len(), Some(data)))
     }
@@ -104,6 +163,12 @@ impl Device {
     /// work's own errors are left for its events and queues; a lost device is reported here too.
     ///
     /// What another thread is freeing at that moment gets a second to finish.
+    ///
+    /// # Errors
+    ///
+    /// [`DeviceLost`](crate::ErrorKind::DeviceLost) if the device is lost, and
+    /// [`Deadlock`](crate::ErrorKind::Deadlock) if some of the work cannot start or end until the
+    /// calling host task or host access returns.
     pub fn synchronize(&self) -> Result<()> {
         during("synchronize", || {
             for backlog in self.0.backlogs() {

@@ -40,15 +40,30 @@ impl ExecutableGraph {
     ///
     /// # Errors
     ///
-    /// [`Unsupported`](crate::ErrorKind::Unsupported) unless the executable is exactly one native
-    /// graph: it is replayed, has several partitions, or is on the `host` device. So too where a Level Zero
-    /// driver cannot run a regular list inside an immediate one.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) unless the executable is exactly one native
+    ///   graph: it is replayed, has several partitions, or is on the `host` device. So too where a
+    ///   Level Zero driver cannot run a regular list inside an immediate one.
+    /// - [`InvalidState`](crate::ErrorKind::InvalidState) if it is a scope's, and the epilogue has
+    ///   run.
     pub fn native_handle(&self) -> Result<*mut c_void> {
         during("native_handle", || self.0.native_handle().map(|handle| handle as *mut c_void))
     }
 
     /// Lends the native graph and a stream of `queue`, to launch by hand. Blocks until earlier
-    /// conflicting work has reached the driver. Fails as [`native_handle`](Self::native_handle) does.
+    /// conflicting work has reached the driver.
+    ///
+    /// # Errors
+    ///
+    /// As [`native_handle`](Self::native_handle); also:
+    ///
+    /// - [`WrongDevice`](crate::ErrorKind::WrongDevice) for a queue of another device.
+    /// - [`InvalidState`](crate::ErrorKind::InvalidState) if the queue records or is inside a
+    ///   scope.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) on a
+    ///   [wrapped stream](crate::Device::wrap_stream), if earlier work still waits for the host.
+    /// - [`Deadlock`](crate::ErrorKind::Deadlock) if earlier work cannot reach the driver until the
+    ///   calling host task or host access returns, or until a [`NativeLaunch`] that this thread
+    ///   holds is dropped.
     ///
     /// # Safety
     ///

@@ -53,8 +53,15 @@ impl ExecutableGraph {
     ///
     /// # Errors
     ///
-    /// [`ShapeMismatch`](crate::ErrorKind::ShapeMismatch) names the first node of another kind, or
-    /// the first edge that only one side has. After any error nothing has changed.
+    /// - [`ShapeMismatch`](crate::ErrorKind::ShapeMismatch) names the first difference: in the
+    ///   number of nodes, in a node's kind, or an edge that only one side has.
+    /// - [`WrongDevice`](crate::ErrorKind::WrongDevice) for a graph of another device.
+    /// - [`InvalidState`](crate::ErrorKind::InvalidState) if the executable is a scope's, and the
+    ///   epilogue has run.
+    /// - [`Strict`](crate::ErrorKind::Strict) if it is strict, and the change needs a rebuild.
+    /// - Otherwise as [`Graph::finalize_with`], except that this does not wait for earlier work.
+    ///
+    /// After any error nothing has changed.
     pub fn update_from(&self, graph: &Graph) -> Result<UpdateReport> {
         during("update_from", || {
             self.0.engine.owns(graph.engine(), "the graph")?;
@@ -63,6 +70,13 @@ impl ExecutableGraph {
     }
 
     /// The alternative of `group` that later runs have.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the executable does not use
+    /// `group`, or fixes its selection in every use.
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) if the executable is a scope's, and the
+    /// epilogue has run.
     pub fn selected(&self, group: &DynamicGroup) -> Result<usize> {
         during("selected", || self.0.value(group.key()).map(|value| value.index()))
     }

@@ -42,6 +42,10 @@ impl TaskThread {
 
     /// Runs tasks until `event` is complete, and returns its result. To serve for good, pass the
     /// event of a [`Gate`](crate::Gate) that is opened at shutdown.
+    ///
+    /// # Errors
+    ///
+    /// As [`Event::wait`].
     pub fn run_until(&self, event: &Event) -> Result<()> {
         during("TaskThread::run_until", || self.inbox.serve_until(event.job()?))
     }

@@ -131,11 +131,40 @@ impl Graph {
     }
 
     /// Checks a command, and adds it after the nodes that it conflicts with.
+    ///
+    /// # Errors
+    ///
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the command is not valid. For
+    ///   example, slices differ in length, overlap, or are null or out of range; an argument does
+    ///   not fit the signature; a work-group size does not divide the range; a
+    ///   [kernel's check](crate::Kernel::with_check) refuses the launch; a temporary is another
+    ///   graph's; or a child does not use a parameter that is bound.
+    /// - [`WrongDevice`](crate::ErrorKind::WrongDevice) if a buffer, kernel or child graph is
+    ///   another device's.
+    /// - [`Limit`](crate::ErrorKind::Limit) if a launch passes the device's limits on work-groups
+    ///   or local memory, a size overflows, or the graph would become too large: over 4 million
+    ///   nodes when flattened, or nested over 64 deep.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) if the device or kernel lacks what a launch
+    ///   needs: clusters, a cooperative launch, a range's offset, or a slice that starts at that
+    ///   byte.
+    /// - [`Cycle`](crate::ErrorKind::Cycle) if the buffers bound to a child close a cycle in it.
+    /// - [`InvalidState`](crate::ErrorKind::InvalidState) if the command waits for a recorded
+    ///   event, or holds the executable of a scope whose epilogue has run.
+    /// - [`UserCode`](crate::ErrorKind::UserCode) if a kernel's check panics.
+    /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if there was no room to copy the command's
+    ///   host data.
+    ///
+    /// No node is added then.
     pub fn add(&self, command: impl Into<Command>) -> Result<Node> {
         self.add_after(command, &[])
     }
 
     /// As [`add`](Self::add), and after `nodes` too.
+    ///
+    /// # Errors
+    ///
+    /// As [`add`](Self::add); also [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a
+    /// node of another graph.
     pub fn add_after(&self, command: impl Into<Command>, nodes: &[Node]) -> Result<Node> {
         during("add", || {
             let (spec, edges) =
@@ -145,6 +174,10 @@ impl Graph {
     }
 
     /// As [`add`](Self::add), and after every node so far.
+    ///
+    /// # Errors
+    ///
+    /// As [`add`](Self::add).
     pub fn add_after_leaves(&self, command: impl Into<Command>) -> Result<Node> {
         during("add", || {
             let spec = self.checked(command.into())?;
@@ -163,8 +196,9 @@ impl Graph {
     ///
     /// # Errors
     ///
-    /// [`Cycle`](crate::ErrorKind::Cycle) names the nodes of the cycle, and the bytes behind each
-    /// inferred edge in it. The graph is then as it was.
+    /// - [`Cycle`](crate::ErrorKind::Cycle) names the nodes of the cycle, and the bytes behind each
+    ///   inferred edge in it. The graph is then as it was.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a node of another graph.
     pub fn make_edge(&self, from: Node, to: Node) -> Result<()> {
         during("make_edge", || {
             let (from, to) = (self.index(from)?, self.index(to)?);
@@ -206,6 +240,12 @@ impl Graph {
     /// temporaries where the edges allow. They hold unspecified values at the start of each run, and
     /// of each turn if this graph is a loop's body. They cannot be used outside this graph and its
     /// [subgraphs](Self::subgraph).
+    ///
+    /// # Errors
+    ///
+    /// [`Limit`](crate::ErrorKind::Limit) if the size overflows, and
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `T` has no size or needs more than
+    /// 128-byte alignment. Nothing is allocated until finalize.
     pub fn temporary<T: Pod>(&self, len: usize) -> Result<GraphSlice<T>> {
         let bytes = during("temporary", || bytes_of::<T>(len))?;
         let value = Value::Temporary(Arc::new(Temporary { id: unique_id(), bytes, place: None }));
@@ -223,6 +263,10 @@ impl Graph {
     }
 
     /// [`finalize_with`](Self::finalize_with) the default options.
+    ///
+    /// # Errors
+    ///
+    /// As [`finalize_with`](Self::finalize_with).
     pub fn finalize(&self) -> Result<ExecutableGraph> {
         self.finalize_with(FinalizeOptions::new())
     }
@@ -230,6 +274,24 @@ impl Graph {
     /// Makes an independent executable of the graph as it is now. This is the slow call: it plans,
     /// allocates, builds the driver's graphs, and waits for first uploads and for eager commands that
     /// are pending on the graph's buffers, so that a submit never has to.
+    ///
+    /// # Errors
+    ///
+    /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if there is no room for the temporaries,
+    ///   the staging memory or the driver's graphs.
+    /// - [`Limit`](crate::ErrorKind::Limit) if the temporaries do not fit the
+    ///   [arena](FinalizeOptions::arena), or one allocation.
+    /// - [`WrongDevice`](crate::ErrorKind::WrongDevice) for an arena of another device.
+    /// - [`Strict`](crate::ErrorKind::Strict) if the options are [strict](FinalizeOptions::strict),
+    ///   and a fallback is needed.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if this is a subgraph that uses the
+    ///   temporaries of a graph around it, or if `CMDGRAPH_LOWERING` or `CMDGRAPH_DISABLE` has an
+    ///   unknown value.
+    /// - [`UserCode`](crate::ErrorKind::UserCode) if a native command fails as it is captured.
+    /// - As [`add`](Self::add) for commands with parameters, which are checked again.
+    /// - From the wait for earlier work: [`Timeout`](crate::ErrorKind::Timeout) after
+    ///   [`FinalizeOptions::timeout`], and [`Deadlock`](crate::ErrorKind::Deadlock) if that work
+    ///   cannot start until the calling host task or host access returns.
     pub fn finalize_with(&self, options: impl Borrow<FinalizeOptions>) -> Result<ExecutableGraph> {
         let options = options.borrow();
         during("finalize", || Executable::finalize(&self.0.engine, self.snapshot(), options))

@@ -40,6 +40,10 @@ impl Graph {
     }
 
     /// The nodes with an edge to `node`, inferred or explicit, before any optimisation.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a node of another graph.
     pub fn predecessors(&self, node: Node) -> Result<Vec<Node>> {
         let index = during("predecessors", || self.index(node))?;
         let mut nodes = self.named(
@@ -53,6 +57,10 @@ impl Graph {
     }
 
     /// The nodes with an edge from `node`.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a node of another graph.
     pub fn successors(&self, node: Node) -> Result<Vec<Node>> {
         let index = during("successors", || self.index(node))?;
         Ok(self.named(self.edges(&mut self.0.state.lock()).successors(index)))
@@ -64,16 +72,28 @@ impl Graph {
     }
 
     /// The kind of a node's command.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a node of another graph.
     pub fn kind(&self, node: Node) -> Result<NodeKind> {
         during("kind", || self.read_node(node, |node| NodeKind::of(&node.spec.kind)))
     }
 
     /// A node's label.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a node of another graph.
     pub fn label(&self, node: Node) -> Result<Option<String>> {
         during("label", || self.read_node(node, |node| node.label.as_deref().map(str::to_owned)))
     }
 
     /// Names a node in errors, pictures and profiles.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a node of another graph.
     pub fn set_label(&self, node: Node, label: &str) -> Result<()> {
         let index = during("set_label", || self.index(node))?;
         Arc::make_mut(&mut self.0.state.lock().snapshot.structure).nodes[index as usize].label =
@@ -82,11 +102,22 @@ impl Graph {
     }
 
     /// The alternative of `group` that this graph has selected, whether or not a node uses it yet.
+    ///
+    /// # Errors
+    ///
+    /// This does not fail: a group with no selection in this graph gives its first alternative.
     pub fn selected(&self, group: &DynamicGroup) -> Result<usize> {
         Ok(self.snapshot().values.lookup(group.key()).0.index())
     }
 
     /// Bytes that its temporaries would take if it were finalized now with `options`.
+    ///
+    /// # Errors
+    ///
+    /// - [`Limit`](crate::ErrorKind::Limit) if the total overflows.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if this is a subgraph that uses the
+    ///   temporaries of a graph around it, or if `CMDGRAPH_LOWERING` or `CMDGRAPH_DISABLE` has an
+    ///   unknown value.
     pub fn temporary_bytes(&self, options: impl Borrow<FinalizeOptions>) -> Result<usize> {
         let options = options.borrow();
         during("temporary_bytes", || {

@@ -35,6 +35,10 @@ fn ensure_context(device: &Device, context: &CudaContext, what: &str) -> Result<
 
 /// A device on the user's own context. Each call makes a new one, and only work of one device is
 /// ordered, so make it once.
+///
+/// # Errors
+///
+/// [`Unavailable`](crate::ErrorKind::Unavailable) if the driver is too old.
 pub fn device(context: &Arc<CudaContext>) -> Result<Device> {
     during("cuda::device", || {
         Device::from_adapter(cmdgraph_cuda::wrap(context.clone()).map_err(driver)?)
@@ -43,6 +47,10 @@ pub fn device(context: &Arc<CudaContext>) -> Result<Device> {
 
 /// A queue on the user's own stream, a default stream too; see [`Device::wrap_stream`]. While the user
 /// captures that stream, work on the queue fails, and leaves the capture as it was.
+///
+/// # Errors
+///
+/// [`WrongDevice`](crate::ErrorKind::WrongDevice) unless `device` is on the stream's context.
 pub fn queue(device: &Device, stream: &Arc<CudaStream>) -> Result<Queue> {
     during("cuda::queue", || {
         ensure_context(device, stream.context(), "the stream")?;
@@ -55,6 +63,11 @@ pub fn queue(device: &Device, stream: &Arc<CudaStream>) -> Result<Queue> {
 
 /// Wraps a `CudaSlice` or a view of one, with no copy. `owner` is whatever holds the slice, such as a
 /// clone of an `Arc<RwLock<..>>`. The library's work is not entered in `cudarc`'s own event tracking.
+///
+/// # Errors
+///
+/// [`WrongDevice`](crate::ErrorKind::WrongDevice) unless `device` is on the slice's context.
+/// Otherwise as [`Device::wrap_memory`].
 ///
 /// # Safety
 ///
@@ -74,6 +87,11 @@ pub unsafe fn buffer<T: Pod>(
 }
 
 /// Declares the user's own function. It starts [opaque](Kernel::opaque).
+///
+/// # Errors
+///
+/// [`WrongDevice`](crate::ErrorKind::WrongDevice) if `device` is not a CUDA device. Otherwise as
+/// [`Device::wrap_kernel`].
 ///
 /// # Safety
 ///

@@ -9,6 +9,12 @@ use crate::error::{Result, driver, during};
 
 /// A device on the user's own context.
 ///
+/// # Errors
+///
+/// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if a handle is null, and
+/// [`Unavailable`](crate::ErrorKind::Unavailable) if the loader or a usable driver is missing, or
+/// the device cannot run kernels.
+///
 /// # Safety
 ///
 /// The handles are a `ze_driver_handle_t`, and a context and a device of that driver, from the system's

@@ -42,6 +42,13 @@ impl Device {
     /// Wraps `len` elements at `address`, with no copy. Wraps that share bytes, with each other or with
     /// a buffer of this device, are ordered against each other.
     ///
+    /// # Errors
+    ///
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `address` is not aligned for
+    ///   `T`, or is null and `len` is not zero; or if `T` has no size or needs more than 128-byte
+    ///   alignment.
+    /// - [`Limit`](crate::ErrorKind::Limit) if the size or the end address overflows.
+    ///
     /// # Safety
     ///
     /// While `owner` lives, the memory is initialized, of this kind, and valid on this device; host and
@@ -86,6 +93,13 @@ impl Device {
     /// and precedes the later. What cannot, because it has a host task or waits for one or for a gate,
     /// is refused with [`Unsupported`](crate::ErrorKind::Unsupported) and the reason.
     ///
+    /// # Errors
+    ///
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `options` are out of order or
+    ///   allow no submission in flight; if a command list or OpenCL queue is null; or if the driver
+    ///   tells that the stream is another context's or device's, or out of order.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) on `host`, which has no handles.
+    ///
     /// # Safety
     ///
     /// `handle` is this device's, and stays valid while `owner` lives.
@@ -106,6 +120,13 @@ impl Device {
 
     /// Declares a `CUfunction`, `ze_kernel_handle_t` or `cl_kernel`. It starts [opaque](Kernel::opaque).
     ///
+    /// # Errors
+    ///
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `handle` is null, or is an
+    ///   OpenCL kernel of another context.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) on `host`, which has no handles.
+    /// - As [`Program::kernel`](crate::Program::kernel) for the signature.
+    ///
     /// # Safety
     ///
     /// `handle` is this device's, and stays valid while `owner` lives; nobody else sets arguments on it
@@ -120,6 +141,10 @@ impl Device {
     }
 
     /// As [`wrap_kernel`](Self::wrap_kernel), with a signature that is known only at run time.
+    ///
+    /// # Errors
+    ///
+    /// As [`wrap_kernel`](Self::wrap_kernel).
     ///
     /// # Safety
     ///

@@ -20,6 +20,13 @@ fn failed(cause: ClError) -> Error {
 }
 
 /// A device on the user's own context, which it retains.
+///
+/// # Errors
+///
+/// - [`WrongDevice`](crate::ErrorKind::WrongDevice) if `context` does not hold `device`.
+/// - [`Unavailable`](crate::ErrorKind::Unavailable) if the OpenCL library does not load, or the
+///   device is not available.
+/// - [`Unsupported`](crate::ErrorKind::Unsupported) if the device predates OpenCL 1.2.
 pub fn device(context: &Context, device: &opencl3::device::Device) -> Result<Device> {
     during("opencl::device", || {
         ensure!(
@@ -36,6 +43,12 @@ pub fn device(context: &Context, device: &opencl3::device::Device) -> Result<Dev
 }
 
 /// A queue on the user's own in-order queue; see [`Device::wrap_stream`].
+///
+/// # Errors
+///
+/// [`WrongDevice`](crate::ErrorKind::WrongDevice) unless `device` is on the queue's context, and
+/// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the queue is out of order or is for
+/// another device of that context.
 pub fn queue(device: &Device, queue: &Arc<CommandQueue>) -> Result<Queue> {
     during("opencl::queue", || {
         device.ensure_context(
@@ -49,6 +62,12 @@ pub fn queue(device: &Device, queue: &Arc<CommandQueue>) -> Result<Queue> {
 }
 
 /// Wraps a whole buffer or sub-buffer, with no copy.
+///
+/// # Errors
+///
+/// [`WrongDevice`](crate::ErrorKind::WrongDevice) unless `device` is on the buffer's context, and
+/// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `T` has no size or needs more than
+/// 128-byte alignment.
 ///
 /// # Safety
 ///
@@ -77,6 +96,11 @@ pub unsafe fn buffer<T: Pod>(
 }
 
 /// Declares the user's own kernel. It starts [opaque](Kernel::opaque).
+///
+/// # Errors
+///
+/// [`WrongDevice`](crate::ErrorKind::WrongDevice) unless `device` is on the kernel's context.
+/// Otherwise as [`Device::wrap_kernel`].
 ///
 /// # Safety
 ///

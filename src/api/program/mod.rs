@@ -130,6 +130,15 @@ impl Program {
 
     /// Looks a kernel up, and declares its signature. That is checked as far as the driver tells.
     ///
+    /// # Errors
+    ///
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the program has no such kernel,
+    ///   the signature differs from what the driver tells, or an argument has no size.
+    /// - [`Limit`](crate::ErrorKind::Limit) for more than 32 arguments, or more bytes of them than
+    ///   the device takes.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) if an OpenCL kernel takes an object that no
+    ///   signature can name, such as an image.
+    ///
     /// # Safety
     ///
     /// The signature is true: the kernel has these parameters, and does not write an [`In`]. Every
@@ -141,6 +150,10 @@ impl Program {
     }
 
     /// As [`kernel`](Self::kernel), with a signature that is known only at run time.
+    ///
+    /// # Errors
+    ///
+    /// As [`kernel`](Self::kernel).
     ///
     /// # Safety
     ///

@@ -95,12 +95,22 @@ impl Source {
     }
 
     /// One from a file; see [`with_file`](Self::with_file).
+    ///
+    /// # Errors
+    ///
+    /// As [`with_file`](Self::with_file).
     pub fn file(path: impl AsRef<Path>) -> Result<Self> {
         Self::new().with_file(path)
     }
 
     /// Adds a file, in the form that its extension names: `cl`, `cu`, `ptx`, `cubin`, `fatbin` or `spv`.
-    /// One of over 64 MiB is a [`Limit`](crate::ErrorKind::Limit) error.
+    ///
+    /// # Errors
+    ///
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for any other extension, or if the
+    ///   file cannot be read.
+    /// - [`Limit`](crate::ErrorKind::Limit) if it is over 64 MiB.
+    /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the host has no room for it.
     pub fn with_file(self, path: impl AsRef<Path>) -> Result<Self> {
         during("Source::file", || {
             let path = path.as_ref();

@@ -122,6 +122,11 @@ impl Scope {
     }
 
     /// Submits one run to the scope's queue.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) after the epilogue. Otherwise as
+    /// [`Queue::submit`].
     pub fn launch(&self) -> Result<Event> {
         during("launch", || self.0.queue.submit(&self.0.executable))
     }
@@ -132,11 +137,19 @@ impl Scope {
     }
 
     /// Its executable.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) after the epilogue.
     pub fn executable(&self) -> Result<ExecutableGraph> {
         during("executable", || Ok(self.live()?.executable.clone()))
     }
 
     /// Its graph. Changing that does not change the executable.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) after the epilogue.
     pub fn graph(&self) -> Result<Graph> {
         let graph = self.0.graph.lock().clone();
         during("graph", || {
@@ -145,11 +158,19 @@ impl Scope {
     }
 
     /// The queue that it was popped from.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) after the epilogue.
     pub fn queue(&self) -> Result<Queue> {
         during("queue", || Ok(self.live()?.queue.clone()))
     }
 
     /// Lends the native graph and the queue's stream, to launch by hand.
+    ///
+    /// # Errors
+    ///
+    /// As [`ExecutableGraph::lend`].
     ///
     /// # Safety
     ///
@@ -161,6 +182,13 @@ impl Scope {
 
     /// Orders later work on the queue after all launches, and releases the scope's resources once they
     /// have ended. It does not wait.
+    ///
+    /// # Errors
+    ///
+    /// - [`InvalidState`](crate::ErrorKind::InvalidState) if the epilogue has run already.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) on a
+    ///   [wrapped stream](crate::Device::wrap_stream), if a launch on another queue still waits for
+    ///   the host. The scope has ended all the same.
     pub fn epilogue(&self) -> Result<()> {
         during("epilogue", || {
             ensure!(self.0.end()?, InvalidState, "the scope's epilogue has run already");
@@ -211,6 +239,11 @@ impl ScopeGuard {
     }
 
     /// The scope's handle, after running the prologue if this is the first use.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) if the guard's scope has been popped or
+    /// discarded, or a scope inside it is still open. Otherwise as [`Queue::pop_prologue`].
     pub fn handle(&mut self) -> Result<&Scope> {
         let scope = match self.scope.take() {
             Some(scope) => scope,
@@ -222,11 +255,20 @@ impl ScopeGuard {
     }
 
     /// Submits one run.
+    ///
+    /// # Errors
+    ///
+    /// As [`handle`](Self::handle), and then as [`Scope::launch`].
     pub fn launch(&mut self) -> Result<Event> {
         self.handle()?.launch()
     }
 
     /// Runs the prologue if it has not run, and the epilogue, and reports their errors.
+    ///
+    /// # Errors
+    ///
+    /// As [`handle`](Self::handle), and then as [`Scope::epilogue`], except that an epilogue that
+    /// has run already is no error.
     pub fn finish(mut self) -> Result<()> {
         during("finish", || self.handle()?.0.end().map(drop))
     }

@@ -132,6 +132,20 @@ impl Queue {
     ///
     /// A command uses the first value of each parameter and group. A graph, or a command that holds
     /// others, is finalized and run once, as a [scope](Self::pop) is.
+    ///
+    /// # Errors
+    ///
+    /// - As [`Graph::add`] if the command is not valid; an executable of another device is
+    ///   [`WrongDevice`](crate::ErrorKind::WrongDevice), and that of a scope whose epilogue has run
+    ///   is [`InvalidState`](crate::ErrorKind::InvalidState).
+    /// - As [`Graph::finalize_with`] for a command that the queue finalizes, except that this does
+    ///   not wait for earlier work.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) on a [wrapped stream](Device::wrap_stream),
+    ///   if the work needs the host or waits for work that does.
+    /// - [`Deadlock`](crate::ErrorKind::Deadlock) if the queue is at its cap, and cannot make room
+    ///   until the calling host task or host access returns.
+    ///
+    /// A failure of the work itself is reported by its [event](Event::wait).
     #[inline]
     pub fn submit(&self, command: impl Into<Command>) -> Result<Event> {
         self.submit_after(command, &[])
@@ -139,6 +153,15 @@ impl Queue {
 
     /// As [`submit`](Self::submit), and after `events`, which may be any device's. If one of them
     /// fails, the work is [cancelled](crate::ErrorKind::Cancelled).
+    ///
+    /// # Errors
+    ///
+    /// As [`submit`](Self::submit); also:
+    ///
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the queue records and an event
+    ///   is not of that recording, or if an event is of a recording that has ended.
+    /// - [`InvalidState`](crate::ErrorKind::InvalidState) for a recorded event while this queue's
+    ///   own recording is paused.
     #[inline]
     pub fn submit_after(&self, command: impl Into<Command>, events: &[&Event]) -> Result<Event> {
         during("submit", || self.dispatch(command.into(), events, true))
@@ -146,11 +169,21 @@ impl Queue {
 
     /// As [`submit`](Self::submit), but fails with [`Busy`](crate::ErrorKind::Busy) where that would
     /// block.
+    ///
+    /// # Errors
+    ///
+    /// [`Busy`](crate::ErrorKind::Busy) at the in-flight cap, and so never `Deadlock`. Otherwise as
+    /// [`submit`](Self::submit).
     pub fn try_submit(&self, command: impl Into<Command>) -> Result<Event> {
         self.try_submit_after(command, &[])
     }
 
     /// As [`try_submit`](Self::try_submit), and after `events`.
+    ///
+    /// # Errors
+    ///
+    /// [`Busy`](crate::ErrorKind::Busy) at the in-flight cap, and so never `Deadlock`. Otherwise as
+    /// [`submit_after`](Self::submit_after).
     pub fn try_submit_after(
         &self,
         command: impl Into<Command>,
@@ -195,6 +228,10 @@ impl Queue {
     }
 
     /// Makes all later work of this queue follow all its earlier work, and `events`.
+    ///
+    /// # Errors
+    ///
+    /// As [`submit_after`](Self::submit_after) with an [empty](Command::empty) command.
     pub fn barrier(&self, events: &[&Event]) -> Result<Event> {
         during("barrier", || match self.try_record_barrier(events)? {
             Some(recorded) => Ok(recorded),
@@ -214,12 +251,27 @@ impl Queue {
     }
 
     /// Submits a [`Command::write`]. The data is copied before this returns.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `data` and `buffer` differ in
+    /// length, [`WrongDevice`](crate::ErrorKind::WrongDevice) for a buffer of another device, and
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if there is no pinned memory for the copy.
+    /// Otherwise as [`submit`](Self::submit).
     pub fn write<T: Pod>(&self, buffer: &Buffer<T>, data: &[T]) -> Result<Event> {
         during("write", || self.submit(Command::write(buffer, data)))
     }
 
     /// Waits for the work that writes `buffer`, and returns its elements. Fails too if earlier work of
     /// this queue has, with an error that nobody has been given.
+    ///
+    /// # Errors
+    ///
+    /// - [`InvalidState`](crate::ErrorKind::InvalidState) if the queue records or is inside a
+    ///   scope.
+    /// - [`WrongDevice`](crate::ErrorKind::WrongDevice) for a buffer of another device.
+    /// - As [`submit`](Self::submit) and [`Event::output`] for the read itself, and as
+    ///   [`wait`](Self::wait) for earlier work that has ended.
     pub fn read<T: Pod>(&self, buffer: &Buffer<T>) -> Result<Vec<T>> {
         during("read", || {
             let (backlog, readback) =
@@ -232,11 +284,24 @@ impl Queue {
 
     /// Blocks until all work submitted so far has finished. Returns the first error among it that no
     /// wait has returned yet; the queue stays usable.
+    ///
+    /// # Errors
+    ///
+    /// - The error of the work, as from [`Event::wait`].
+    /// - [`InvalidState`](crate::ErrorKind::InvalidState) if the queue records or is inside a
+    ///   scope.
+    /// - [`Deadlock`](crate::ErrorKind::Deadlock) if some of the work cannot start or end until the
+    ///   calling host task or host access returns.
     pub fn wait(&self) -> Result<()> {
         during("wait", || self.wait_until(None))
     }
 
     /// As [`wait`](Self::wait), but gives up with [`ErrorKind::Timeout`](crate::ErrorKind::Timeout).
+    ///
+    /// # Errors
+    ///
+    /// [`Timeout`](crate::ErrorKind::Timeout) if the time runs out; the work goes on. Otherwise as
+    /// [`wait`](Self::wait).
     pub fn wait_timeout(&self, timeout: Duration) -> Result<()> {
         during("wait_timeout", || self.wait_until(deadline(timeout)))
     }

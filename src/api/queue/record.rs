@@ -88,6 +88,12 @@ impl Queue {
     /// assert_eq!(queue.read(&data)?, [1, 1]);
     /// # Ok::<(), cmdgraph::Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// As [`begin_recording`](Self::begin_recording); the error of `body`; or
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) if `body` leaves a scope open, which is
+    /// discarded. Nodes that were recorded before an error stay in the graph.
     pub fn record<T>(&self, graph: &Graph, body: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
         self.begin_recording(graph)?;
         let _ending = EndOnDrop(self, graph);
@@ -104,6 +110,12 @@ impl Queue {
 
     /// Starts to record into `graph`, going on from where this queue last left it. Several queues may
     /// record into one graph. The recording also ends with the graph's last handle.
+    ///
+    /// # Errors
+    ///
+    /// [`WrongDevice`](crate::ErrorKind::WrongDevice) for a graph of another device, and
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) if the queue has a recording already,
+    /// paused or not, or is inside a scope.
     pub fn begin_recording(&self, graph: &Graph) -> Result<()> {
         during("begin_recording", || self.attach(graph))
     }
@@ -123,6 +135,10 @@ impl Queue {
     }
 
     /// Ends this queue's recording, if it has one.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) if the queue is inside a scope.
     pub fn end_recording(&self) -> Result<()> {
         during("end_recording", || {
             self.change_base(|state, graph| {
@@ -134,12 +150,22 @@ impl Queue {
     }
 
     /// Has submissions run at once until [`resume_recording`](Self::resume_recording).
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) if the queue is not recording, is paused
+    /// already, or is inside a scope.
     pub fn pause_recording(&self) -> Result<()> {
         during("pause_recording", || self.set_paused(true))
     }
 
     /// Records again after [`pause_recording`](Self::pause_recording). An in-order queue's chain goes
     /// on across the gap.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) if the queue is not paused, or is inside a
+    /// scope.
     pub fn resume_recording(&self) -> Result<()> {
         during("resume_recording", || self.set_paused(false))
     }

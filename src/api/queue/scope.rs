@@ -26,6 +26,10 @@ impl Queue {
     /// assert_eq!(queue.read(&b)?, [2, 2]);
     /// # Ok::<(), cmdgraph::Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Limit`](crate::ErrorKind::Limit) if 64 scopes are open already.
     pub fn push(&self) -> Result<()> {
         during("push", || self.open_scope().map(drop))
     }
@@ -80,6 +84,11 @@ impl Queue {
     /// Closes the innermost scope. An inner scope becomes a child graph of the one around it. The
     /// outermost is finalized and launched once, with no wait for the device; if an earlier one had
     /// the same shape, its native graph is patched and not built again.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) if no scope is open. Otherwise as
+    /// [`submit`](Self::submit) of the scope's graph; the scope is closed even then.
     pub fn pop(&self) -> Result<Event> {
         during("pop", || {
             let graph = self.close_scope(None)?;
@@ -92,6 +101,12 @@ impl Queue {
 
     /// Closes the innermost scope and finalizes it, but launches nothing. The handle launches it any
     /// number of times, until [`pop_epilogue`](Self::pop_epilogue).
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) if no scope is open. Otherwise as
+    /// [`Graph::finalize_with`], except that this does not wait for earlier work; the scope is
+    /// closed even then.
     pub fn pop_prologue(&self) -> Result<Scope> {
         let scope = during("pop_prologue", || self.pop_shared())?;
         self.with_state(|state| state.prologues.push(&scope));
@@ -100,6 +115,12 @@ impl Queue {
 
     /// Runs the [epilogue](Scope::epilogue) of the latest [`pop_prologue`](Self::pop_prologue), unless
     /// that has run already.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) if every `pop_prologue` has been matched
+    /// already. Otherwise as [`Scope::epilogue`], except that an epilogue that has run already is
+    /// no error.
     pub fn pop_epilogue(&self) -> Result<()> {
         during("pop_epilogue", || {
             let scope = self.with_state(|state| state.prologues.pop());
@@ -111,17 +132,31 @@ impl Queue {
 
     /// As [`pop_prologue`](Self::pop_prologue), with no `pop_epilogue` to match: the handle's last
     /// clone runs the epilogue. Any number of such scopes may be pending, and end in any order.
+    ///
+    /// # Errors
+    ///
+    /// As [`pop_prologue`](Self::pop_prologue).
     pub fn pop_shared(&self) -> Result<Scope> {
         during("pop_shared", || Scope::new(self, self.close_scope(None)?))
     }
 
     /// Pushes a scope that a guard pops.
+    ///
+    /// # Errors
+    ///
+    /// As [`push`](Self::push).
     pub fn scope(&self) -> Result<ScopeGuard> {
         during("scope", || Ok(ScopeGuard::new(self, self.open_scope()?)))
     }
 
     /// Records what `body` submits into a new graph, in a scope of its own, and runs nothing. The
     /// graph may use the temporaries of the scopes around it.
+    ///
+    /// # Errors
+    ///
+    /// As [`push`](Self::push); the error of `body`; or
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) if `body` leaves a scope open, or pops the
+    /// one that this call opened.
     pub fn capture<T>(&self, body: impl FnOnce(&Self) -> Result<T>) -> Result<Graph> {
         let guard = self.scope()?;
         body(self)?;
@@ -129,6 +164,10 @@ impl Queue {
     }
 
     /// Submits a [`Command::repeat`] of what `body` submits.
+    ///
+    /// # Errors
+    ///
+    /// As [`capture`](Self::capture), and then as [`submit`](Self::submit).
     pub fn repeat<T>(
         &self,
         count: impl Input<u32>,
@@ -138,6 +177,10 @@ impl Queue {
     }
 
     /// Submits a [`Command::while_nonzero`] of what `body` submits.
+    ///
+    /// # Errors
+    ///
+    /// As [`capture`](Self::capture), and then as [`submit`](Self::submit).
     pub fn while_nonzero<T>(
         &self,
         flag: impl Input<Buffer<u32>>,
@@ -149,6 +192,10 @@ impl Queue {
 
     /// Submits a [`Command::if_nonzero`] of what `then` submits. For `if_else` and `switch`,
     /// [`capture`](Self::capture) each body.
+    ///
+    /// # Errors
+    ///
+    /// As [`capture`](Self::capture), and then as [`submit`](Self::submit).
     pub fn if_nonzero<T>(
         &self,
         flag: impl Input<Buffer<u32>>,
