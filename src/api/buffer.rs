@@ -1,4 +1,8 @@
-//! Typed memory.
+//! Typed views of an allocation ([`Buffer`]), and memory shared among temporaries ([`Arena`]).
+//!
+//! A buffer's region always holds whole, aligned elements and lies inside its allocation; the Rust
+//! slices of `with_host` rely on that. Those closures run on the caller's thread, as jobs that the
+//! engine orders against device work.
 
 use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};

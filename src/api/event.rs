@@ -1,4 +1,9 @@
-//! Events and gates.
+//! Handles to a job's completion and outputs ([`Event`]), and a job that the host completes
+//! ([`Gate`]).
+//!
+//! A recorded event names a node and has no job, so waiting for it fails. A gate's job is resolved
+//! exactly once: released by the first `open`, or else cancelled by the thread that drops the last
+//! clone. A future's waker is called by whichever thread finds the job done.
 
 use std::pin::Pin;
 use std::sync::Arc;

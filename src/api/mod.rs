@@ -1,7 +1,8 @@
-//! The public handles. Each checks its arguments, names itself in errors, and calls a lower layer.
+//! The public handles. A call checks its arguments, names itself in its error, and calls a lower
+//! layer.
 //!
-//! Everything here runs on the caller's thread. Handles own what they name through reference counts,
-//! so any of them may be dropped at any time.
+//! Code here runs on the caller's thread unless its module says otherwise. Handles own what they
+//! name through reference counts, so any of them may be dropped at any time, on any thread.
 
 pub(crate) mod buffer;
 pub(crate) mod command;

@@ -1,4 +1,7 @@
-//! Changing parameters and groups.
+//! Collects new values of parameters and groups, and hands them to a graph or an executable.
+//!
+//! The target is not touched before `commit`. `set` and `select` cannot fail: a bad value is kept
+//! as `Value::Invalid`, and the commit returns its error.
 
 use std::sync::Arc;
 

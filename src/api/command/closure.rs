@@ -1,4 +1,9 @@
-//! Commands that call the user's code.
+//! Commands that call the user's code: host tasks and native commands.
+//!
+//! Each typed closure is wrapped in one that takes untyped arguments, and in `UserOwned`, so that
+//! its destructor runs under no lock. Only the wrapping happens on the caller's thread: a host task
+//! runs on a worker or a `TaskThread`, and a native command on any thread that captures or issues
+//! it.
 
 use std::ffi::c_void;
 use std::sync::Arc;

@@ -1,4 +1,8 @@
 //! Commands that hold others: groups, children, loops and branches.
+//!
+//! A child is a snapshot, so later changes to its graph do not reach the parent, and no graph can
+//! contain itself. A group has at least one alternative, and groups that share a key have equally
+//! many.
 
 use std::sync::Arc;
 

@@ -1,4 +1,8 @@
-//! What commands take: values, parameters, and parts of slices that are not known yet.
+//! Converts typed inputs (values, parameters, and slices that a graph resolves) to untyped
+//! operands.
+//!
+//! The traits are sealed, so an input of kind `K` always gives a value of that kind, or else
+//! `Value::Invalid` with the error to report at its use. Host data is copied during the conversion.
 
 use std::marker::PhantomData;
 use std::ops::RangeBounds;

@@ -1,4 +1,7 @@
-//! Kernel launches.
+//! The builder of a kernel launch and of its optional attributes.
+//!
+//! A [`Launch`] always holds a `Kind::Launch`. Each setter copies the spec if it is shared, so
+//! clones and nodes that were added earlier do not change.
 
 use std::sync::Arc;
 

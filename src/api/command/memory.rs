@@ -1,4 +1,8 @@
-//! Copies, fills, transfers and hints.
+//! Makes the commands that move or set memory: copies, fills, uploads, readbacks and hints.
+//!
+//! A command owns a copy of its host data, made on the caller's thread, so the original may change
+//! at once. Lengths and overlaps are checked later, in `lower::resolve`, when parameters have
+//! values.
 
 use std::marker::PhantomData;
 use std::sync::Arc;

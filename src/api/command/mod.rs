@@ -1,4 +1,7 @@
-//! Commands as values. Making one never fails; it is checked where it is submitted or added.
+//! [`Command`], the value that queues and graphs take, and the conversions into it.
+//!
+//! Making a command never fails: an error is stored in it, and returned where it is submitted or
+//! added. Its `Spec` is shared among clones and nodes, and is copied before any change.
 
 mod closure;
 mod compose;

@@ -1,6 +1,8 @@
 //! A flat list of commands, shaped like Unified Runtime's command-buffer.
 //!
-//! It adds a life cycle to a [`Graph`] and its executable, and no mechanism of its own.
+//! It adds a life cycle to a [`Graph`] and its executable, and no mechanism of its own. The
+//! executable is set once, and holds every command whose append succeeded: an append that races
+//! with `finalize` on another thread either comes before it or is refused.
 
 mod kernel;
 

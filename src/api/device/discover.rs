@@ -1,4 +1,7 @@
-//! Finding and opening devices.
+//! Lists each backend's devices, parses device names, and opens or chooses a device.
+//!
+//! A name has at most one usable engine in the process: a global lock is held while a device is
+//! opened, so threads that race get the same one. A lost device is replaced at the next open.
 
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 

@@ -1,4 +1,7 @@
-//! What a device is, and what it has done.
+//! Plain data about a device: its backend, its properties and limits, and a copy of its counters.
+//!
+//! These values hold no engine and call no driver, so they keep no device open. A device's name is
+//! built only here, in the form that `discover` parses.
 
 use std::fmt;
 

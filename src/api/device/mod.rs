@@ -1,4 +1,7 @@
-//! Devices.
+//! The [`Device`] handle, which makes queues, buffers, programs and gates, and reports counts.
+//!
+//! A device is its `Engine` and holds no other state, so two handles are equal exactly when their
+//! work is ordered together. `synchronize` also frees dropped objects, on the caller's thread.
 
 mod discover;
 mod info;

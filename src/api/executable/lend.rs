@@ -1,4 +1,8 @@
-//! Lending the driver's own graph.
+//! Gives the user an executable's native graph, to inspect or to launch by hand.
+//!
+//! A [`NativeLaunch`] holds a job that takes the place of a run, so later work waits until the
+//! guard is dropped. The guard is not `Send`, because the engine's deadlock check marks the lending
+//! thread.
 
 use std::ffi::c_void;
 

@@ -1,4 +1,7 @@
-//! The handle of a finalized graph. Its state, and all the work, are in `crate::exec`.
+//! The handle of a finalized graph. Its state, its locking and all the work are in `crate::exec`.
+//!
+//! Clones share one `Executable`. If that is a scope's, the epilogue closes it for all of them, and
+//! every fallible call then returns `InvalidState`.
 
 mod lend;
 mod task_thread;

@@ -1,4 +1,8 @@
-//! Host tasks on a thread of the user's.
+//! Runs host tasks on a thread of the user's.
+//!
+//! Workers post tasks to an `Inbox`, and the user's thread runs them inside `run_until`. The handle
+//! is not `Sync`, so the tasks run one at a time. Dropping it closes the inbox, so no run waits for
+//! ever.
 
 use std::cell::Cell;
 use std::marker::PhantomData;

@@ -1,4 +1,7 @@
-//! A graph as Graphviz text.
+//! Renders a graph as Graphviz text, and words the reason for an edge, which cycle errors use too.
+//!
+//! All text from the user is escaped. The caller holds the graph's lock, and has brought its edges
+//! up to date.
 
 use std::cell::RefCell;
 use std::fmt::Write;

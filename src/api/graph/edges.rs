@@ -1,5 +1,8 @@
-//! A graph's edges as the user sees them. They are worked out only when asked for, so that building
-//! costs nothing for them, and then kept up to date.
+//! A graph's inferred and explicit edges, for queries and for the cycle check of `make_edge`.
+//!
+//! They are computed on first use and extended at each later one, so a plain `add` pays nothing for
+//! them. A vertex is a node, or a join: an empty vertex, marked by the `JOIN` bit, that stands for
+//! many nodes. No edge leads to a lower rank. The caller holds the graph's lock.
 
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;

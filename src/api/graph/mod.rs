@@ -1,4 +1,9 @@
-//! Graphs that are being built.
+//! The [`Graph`] handle: adds nodes, explicit edges and temporaries, and finalizes.
+//!
+//! Every node was checked when it was added, and the edges have no cycle. The structure is copied
+//! on write, so a snapshot in an executable or a parent never changes. Any thread may add: one lock
+//! guards the state, and commands are checked outside it, because a kernel's check is the user's
+//! code.
 
 mod dot;
 mod edges;

@@ -1,4 +1,7 @@
-//! Nodes.
+//! The public name of a node, and the kind of its command.
+//!
+//! A [`Node`] is a graph's id and an index, and keeps nothing alive. Nodes are never removed, so
+//! the index stays valid, and comparing ids is the only check that a node needs.
 
 use crate::ir::{ControlTest, Kind};
 

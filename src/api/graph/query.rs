@@ -1,4 +1,7 @@
-//! Questions about a graph.
+//! Queries on a graph, and the labels of its nodes.
+//!
+//! Nothing here changes what the graph runs. Queries about edges first bring `Edges` up to date
+//! under the graph's lock, so the first one takes time in proportion to the graph.
 
 use std::borrow::Borrow;
 use std::sync::Arc;

@@ -1,7 +1,9 @@
-//! A graph's side of recording: which queues record into it, and where each has got to.
+//! A graph's side of recording: which queues record into it, and the order that each gives its
+//! nodes.
 //!
-//! The graph's lock decides every race. A queue's command is added, and the queue joins, in the same
-//! critical section that finds the recording still open, so nothing lands after an end.
+//! Queues may record from many threads, and the graph's lock decides every race. A queue's command
+//! is added, and the queue joins, in the same critical section that finds the recording still open,
+//! so no node is added after the end.
 
 use std::sync::Arc;
 

@@ -1,4 +1,8 @@
-//! Changing a graph's own values. A commit checks only the nodes that read the keys that it sets.
+//! Commits new values of parameters and groups to a graph, all or none.
+//!
+//! The nodes that read a changed key are checked under the new values; the whole graph is checked
+//! only if a rebinding could close a cycle. Kernel checks are the user's code, so they run without
+//! the graph's lock, and the commit starts again if another thread changed the graph meanwhile.
 
 use std::sync::Arc;
 

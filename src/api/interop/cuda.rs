@@ -1,5 +1,8 @@
 //! Adopting `cudarc` objects.
 //!
+//! A stream or slice is accepted only if it is of the device's own context; for a function or
+//! graph, the caller promises that. The library may then use it from any thread.
+//!
 //! ```no_run
 //! use std::sync::Arc;
 //! use cmdgraph::interop::cuda::{self, cudarc::driver::CudaContext};

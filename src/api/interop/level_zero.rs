@@ -1,5 +1,8 @@
-//! Adopting raw Level Zero handles. Lists, memory and kernels go through
-//! [`Device::wrap_stream`], [`Device::wrap_memory`] and [`Device::wrap_kernel`].
+//! Adopting raw Level Zero handles. Lists, memory and kernels go through [`Device::wrap_stream`],
+//! [`Device::wrap_memory`] and [`Device::wrap_kernel`].
+//!
+//! The context is borrowed: the library never destroys it, and drops its `owner`, on any thread,
+//! after the last use.
 
 use std::any::Any;
 use std::ffi::c_void;

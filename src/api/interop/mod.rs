@@ -1,5 +1,8 @@
-//! Wrapping objects that other libraries made. The functions here take raw handles of any driver;
-//! the submodules take each driver's own types.
+//! Wrapping objects that other libraries made. The `wrap_*` methods of [`Device`] take raw handles
+//! of any driver; the submodules take each driver's own types.
+//!
+//! A wrap copies nothing, and the object stays its owner's. The library keeps that owner until its
+//! last use of the object has ended, and may then drop it on any thread.
 
 #[cfg(feature = "cuda-unpinned")]
 pub mod cuda;

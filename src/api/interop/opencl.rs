@@ -1,4 +1,7 @@
 //! Adopting `opencl3` objects. Shared virtual memory goes through [`Device::wrap_memory`].
+//!
+//! A queue, buffer or kernel is accepted only if it is of the device's own context. The library may
+//! then use it from any thread.
 
 use std::any::Any;
 use std::sync::Arc;

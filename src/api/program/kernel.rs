@@ -1,4 +1,8 @@
-//! Declared kernels.
+//! Handles to a declared kernel, typed and untyped, which make launches.
+//!
+//! Both share a `DeclaredKernel` that is copied on write, so adding a check or changing opacity
+//! does not affect clones or earlier launches. Checks run on the thread that adds, submits,
+//! finalizes or commits a launch.
 
 use std::ffi::c_void;
 use std::marker::PhantomData;

@@ -1,4 +1,7 @@
-//! Programs and their kernels.
+//! Loads the best form of a [`Source`] on a device, and declares the kernels in it.
+//!
+//! Forms are tried in a fixed order, and an error in the user's OpenCL C or CUDA C++ is never
+//! hidden by falling back to another form. Compiling blocks the caller's thread.
 
 mod input;
 mod kernel;

@@ -1,4 +1,9 @@
-//! Signatures: what a kernel, a host task or a native command takes, and how it uses it.
+//! Signatures: the types that say what a kernel, host task or native command takes, and how it uses
+//! it.
+//!
+//! Each type gives its declaration (`DECL`) and the conversions from an untyped argument. The
+//! unsafe conversions rely on the argument having been checked against that declaration, so the
+//! traits are sealed. They run on whichever thread calls the user's closure.
 
 use std::marker::PhantomData;
 

@@ -1,4 +1,7 @@
-//! Kernel code in every form that the user has.
+//! Holds a program's code in every form that the user has, with its defines and compiler flags.
+//!
+//! A source has its own copy of at most one piece of code for each form, and belongs to no device.
+//! The code is not looked at until `Program::new` loads it.
 
 use std::path::Path;
 use std::sync::Arc;

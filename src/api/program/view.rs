@@ -1,7 +1,8 @@
-//! What a Rust kernel sees.
+//! What a Rust kernel sees: its work-item, its work-group, and bounds-checked views of its slices.
 //!
-//! Work-groups run on many threads over the same bytes, so a kernel never gets a reference. A view
-//! moves each element as relaxed atomic words, which cost what plain loads and stores do.
+//! The host adapter runs work-groups on many threads over the same bytes, so a kernel never gets a
+//! reference. A view moves each element as relaxed atomic words, which cost what plain loads and
+//! stores do.
 
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering::Relaxed;

@@ -1,4 +1,8 @@
-//! Commands that are run at once.
+//! Turns a command that is submitted outside any recording into a job.
+//!
+//! The command is checked on the submitting thread, before the job exists, so an invalid one leaves
+//! the queue as it was. The job owns all that the command names, since another thread may issue it
+//! later. Composite commands, host tasks, markers and waits go through a one-use executable.
 
 use std::sync::Arc;
 

@@ -1,4 +1,7 @@
-//! Handles to scopes that are launched many times.
+//! Handles to a finalized scope that is launched many times: [`Scope`] and [`ScopeGuard`].
+//!
+//! A scope's epilogue runs exactly once, on the thread that first asks for it or that drops the
+//! last handle. A drop never launches the scope, and logs the errors that it cannot return.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};

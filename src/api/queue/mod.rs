@@ -1,4 +1,8 @@
-//! Queues.
+//! The [`Queue`] handle: records each submission or passes it to the backlog, and waits for work.
+//!
+//! `may_record` is true whenever the queue has a recording or an open scope, so an ordinary submit
+//! never takes the state lock. The submitting thread enters each job in the backlog; a job that
+//! cannot be issued at once is issued later by another thread.
 
 mod eager;
 mod handle;

@@ -1,4 +1,7 @@
-//! How to make a queue.
+//! The options that a queue is made with.
+//!
+//! The setters accept any value. `Queue::new` checks and copies them, and they never change
+//! afterwards.
 
 use std::borrow::Borrow;
 

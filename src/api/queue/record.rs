@@ -1,4 +1,8 @@
-//! A queue's side of recording.
+//! A queue's side of recording: which graph, if any, its next submission goes into.
+//!
+//! That is the innermost open scope, or else the queue's recording unless it is paused. The graph
+//! decides whether a recording is still open (see `graph::record`), since any thread may end it;
+//! the queue's own note of it is checked against the graph at each use.
 
 use std::ops::ControlFlow;
 use std::sync::atomic::Ordering;

@@ -1,4 +1,8 @@
-//! Scopes: ordinary queue code that becomes a graph.
+//! A queue's stack of scopes, and its cache of variants, which lets a later scope of the same
+//! topology patch a native graph and not build one.
+//!
+//! Scopes close innermost first. Finalizing runs on the popping thread without the queue's lock,
+//! and a variant belongs to the cache or to one executable, never to both.
 
 use super::{Queue, Scope, ScopeGuard};
 use crate::engine::{Dependencies, Dependency, Ticket};
