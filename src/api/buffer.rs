@@ -17,7 +17,7 @@ use crate::extent::Mode;
 use crate::ir::SubRange;
 use crate::{Device, DeviceSlice};
 
-/// What every allocation is aligned to.
+/// The alignment of every allocation, in bytes, and so the most that an element type may need.
 const ALIGNMENT: usize = 128;
 
 /// Where a buffer lives. Kernels can use every kind.
@@ -57,7 +57,7 @@ pub struct Buffer<T> {
     element: PhantomData<fn() -> T>,
 }
 
-/// The size of `len` elements.
+/// The size of `len` elements in bytes. Fails if `T` cannot be an element, or the size overflows.
 pub(crate) fn bytes_of<T>(len: usize) -> Result<usize> {
     let (size, name) = (size_of::<T>(), std::any::type_name::<T>());
     ensure!(size > 0, InvalidArgument, "`{name}` has no size, so it cannot be an element");
@@ -70,7 +70,7 @@ pub(crate) fn bytes_of<T>(len: usize) -> Result<usize> {
         .ok_or_else(|| error!(Limit, "the size of {len} elements of {size} bytes overflows"))
 }
 
-/// The bytes of a range of elements.
+/// Converts a range of elements to bytes. The caller checks it against the slice's length.
 pub(crate) fn part_of<T>(range: &impl RangeBounds<usize>) -> Result<SubRange> {
     let after =
         |index: &usize| index.checked_add(1).ok_or_else(|| error!(Limit, "the range overflows"));
@@ -106,7 +106,7 @@ impl<T: Pod> Buffer<T> {
             .map(Self::of)
     }
 
-    /// The region holds whole, aligned elements.
+    /// The caller ensures that `region` holds whole, aligned elements of `T`.
     pub(crate) fn of(region: Region) -> Self {
         Self { region, element: PhantomData }
     }

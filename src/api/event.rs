@@ -42,6 +42,7 @@ use crate::{Marker, Node, Profile, Readback};
 #[derive(Clone)]
 pub struct Event(pub(crate) Origin);
 
+/// What an event stands for: a submitted job, or a node that a recording queue added.
 #[derive(Clone)]
 pub(crate) enum Origin {
     Job(Ticket),
@@ -177,7 +178,8 @@ impl Future for Event {
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<()>> {
         let event = self.get_mut();
-        // After a fork or the exit no thread would call the waker, so the wait below answers.
+        // After a fork, or once the process exits, no background thread is left to call the waker.
+        // The future is then never pending, and `wait` below gives the result or the error.
         if let Origin::Job(ticket) = &mut event.0
             && !is_forked()
             && refuse_wait_at_exit().is_ok()

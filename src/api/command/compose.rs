@@ -97,7 +97,7 @@ impl DynamicGroup {
         key: Option<&Arc<Key>>,
         alternatives: impl IntoIterator<Item = impl Into<Command>>,
     ) -> Result<Self> {
-        // More than this many are over the limit anyway, and an iterator may have no end.
+        // The iterator may be endless. `MAX_PARTS` alternatives already fail the size check below.
         let alternatives = alternatives.into_iter().take(MAX_PARTS as usize);
         let alternatives =
             alternatives.map(|it| it.into().into_spec()).collect::<Result<Vec<_>>>()?;
@@ -180,6 +180,7 @@ impl std::fmt::Debug for DynamicGroup {
 #[derive(Clone)]
 #[must_use = "a child does nothing until it is submitted or added to a graph"]
 pub struct Child {
+    /// An error here (the executable's scope had ended) is returned where the child is used.
     graph: Result<Snapshot>,
     bindings: FxHashMap<u64, Operand>,
 }
@@ -259,7 +260,8 @@ impl Command {
         index: impl Input<Buffer<u32>>,
         cases: impl IntoIterator<Item = impl Into<Self>>,
     ) -> Self {
-        // More than this many are over the limit anyway, and an iterator may have no end.
+        // The iterator may be endless. `MAX_NODES` cases already fail the size check at add or
+        // submit.
         let cases = cases.into_iter().take(MAX_NODES as usize);
         let mut cases: Vec<Self> = cases.map(Into::into).collect();
         if cases.is_empty() {

@@ -21,7 +21,8 @@ use crate::{Buffer, Event, Local, RawPointer};
 pub(crate) mod sealed {
     use super::{Arc, Engine, NdRange, Operand, Value};
 
-    /// `engine` is the device, where it is known, so that a payload is copied only once.
+    /// Converts to an untyped value. Where the device is known, `engine` lets a payload be copied
+    /// straight into its pinned memory, which saves a second copy.
     pub trait IntoValue<K> {
         fn into_value(self, engine: Option<&Arc<Engine>>) -> Value;
     }
@@ -29,7 +30,8 @@ pub(crate) mod sealed {
     pub trait IntoOperand<K>: Sized {
         fn into_operand(self, engine: Option<&Arc<Engine>>) -> Operand;
 
-        /// Itself, if it is a fixed range.
+        /// The input as a range, if it is a fixed one. A launch stores that inline, with no
+        /// allocation.
         fn fixed_range(&self) -> Option<NdRange> {
             None
         }
@@ -134,7 +136,8 @@ shorthands! {
     [K] K, &Param<K>, Param::to_any;
 }
 
-/// An operand of any kind.
+/// An operand that is converted already, so that `shorthands!` can treat it as an input of any
+/// kind.
 struct AnyOperand(Operand);
 
 impl<K> IntoOperand<K> for AnyOperand {

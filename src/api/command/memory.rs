@@ -91,6 +91,7 @@ impl Command {
             Operand::Fixed(Value::Slice(Some(region))) => Some(&region.allocation.engine),
             _ => None,
         };
+        // A fixed payload gets a hidden key too, so that an executable stages it only once.
         let (payload, varies) = match data.into_operand(engine) {
             Operand::Fixed(value) => (Operand::of(&Key::new(value, KeyKind::Parameter)), false),
             key => (key, true),

@@ -44,7 +44,8 @@ pub struct Command(pub(crate) Form);
 #[derive(Clone)]
 pub(crate) enum Form {
     Spec(Arc<Spec>),
-    /// A queue runs it as it is; anything else embeds its graph, under the label.
+    /// A queue that is not recording runs the executable itself. Anywhere else its graph is
+    /// embedded as a child, and the node gets the label.
     Executable(ExecutableGraph, Option<Arc<str>>),
 }
 
@@ -89,7 +90,8 @@ impl Command {
         })
     }
 
-    /// For a constructor that cannot fail: an error is kept until the command is used.
+    /// As `into_spec`, for a constructor that cannot fail: an error becomes an invalid command, and
+    /// is returned where the outer command is submitted or added.
     fn into_part(self) -> Arc<Spec> {
         self.into_spec().unwrap_or_else(invalid)
     }

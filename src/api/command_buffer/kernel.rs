@@ -3,6 +3,7 @@
 //! A kernel command is a launch whose range and arguments are hidden parameters. With alternatives, it
 //! is a group of such launches, one for each kernel. So an update is an ordinary commit. The arguments
 //! of every kernel but the selected one are null, so they order nothing and keep no buffer alive.
+//! A batch is translated under no lock, and starts again if another thread swaps one of its kernels.
 
 use std::sync::Arc;
 
@@ -16,6 +17,7 @@ use crate::ir::{
 };
 use crate::{Arg, Command, Launch, NdRange, UntypedKernel, UpdateReport};
 
+/// The value of each argument of a kernel that is not selected.
 const UNSET: Value = Value::Slice(None);
 
 /// A kernel command of an updatable buffer, from
@@ -26,9 +28,10 @@ pub struct KernelCommand {
     pub(super) keys: Arc<KernelKeys>,
 }
 
+/// The hidden keys through which an update changes one kernel command.
 pub(super) struct KernelKeys {
     range: Arc<Key>,
-    /// None if there is only one kernel.
+    /// The key of the group that selects the kernel; `None` if there is only one kernel.
     selection: Option<Arc<Key>>,
     /// Each kernel, with the keys of its arguments.
     kernels: Vec<(Arc<DeclaredKernel>, Vec<Arc<Key>>)>,
@@ -47,6 +50,8 @@ impl std::fmt::Debug for KernelCommand {
     }
 }
 
+/// The value of an operand. A parameter or temporary is refused, since the command has keys of its
+/// own.
 fn fixed(operand: &Operand) -> Result<Value> {
     match operand {
         Operand::Fixed(value) => Ok(value.clone()),
@@ -58,7 +63,7 @@ fn fixed(operand: &Operand) -> Result<Value> {
 }
 
 impl KernelKeys {
-    /// Gives the keys, and the command that reads them.
+    /// Makes the keys for `launch` and its alternatives, and the command that reads them.
     pub fn new(launch: &Launch, alternatives: &[&UntypedKernel]) -> Result<(Self, Command)> {
         let (Kind::Launch(launch), label) = (&launch.0.kind, &launch.0.label) else {
             return Err(error!(InvalidArgument, "the command is not a launch"));
@@ -136,7 +141,8 @@ impl KernelUpdate {
         self
     }
 
-    /// Appends the values that it sets. `selected` is the command's kernel, before and after.
+    /// Appends this update's new values to `sets`. `selected` is the index of the command's current
+    /// kernel, and is changed if the update swaps it.
     fn apply(&self, selected: &mut usize, sets: &mut Vec<(Arc<Key>, Value)>) -> Result<()> {
         let KernelKeys { range, selection, kernels } = &*self.command.keys;
         if let Some(UntypedKernel(kernel)) = &self.kernel
@@ -172,8 +178,8 @@ impl KernelUpdate {
     }
 }
 
-/// Commits `updates`. What they mean depends on each command's current kernel, so this gives none if
-/// another commit swapped one of those in between.
+/// Commits `updates`. An argument index refers to the command's current kernel, so if another
+/// commit swaps one of these kernels meanwhile, this commits nothing and returns `None`.
 pub(super) fn try_updates(
     executable: &Executable,
     updates: &[KernelUpdate],

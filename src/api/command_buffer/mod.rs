@@ -84,8 +84,9 @@ struct Shared {
     graph: Graph,
     options: CommandBufferOptions,
     executable: OnceLock<ExecutableGraph>,
-    /// How many `finalize` calls are under way. They run kernel checks, so they cannot keep appends
-    /// out by holding the lock; an append holds it, and is refused unless the count is zero.
+    /// How many `finalize` calls are under way. An append holds this lock, and is refused unless
+    /// the count is zero. `finalize` cannot simply hold the lock, because it runs the user's kernel
+    /// checks.
     finalizing: Mutex<usize>,
 }
 
@@ -183,7 +184,8 @@ impl CommandBuffer {
             self.ensure_open()?;
             *self.0.finalizing.lock() += 1;
             let finalized = self.0.graph.finalize_with(&self.0.options.finalize);
-            // Of two calls at once, the one that ends second finds the buffer sealed.
+            // If two calls race, the second to finish fails to set the executable, and reports that
+            // the buffer is finalized.
             let sealed = finalized.and_then(|executable| {
                 self.0.executable.set(executable).or_else(|_| self.ensure_open())
             });

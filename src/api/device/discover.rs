@@ -11,6 +11,7 @@ use super::{Backend, DeviceInfo};
 use crate::engine::Engine;
 use crate::error::{Result, driver, ensure, error, refuse_after_fork};
 
+/// The entry points of one backend's adapter crate.
 struct Adapter {
     devices: fn() -> adapter::Result<Vec<adapter::DeviceInfo>>,
     open: fn(usize) -> adapter::Result<Arc<dyn adapter::Device>>,
@@ -25,7 +26,8 @@ impl Backend {
     /// the driver is missing, does not start or has no usable device.
     pub fn devices(self) -> Result<Vec<DeviceInfo>> {
         refuse_after_fork()?;
-        // Listing devices starts the driver, and with it the driver's threads.
+        // Listing devices starts the driver's threads, which the child of a `fork` would lack, so
+        // forks have to be detected from here on.
         if self != Self::Host {
             crate::sync::watch_for_forks();
         }
@@ -77,9 +79,9 @@ fn parse(name: &str) -> Result<(Backend, usize)> {
     })
 }
 
-/// Opens a device, or shares it if it is open.
+/// Opens a device, or returns its engine if it is open already and not lost.
 pub(super) fn open(name: &str) -> Result<Arc<Engine>> {
-    // Held across the opening and nothing else, so it stands outside the lock order.
+    // This lock is taken only here, so it is a plain mutex with no rank in the lock order.
     static OPEN: Mutex<Vec<(String, Weak<Engine>)>> = Mutex::new(Vec::new());
 
     let (backend, index) = parse(name)?;
@@ -111,7 +113,7 @@ pub(super) fn best() -> Result<Arc<Engine>> {
     let mut attempt = |found: Result<String>| {
         found.and_then(|name| open(&name)).map_err(|error| reasons.push(error.to_string())).ok()
     };
-    // The first GPU will do, so later drivers are not even loaded.
+    // The first GPU that opens is returned, so the drivers of later backends are not loaded.
     for backend in Backend::all() {
         let devices = backend.devices().unwrap_or_else(|error| {
             attempt(Err(error));

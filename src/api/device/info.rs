@@ -22,10 +22,10 @@ pub enum Backend {
 }
 
 impl Backend {
-    /// In the order that [`Device::best`](crate::Device::best) prefers.
+    /// Every backend, in the order that [`Device::best`](crate::Device::best) prefers.
     pub(super) const ALL: [Self; 4] = [Self::Cuda, Self::LevelZero, Self::OpenCl, Self::Host];
 
-    /// The name of its device `index`.
+    /// The name of this backend's device `index`. The only host device is plain `host`.
     pub(super) fn device_name(self, index: usize) -> String {
         if (self, index) == (Self::Host, 0) { self.to_string() } else { format!("{self}:{index}") }
     }

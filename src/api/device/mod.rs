@@ -57,7 +57,8 @@ impl Device {
         Self(engine.clone())
     }
 
-    /// Takes in a device that was not opened by name.
+    /// Makes a new engine for a wrapped context or a test's adapter. `Device::open` never returns
+    /// it.
     #[allow(dead_code, reason = "unused when only the host adapter is built")]
     pub(crate) fn from_adapter(device: Arc<dyn cmdgraph_adapter::Device>) -> Result<Self> {
         let name = DeviceInfo(device.info().clone()).name();

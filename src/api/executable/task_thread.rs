@@ -35,6 +35,7 @@ use crate::{Event, FinalizeOptions};
 /// ```
 pub struct TaskThread {
     inbox: Arc<Inbox>,
+    /// Makes the type `!Sync`, so that two threads cannot serve the inbox at once.
     one_thread_at_a_time: PhantomData<Cell<()>>,
 }
 

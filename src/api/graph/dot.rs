@@ -53,7 +53,8 @@ pub(super) fn render(structure: &Structure, context: &CheckContext<'_>, edges: &
     text + "}\n"
 }
 
-/// Whether drawing an edge for each pair of nodes that a join connects would swamp the picture.
+/// Whether to draw joins as points. Otherwise each pair of nodes that a join connects gets its own
+/// edge, and there can be quadratically many.
 fn is_dense(edges: &Edges) -> bool {
     const ALWAYS_DRAWN: usize = 100_000;
     let stored: usize = edges.vertices().map(|it| edges.direct_predecessors(it).len()).sum();
@@ -64,7 +65,7 @@ fn is_dense(edges: &Edges) -> bool {
     })
 }
 
-/// Puts the reasons for edges into words. It works out the uses of each node only once.
+/// Words the reasons for edges. It caches each node's footprint, since a node may have many edges.
 pub(super) struct Explainer<'a> {
     structure: &'a Structure,
     context: &'a CheckContext<'a>,
@@ -76,14 +77,15 @@ impl<'a> Explainer<'a> {
         Self { structure, context, footprints: RefCell::default() }
     }
 
-    /// None for a join.
+    /// The bytes that a node uses; `None` for a join, which has no command.
     fn footprint(&self, vertex: u32) -> Option<Rc<Footprint>> {
         let new = || Rc::new(Footprint::new(uses_of(self.structure, self.context, vertex)));
         (vertex & JOIN == 0)
             .then(|| self.footprints.borrow_mut().entry(vertex).or_insert_with(new).clone())
     }
 
-    /// Why one node or join follows another.
+    /// The reason for the edge from `from` to `to`. For an inferred edge that is the hazard and its
+    /// bytes.
     pub fn explain(&self, from: u32, to: u32, reason: EdgeReason) -> String {
         let hazard = || self.footprint(from)?.hazard(&*self.footprint(to)?);
         let word = match reason {
@@ -104,7 +106,7 @@ fn escape(text: &str) -> String {
     text.chars().fold(String::new(), |mut escaped, letter| {
         match letter {
             '"' | '\\' => escaped.extend(['\\', letter]),
-            // Graphviz reads entities in plain labels too.
+            // Graphviz expands HTML entities such as `&lt;` in plain labels too.
             '&' => escaped += "&amp;",
             _ => escaped.push(if letter.is_control() { ' ' } else { letter }),
         }

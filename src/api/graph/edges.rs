@@ -12,14 +12,16 @@ use crate::ir::{EdgeReason, Structure};
 use crate::lower::CheckContext;
 use crate::plan::{EdgeInference, JOIN};
 
-/// The distance between the first ranks of two nodes, which leaves room to move others between them.
+/// The gap between the initial ranks of consecutive nodes, which leaves room to move other vertices
+/// between them.
 const SPACING: i64 = 1 << 20;
 
 #[derive(Clone, Default)]
 struct Vertex {
     preds: SmallVec<[(u32, EdgeReason); 2]>,
     succs: SmallVec<[u32; 2]>,
-    /// No edge leads to a lower rank, which confines the search for a cycle.
+    /// The position in a topological order, with ties. No edge leads to a lower rank, so a search
+    /// for a cycle stays between the ranks of the new edge's ends.
     rank: i64,
 }
 
@@ -28,13 +30,13 @@ pub(super) struct Edges {
     wiring: EdgeInference,
     nodes: Vec<Vertex>,
     joins: Vec<Vertex>,
-    /// How many of the structure's own edges are here.
+    /// How many of `Structure::edges` have been linked so far.
     explicit: usize,
-    /// Every leaf, and some nodes that no longer are.
+    /// A superset of the leaves. Nodes that have gained a successor are removed when it is read.
     leaves: Vec<u32>,
-    /// Every root, and some nodes that no longer are.
+    /// A superset of the roots. Nodes that have gained a predecessor are removed when it is read.
     roots: Vec<u32>,
-    /// No vertex has a higher rank.
+    /// An upper bound on all ranks. A new node is ranked above it.
     top: i64,
 }
 
@@ -45,7 +47,7 @@ pub(super) fn uses_of(structure: &Structure, context: &CheckContext<'_>, node: u
 }
 
 impl Edges {
-    /// Takes in the nodes and edges that the structure has gained.
+    /// Adds the nodes and edges that `structure` has gained since the last call.
     pub fn catch_up(&mut self, structure: &Structure, context: &CheckContext<'_>) {
         let mut new = Vec::new();
         let known = self.nodes.len();
@@ -65,7 +67,7 @@ impl Edges {
             new.drain(..).for_each(|edge| self.link(edge));
         }
         for &(from, to, reason) in &structure.edges[self.explicit..] {
-            // The edge was checked when it was made, so only the ranks are wanted here.
+            // The edge closed no cycle when it was made, so this call only adjusts the ranks.
             drop(self.rank_before(from, to));
             self.link((from, to, reason));
         }
@@ -93,7 +95,8 @@ impl Edges {
         }
     }
 
-    /// The nodes next to one, seen through joins, ascending and without repeats.
+    /// The nodes one step from `node` along the edges that `of` gives, with joins replaced by the
+    /// nodes behind them. The pairs are ascending and distinct.
     fn neighbours<I: Iterator<Item = (u32, EdgeReason)>>(
         node: u32,
         of: impl Fn(u32) -> I,
@@ -113,7 +116,7 @@ impl Edges {
         found
     }
 
-    /// Each predecessor, once for each reason.
+    /// The predecessors of `node`. One with edges for several reasons appears once for each.
     pub fn predecessors(&self, node: u32) -> Vec<(u32, EdgeReason)> {
         Self::neighbours(node, |vertex| self.vertex(vertex).preds.iter().copied())
     }

@@ -62,13 +62,14 @@ use crate::{Command, Device, ExecutableGraph, FinalizeOptions, GraphSlice, Updat
 #[derive(Clone)]
 pub struct Graph(Arc<Shared>);
 
-/// A recording does not keep its graph alive: it ends with the last handle.
+/// A graph as recordings and recorded events hold it, so that they do not keep it alive.
 #[derive(Clone)]
 pub(crate) struct WeakGraph(Weak<Shared>);
 
 struct Shared {
     engine: Arc<Engine>,
-    /// The enclosing graphs, and last its own id.
+    /// The ids of the graphs whose temporaries this one may use: the enclosing graphs', then its
+    /// own.
     ids: Vec<u64>,
     state: Mutex<State>,
 }
@@ -76,12 +77,13 @@ struct Shared {
 struct State {
     snapshot: Snapshot,
     edges: Edges,
-    /// Whether any edge runs from a newer node to an older.
+    /// Whether any edge runs from a newer node to an older. Without one, there can be no cycle.
     has_backward_edge: bool,
     recorders: Recorders,
     readers: Readers,
 }
 
+/// The edges into a node that is being added, each as its source and its reason.
 type NewEdges = SmallVec<[(u32, EdgeReason); 4]>;
 
 impl WeakGraph {
@@ -208,7 +210,8 @@ impl Graph {
         during("make_edge", || {
             let (from, to) = (self.index(from)?, self.index(to)?);
             let mut state = self.0.state.lock();
-            // A path from `to` back to `from` has to take an edge that runs backwards, unless this does.
+            // A cycle needs an edge that does not run from an older node to a newer: this one, or
+            // an earlier one. Otherwise the search, and computing the edges, are skipped.
             if (from >= to || state.has_backward_edge)
                 && let Err(cycle) = self.edges(&mut state).rank_before(from, to)
             {
@@ -315,13 +318,14 @@ impl Graph {
         WeakGraph(Arc::downgrade(&self.0))
     }
 
-    /// The context of the next node that is added.
+    /// The context in which the next node is checked: the graph's values, and that node's number.
     fn context(&self, state: &State) -> CheckContext<'_> {
         let number = state.snapshot.structure.nodes.len() as u32;
         CheckContext { values: state.snapshot.values.clone(), graphs: &self.0.ids, number }
     }
 
-    /// Checks a command for this graph. That runs the user's checks, so it holds no lock.
+    /// Checks a command for this graph. Kernel checks are the user's code, so they run without the
+    /// graph's lock, and the caller must hold none.
     #[inline]
     pub(crate) fn checked(&self, command: Command) -> Result<Arc<Spec>> {
         let spec = command.into_spec()?;
@@ -345,6 +349,7 @@ impl Graph {
         edges: NewEdges,
     ) -> Result<Node> {
         let size = state.snapshot.structure.size.beside(spec.size);
+        // Checked again under the lock, since other threads may have added nodes after `checked`.
         size.check()?;
         let structure = Arc::make_mut(&mut state.snapshot.structure);
         let index = structure.nodes.len() as u32;

@@ -13,13 +13,16 @@ use super::{Graph, NewEdges, Node, State};
 use crate::error::Result;
 use crate::ir::{EdgeReason, Spec};
 
-/// One queue's place in a graph. It outlives a recording, so that the next one goes on from it.
+/// What orders one queue's next node in a graph. It is kept when a recording ends, so that the
+/// queue's next recording continues the same order.
 #[derive(Default)]
 struct Position {
-    /// Of an in-order queue, once it has recorded.
+    /// For an in-order queue: the number, from 1, that marks its nodes as one chain. Zero until it
+    /// records, and for an out-of-order queue.
     sequence: u32,
-    /// Of an out-of-order queue: its last barrier, and its nodes since.
+    /// For an out-of-order queue: the node of its last barrier.
     barrier: Option<u32>,
+    /// For an out-of-order queue: its nodes after that barrier, which the next barrier follows.
     since_barrier: Vec<u32>,
 }
 
@@ -27,10 +30,12 @@ struct Position {
 #[derive(Default)]
 pub(super) struct Recorders {
     positions: FxHashMap<u64, Position>,
+    /// How many sequence numbers have been given out.
     sequences: u32,
-    /// The queue whose open scope the graph is. Only popping or discarding the scope ends that.
+    /// If the graph is an open scope, the queue that pushed it. Only popping or discarding the
+    /// scope ends that queue's recording; `Graph::end_recording` does not.
     scope: Option<u64>,
-    /// The other queues that record now.
+    /// The queues whose recording is open, apart from the one in `scope`.
     active: FxHashMap<u64, Status>,
     /// How many of `active` are `Begun`.
     begun: usize,
@@ -38,19 +43,20 @@ pub(super) struct Recorders {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Status {
+    /// The queue called `record` or `begin_recording`.
     Begun,
-    /// Drawn in by a dependency on a recorded event.
+    /// The queue joined by depending on a recorded event.
     Joined,
 }
 
-/// A queue as a graph knows it.
+/// The queue or command buffer that a recorded command comes from.
 #[derive(Clone, Copy)]
 pub(crate) struct Recording {
     pub queue: u64,
     pub in_order: bool,
 }
 
-/// What became of a command that was offered to a recording.
+/// The result of adding a command to a recording that another thread may have ended.
 pub(crate) enum Offer {
     Taken(Node),
     /// The recording had ended, and the command is handed back.
@@ -58,6 +64,7 @@ pub(crate) enum Offer {
 }
 
 impl Recorders {
+    /// Whether `queue` records into the graph; for `None`, whether any queue does.
     fn has(&self, queue: Option<u64>) -> bool {
         match queue {
             Some(queue) => self.scope == Some(queue) || self.active.contains_key(&queue),
@@ -87,7 +94,7 @@ impl Graph {
         recorders.begun += usize::from(old != Some(Status::Begun));
     }
 
-    /// Makes a new graph the open scope of a queue.
+    /// Marks this graph, which is new, as the open scope of `queue`.
     pub(crate) fn begin_scope(&self, queue: u64) {
         self.0.state.lock().recorders.scope = Some(queue);
     }
@@ -99,8 +106,8 @@ impl Graph {
         recorders.end_all();
     }
 
-    /// Ends one queue's recording; with `sweep`, also that of the queues that were only drawn in, if
-    /// no other is left.
+    /// Ends one queue's recording. With `sweep`, the queues that joined leave too, unless another
+    /// queue that began a recording, or a scope, is still open.
     pub(crate) fn end(&self, queue: u64, sweep: bool) {
         let recorders = &mut self.0.state.lock().recorders;
         recorders.end(queue);
@@ -109,13 +116,13 @@ impl Graph {
         }
     }
 
-    /// Whether `queue` records into it; for None, whether any does.
+    /// Whether `queue` records into this graph; for `None`, whether any queue does.
     pub(crate) fn is_recorded_by(&self, queue: Option<u64>) -> bool {
         self.0.state.lock().recorders.has(queue)
     }
 
-    /// Adds a queue's checked command if that queue still records into this graph. With `joins`,
-    /// it is enough that any queue does, and this one is drawn in.
+    /// Adds a queue's checked command if that queue still records into this graph. With `joins`, it
+    /// is enough that any queue does, and this queue joins the recording.
     pub(crate) fn offer(
         &self,
         by: Recording,
@@ -136,7 +143,8 @@ impl Graph {
         Ok(Offer::Taken(node))
     }
 
-    /// Adds a checked command for a recorder that owns the graph, and so has no recording to end.
+    /// Adds a checked command for a command buffer, which owns its graph and so has no recording
+    /// that another thread could end.
     pub(crate) fn record(
         &self,
         by: Recording,

@@ -15,7 +15,8 @@ use crate::error::{Error, Result};
 use crate::ir::{Key, NodeSpec, Overrides, Structure, Value, node_name};
 use crate::lower::{CheckContext, check_graph};
 
-/// The nodes that read each key. It is made at the first commit, and catches up at later ones.
+/// An index from each key to the nodes that read it. It is built at the first commit and extended
+/// at later ones, so `add` pays nothing for it.
 #[derive(Default)]
 pub(super) struct Readers {
     by_key: FxHashMap<u64, SmallVec<[u32; 2]>>,
@@ -46,7 +47,7 @@ impl Readers {
 }
 
 impl State {
-    /// Changes whenever a node, an edge or a value does.
+    /// A stamp that changes whenever a node or an edge is added, or a commit is applied.
     fn revision(&self) -> (usize, usize, u64) {
         let structure = &self.snapshot.structure;
         (structure.nodes.len(), structure.edges.len(), self.readers.commits)
@@ -62,7 +63,9 @@ impl Graph {
             let mut state = self.0.state.lock();
             let (nodes, mut values) = self.readers_of(&mut state, &sets);
             let rewires = !nodes.is_empty() && sets.iter().any(|(_, value)| names_memory(value));
-            // Inferred edges run from older nodes to newer, so a cycle needs an edge that does not.
+            // A new slice changes the inferred edges. Those run from older nodes to newer, so they
+            // can close a cycle only with a backward edge, and only then is the whole graph
+            // checked.
             let whole = (rewires && state.has_backward_edge).then(|| state.snapshot.clone());
             let revision = state.revision();
             drop(state);
@@ -81,7 +84,8 @@ impl Graph {
                 }
             }
 
-            // The check ran unlocked, and stands only if nobody has changed the graph meanwhile.
+            // The checks ran without the lock, so they hold only if the graph has not changed
+            // since.
             let mut state = self.0.state.lock();
             if state.revision() == revision {
                 state.readers.commits += 1;
@@ -94,7 +98,8 @@ impl Graph {
         }
     }
 
-    /// The nodes that read any key of `sets`, and the graph's values of all that those nodes read.
+    /// The nodes that read any key of `sets`, and the graph's values for every key that they read.
+    /// Copying only those values keeps a commit's cost independent of the other parameters.
     fn readers_of(
         &self,
         state: &mut State,

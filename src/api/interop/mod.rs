@@ -184,7 +184,8 @@ impl Device {
         })
     }
 
-    /// Fails unless the device is of the driver and context that a foreign object is.
+    /// Fails unless this device has the `backend` and `context` of the foreign object that `what`
+    /// names.
     #[cfg(any(feature = "cuda-unpinned", feature = "opencl"))]
     fn ensure_context(&self, backend: crate::Backend, context: usize, what: &str) -> Result<()> {
         let own = self.info().backend() == backend && self.native_context() as usize == context;

@@ -88,7 +88,8 @@ pub unsafe fn buffer<T: Pod>(
             "the buffer",
         )?;
         let bytes = buffer.size().map_err(failed)?;
-        // A sub-buffer is named through its parent, so that it is ordered against its siblings.
+        // A sub-buffer is tracked as a range of its parent, so that work on overlapping sub-buffers
+        // is ordered.
         let (parent, offset) =
             (buffer.associated_memobject().map_err(failed)?, buffer.offset().map_err(failed)?);
         let whole = Base::Handle(if parent.is_null() { buffer.get() } else { parent } as usize);

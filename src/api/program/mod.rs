@@ -68,7 +68,7 @@ impl Program {
             && !disabled.contains(Optimizations::PROGRAMMATIC_EDGES);
         let mut forms = FORMS;
         if programmatic {
-            // Only PTX can be prepared for programmatic edges.
+            // PTX goes before the cubin, because only PTX can be prepared for programmatic edges.
             forms.swap(0, 1);
         }
 
@@ -83,7 +83,8 @@ impl Program {
                 }
                 Err(error) => error.about(format_args!("loading {name}")),
             };
-            // A binary may be for another chip, and a compiler may be missing; a mistake is final.
+            // The next form is tried if this one does not suit the machine: a binary for another
+            // chip, or a missing compiler. A compile error in source text is the user's to see.
             let misfit = error.kind() == ErrorKind::Compile
                 && !form.intersects(Forms::CUDA | Forms::OPENCL_C);
             if !misfit && !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Unsupported) {

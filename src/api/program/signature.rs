@@ -180,7 +180,8 @@ fn length<T>(arg: ArgSize<'_>) -> usize {
     if let ArgSize::Length(Some(bytes)) = arg { bytes / size_of::<T>().max(1) } else { 0 }
 }
 
-/// A host task's slice as raw parts; dangling if it is empty.
+/// A host task's slice argument as a raw slice. An empty one gets a dangling pointer, since a Rust
+/// slice may not be null.
 fn host_slice<T>(arg: &ClosureArg) -> *mut [T] {
     match *arg {
         ClosureArg::Slice { span, host } if span.bytes > 0 => {
@@ -359,8 +360,9 @@ pub trait Signature: 'static {
     /// What a native command sees.
     type Native;
 
-    // These name types that no other crate can, which seals the trait. Each takes one argument for
-    // each of `DECLS`, and the unsafe ones ask what `ArgType`'s do.
+    // The hidden items name types that no other crate can name, which seals the trait. Each
+    // function takes one argument for each of `DECLS`. The unsafe ones have the safety conditions
+    // of `ArgType::view` and `ArgType::host`, for every argument.
     #[doc(hidden)]
     const DECLS: &'static [ArgDecl];
     #[doc(hidden)]

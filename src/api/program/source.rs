@@ -30,7 +30,8 @@ use crate::error::{Result, during, error};
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Source {
-    /// Code that could not be copied is kept as the error to give when a device takes that form.
+    /// The code of each form. A form that was too large or could not be copied holds that error,
+    /// which is returned if a device chooses the form.
     pub(super) code: Vec<(Forms, Result<Arc<Vec<u8>>>)>,
     pub(super) rust: Vec<HostKernel>,
     pub(super) defines: Vec<(String, String)>,

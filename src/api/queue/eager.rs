@@ -19,6 +19,8 @@ use crate::extent::Use;
 use crate::ir::{Kind, Overrides, Spec};
 use crate::lower::{CheckContext, FinalizeOptions, Lowering, Resolver};
 
+/// A readback outside any graph. It is resolved when it is issued, since the staging memory for its
+/// result is taken only then.
 struct EagerRead(Arc<Spec>);
 
 impl Work for EagerRead {
@@ -30,6 +32,7 @@ impl Work for EagerRead {
 }
 
 impl Queue {
+    /// Checks a command under the first values of its parameters, and submits it as one job.
     pub(super) fn run_now(&self, spec: &Arc<Spec>, after: Dependencies) -> Result<Ticket> {
         let engine = &self.0.engine;
         let mut context = CheckContext { values: self.0.no_values.clone(), graphs: &[], number: 0 };
@@ -38,6 +41,7 @@ impl Queue {
             context.check(engine, spec)?;
             return self.run_once(context.around(spec), after);
         }
+        // An upload reads pinned memory of this device, so a payload in any other is copied there.
         if let Kind::Write { payload, .. } = &spec.kind {
             let staged =
                 payload.key().map(|key| key.initial.staged(engine).map(|value| (key.id, value)));
@@ -46,7 +50,8 @@ impl Queue {
         let mut op = Op::Nothing;
         context.resolve(engine, spec, &mut op).map_err(|error| error.at(spec.describe()))?;
         let work = match spec.kind {
-            // These need a run around them, but no native graph.
+            // Only an executable's run can execute these kinds. It is replayed, because a native
+            // graph would have nothing to hold.
             Kind::Task(_) | Kind::Marker(_) | Kind::Wait(_) => {
                 let options = FinalizeOptions {
                     lowering: Lowering::Replay,
@@ -65,6 +70,7 @@ impl Queue {
         self.0.backlog.submit(engine, submission)
     }
 
+    /// Submits a barrier. Without `is_capped` it may pass the in-flight cap, as an epilogue must.
     pub(super) fn start_barrier(&self, after: Dependencies, is_capped: bool) -> Result<Ticket> {
         let (work, order) = (Some(SingleOp::new(Op::Nothing, ())), JobOrder::Barrier);
         self.0.backlog.submit(&self.0.engine, Submission { work, order, after, is_capped })

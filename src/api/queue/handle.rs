@@ -35,15 +35,17 @@ pub struct Scope(Arc<Shared>);
 
 pub(super) struct WeakScope(Weak<Shared>);
 
-/// The prologues that no `pop_epilogue` has matched yet, the latest last.
+/// The stack of prologues that no `pop_epilogue` has matched yet.
 ///
-/// A scope whose handles are gone has run its epilogue, but may still be matched. Neighbouring scopes
-/// of that kind share an entry, so a program that never calls `pop_epilogue` keeps nothing for them.
+/// A scope whose handles were all dropped has run its epilogue, but still counts for one
+/// `pop_epilogue`. Adjacent dropped scopes share an entry, so the stack does not grow in a program
+/// that only drops its handles.
 #[derive(Default)]
 pub(super) struct Prologues {
     /// Each scope, with the number of prologues that its entry stands for.
     entries: Vec<(Weak<Shared>, u64)>,
-    /// The length at which the entries are merged next. It doubles, to keep a push constant on average.
+    /// The length at which dropped scopes are next merged. It is set to twice what a merge leaves,
+    /// so a push takes amortised constant time.
     merge_at: usize,
 }
 
@@ -71,14 +73,15 @@ impl Prologues {
 
 struct Shared {
     queue: Queue,
-    /// Taken by the epilogue, so that a handle that is kept holds no buffer.
+    /// The scope's graph. The epilogue takes it, so that a handle that outlives the epilogue keeps
+    /// no buffer alive.
     graph: crate::sync::Mutex<Option<Graph>>,
     executable: ExecutableGraph,
     ended: AtomicBool,
 }
 
 impl Shared {
-    /// Runs the epilogue, and says whether it was still to run.
+    /// Runs the epilogue unless it has run already. Returns whether this call ran it.
     fn end(&self) -> Result<bool> {
         if self.ended.swap(true, Ordering::AcqRel) {
             return Ok(false);
@@ -98,6 +101,7 @@ impl Drop for Shared {
 }
 
 impl WeakScope {
+    /// Runs the epilogue, unless it has run already or the last handle's drop ran it.
     pub fn finish(self) -> Result<()> {
         self.0.upgrade().map_or(Ok(()), |scope| scope.end().map(drop))
     }

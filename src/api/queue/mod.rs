@@ -28,7 +28,7 @@ use crate::lower::VariantCache;
 use crate::sync::{Mutex, Rank};
 use crate::{Buffer, Command, Device, Event, FinalizeOptions, Graph, Readback};
 
-/// The streams behind an out-of-order queue.
+/// The number of driver streams that an out-of-order queue spreads its jobs over.
 const LANES: usize = 4;
 
 /// Runs commands and executables, or [records](Self::record) them.
@@ -52,26 +52,28 @@ pub struct Queue(Arc<Shared>);
 struct Shared {
     engine: Arc<Engine>,
     backlog: Arc<Backlog>,
-    /// For what the queue finalizes itself.
+    /// The options for the queue's scopes, and for the commands that it has to finalize to run.
     options: FinalizeOptions,
+    /// An empty table of parameter values, shared so that an eager submit does not allocate one.
     no_values: Arc<Overrides>,
-    /// False only if `state` has no recording and no scope, so that a submit need not look.
+    /// False only if `state` has no recording and no scope. A submit then skips the state lock.
     may_record: AtomicBool,
     state: Mutex<State>,
 }
 
 struct State {
+    /// The recording that the queue began or joined. Its graph may have ended it since.
     base: Option<record::Base>,
-    /// The open scopes, the outermost first. They stand inside `base`.
+    /// The open scopes, the outermost first. A submission goes into the last, before any recording.
     scopes: Vec<Graph>,
-    /// The scopes whose prologue has run, and whose epilogue `pop_epilogue` owes.
+    /// The scopes from `pop_prologue` that still await their `pop_epilogue`.
     prologues: handle::Prologues,
-    /// Native graphs of earlier scopes.
+    /// The variants of scopes that have ended, for later scopes of the same topology to patch.
     cache: VariantCache,
 }
 
 impl Queue {
-    /// `wrapped` is the user's own stream.
+    /// Makes a queue on new streams, or on `wrapped`, which is a stream of the user's.
     pub(crate) fn new(
         engine: &Arc<Engine>,
         options: &QueueOptions,
@@ -103,7 +105,7 @@ impl Queue {
         Ok(Self(Arc::new(Shared {
             engine: engine.clone(),
             backlog,
-            // The next scope of this shape may differ in any node.
+            // A later scope that reuses a variant may differ in any node, so all must be patchable.
             options: scopes.clone().patch_all_nodes(true),
             no_values: Arc::default(),
             may_record: AtomicBool::new(false),
@@ -214,7 +216,8 @@ impl Queue {
         })
     }
 
-    /// Calls `submit` once the queue is below its cap, perhaps more than once.
+    /// Calls `submit` once the queue is below its in-flight cap, and again if another thread took
+    /// the room first. Without `block`, a full queue is `Busy`.
     #[inline]
     fn with_room(&self, block: bool, submit: impl FnMut() -> Result<Ticket>) -> Result<Event> {
         let ticket = self.0.backlog.with_room(&self.0.engine, block, submit)?;
@@ -243,7 +246,8 @@ impl Queue {
         })
     }
 
-    /// The backlog, for work that cannot be recorded.
+    /// The backlog, for a call that cannot be recorded, such as a wait or a loan. Fails if the
+    /// queue is recording, or if `engine` is not its device's.
     pub(crate) fn executing_backlog(&self, engine: &Engine) -> Result<&Arc<Backlog>> {
         self.0.engine.owns(engine, "the executable")?;
         ensure!(

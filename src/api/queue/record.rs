@@ -16,14 +16,16 @@ use crate::api::graph::{Offer, Recording, WeakGraph};
 use crate::error::{Error, Result, during, ensure, error};
 use crate::{Command, Event, Graph, Node};
 
-/// A recording that was begun or joined.
+/// A recording that the queue began or joined, as opposed to a scope. The graph is held weakly, so
+/// that dropping its last handle ends the recording.
 pub(super) struct Base {
     graph: WeakGraph,
     paused: bool,
 }
 
 impl State {
-    /// The graph of a recording that has not ended, paused or not.
+    /// The graph of the queue's recording, paused or not. Clears the recording if the graph was
+    /// dropped or has ended it.
     fn base_graph(&mut self, queue: u64) -> Option<Graph> {
         let graph =
             self.base.as_ref()?.graph.upgrade().filter(|graph| graph.is_recorded_by(Some(queue)));
@@ -33,7 +35,7 @@ impl State {
         graph
     }
 
-    /// The graph that a submission goes into now.
+    /// The graph that a submission goes into: the innermost scope, or else an unpaused recording.
     pub(super) fn target(&mut self, queue: u64) -> Option<Graph> {
         let scope = self.scopes.last().cloned();
         scope.or_else(|| {
@@ -42,7 +44,7 @@ impl State {
     }
 }
 
-/// Ends a recording, even if its closure panics.
+/// Ends the recording of `Queue::record` and discards scopes left open, even if the closure panics.
 struct EndOnDrop<'a>(&'a Queue, &'a Graph);
 
 impl Drop for EndOnDrop<'_> {
@@ -57,7 +59,7 @@ impl Drop for EndOnDrop<'_> {
 }
 
 impl Queue {
-    /// Changes the recording state, and keeps the hint for the submit path true to it.
+    /// Calls `body` under the state lock, and then updates `may_record` to match the state.
     pub(super) fn with_state<T>(&self, body: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.0.state.lock();
         let result = body(&mut state);
@@ -187,11 +189,13 @@ impl Queue {
         })
     }
 
+    /// Calls `change` under the state lock, with the recording's graph. Fails inside a scope.
     fn change_base(
         &self,
         change: impl FnOnce(&mut State, Option<&Graph>) -> Result<()>,
     ) -> Result<()> {
-        // The graph is dropped outside the lock, in case this has become its last handle.
+        // The graph is returned so that it drops outside the lock: this may be its last handle, and
+        // dropping a graph drops the user's closures.
         let (_graph, result) = self.with_state(|state| {
             let graph = state.base_graph(self.id());
             let result = if state.scopes.is_empty() {
@@ -204,7 +208,8 @@ impl Queue {
         result
     }
 
-    /// The graph that a submission with these dependencies goes into, if it is recorded.
+    /// The graph that a submission after these events goes into: the queue's own target, or else
+    /// the graph of a recorded event, whose recording the queue would join. `None` if it is to run.
     #[inline]
     fn destination(&self, after: &[&Event]) -> Result<Option<Graph>> {
         let joins = after.iter().find_map(|event| match &event.0 {
@@ -225,7 +230,8 @@ impl Queue {
         }
     }
 
-    /// Records a submission and breaks with its event, or hands the command back to be run at once.
+    /// Returns `Break` with the event if the command was recorded, or `Continue` with the command
+    /// if the caller has to run it.
     #[inline]
     pub(super) fn try_record(
         &self,
@@ -233,8 +239,8 @@ impl Queue {
         after: &[&Event],
         is_barrier: bool,
     ) -> Result<ControlFlow<Event, Command>> {
-        // The command is checked under no lock. If the recording ends meanwhile, the submission
-        // counts as made after that end, and its destination is chosen again.
+        // The command is checked under no lock, so another thread may end the recording meanwhile.
+        // The submission then counts as made after that end, and its destination is chosen again.
         while let Some(graph) = self.destination(after)? {
             match self.record_into(&graph, command, after, is_barrier)? {
                 ControlFlow::Continue(returned) => command = returned,
@@ -244,9 +250,9 @@ impl Queue {
         Ok(ControlFlow::Continue(command))
     }
 
-    /// Records a barrier, unless it is to run at once.
+    /// Records a barrier and returns its event, or returns `None` if the caller has to run it.
     pub(super) fn try_record_barrier(&self, after: &[&Event]) -> Result<Option<Event>> {
-        // Making the empty command allocates, which a barrier that runs at once need not.
+        // Tested first because `Command::empty` allocates, which an eager barrier can avoid.
         if self.destination(after)?.is_none() {
             return Ok(None);
         }
@@ -271,7 +277,8 @@ impl Queue {
             )),
         };
         let nodes = after.iter().map(own_node).collect::<Result<SmallVec<[Node; 4]>, Error>>()?;
-        // Checking turns an executable into a child graph, which would not run as the executable.
+        // `checked` turns an executable into a child graph. If the recording has ended, the caller
+        // must run the executable itself and not a copy of its graph, so the original is kept.
         let executable = matches!(command.0, Form::Executable(..)).then(|| command.clone());
         let spec = graph.checked(command)?;
         let by = Recording { queue: self.id(), in_order: self.is_in_order() };
@@ -287,14 +294,16 @@ impl Queue {
         })
     }
 
-    /// Calls `offer` with whether this queue has to join `graph`. The queue stays locked meanwhile,
-    /// so that it and the graph always agree on whether it records.
+    /// Calls `offer` with whether this queue has to join the recording of `graph`, and notes the
+    /// join if the node was added. The queue's lock is held throughout, so that no other thread
+    /// sees the queue joined in the graph but not in its own state.
     fn offer_or_join(
         &self,
         graph: &Graph,
         offer: impl FnOnce(bool) -> Result<Offer>,
     ) -> Result<Offer> {
-        // An offer that is not made, and another graph, are dropped outside the lock.
+        // An uncalled `offer` owns the command, and `target` may be a graph's last handle. Either
+        // may drop the user's closures, so both outlive the lock.
         let mut offer = Some(offer);
         let (_target, result) = self.with_state(|state| {
             let target = state.target(self.id());

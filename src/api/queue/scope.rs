@@ -75,7 +75,8 @@ impl Queue {
         Ok(graph)
     }
 
-    /// Forgets a scope and those inside it, if it is open.
+    /// Closes the scope `graph` and those inside it without running them. Does nothing if it is not
+    /// open.
     pub(super) fn discard_scope(&self, graph: &Graph) {
         let discarded = self.with_state(|state| {
             let depth =
@@ -208,11 +209,14 @@ impl Queue {
         self.submit(Command::if_nonzero(flag, self.capture(then)?))
     }
 
-    /// Finalizes with the help of the queue's cache.
+    /// Finalizes a scope, patching cached variants where their topology fits. `relaunched` says
+    /// that the executable may run more than once, so jobs are set aside for it.
     pub(super) fn finalize_scope(&self, graph: Snapshot, relaunched: bool) -> Result<Executable> {
-        // The cache is taken out, since lowering is slow and calls the user's code.
+        // The variants are taken out of the cache so that the queue's lock is not held during
+        // lowering, which is slow and calls the user's code.
         let mut cached = self.with_state(|state| state.cache.take());
-        // A graph's earlier run precedes the new one, which must not hold up an independent scope.
+        // A run on a reused variant follows that variant's last run. On an out-of-order queue, a
+        // variant whose last run is still held is skipped, or it would delay an independent scope.
         let is_free = |variant: &&Variant| {
             self.is_in_order() || variant.after.as_ref().is_none_or(|job| job.is_issued())
         };
@@ -226,6 +230,7 @@ impl Queue {
         result
     }
 
+    /// Returns variants to the cache. Those that it evicts are dropped outside the queue's lock.
     fn keep_variants(&self, variants: Vec<Variant>) {
         let evicted: Vec<_> = self.with_state(|state| {
             variants.into_iter().filter_map(|variant| state.cache.insert(variant)).collect()
@@ -233,6 +238,7 @@ impl Queue {
         drop(evicted);
     }
 
+    /// Finalizes `graph`, submits one run, and caches its variants.
     pub(super) fn run_once(&self, graph: Snapshot, after: Dependencies) -> Result<Ticket> {
         let executable = self.finalize_scope(graph, false)?;
         let ticket = executable.submit(&self.0.backlog, after);
@@ -240,7 +246,8 @@ impl Queue {
         ticket
     }
 
-    /// Ends a scope's executable, and has later work on this queue follow its launches.
+    /// A scope's epilogue: closes the executable, caches its variants, and has later work on this
+    /// queue follow its last run.
     pub(super) fn retire_scope(&self, executable: &Executable) -> Result<()> {
         let (variants, last_run) = executable.close()?;
         self.keep_variants(variants);
