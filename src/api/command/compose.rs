@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::{Command, Form, Input, Param, invalid, operand};
+use super::{Command, Input, Param, Repr, invalid, operand};
 use crate::error::{Result, during, ensure};
 use crate::ir::{
     ControlTest, Key, KeyKind, Kind, MAX_NODES, MAX_PARTS, Operand, Snapshot, Spec, Value,
@@ -137,7 +137,7 @@ impl DynamicGroup {
     pub fn alternative(&self, index: usize) -> Result<Command> {
         during("alternative", || match (&self.spec.kind, self.key.selection(index)) {
             (Kind::Group { alternatives, .. }, Value::Index(index)) => {
-                Ok(Command(Form::Spec(alternatives[index].clone())))
+                Ok(Command(Repr::Spec(alternatives[index].clone())))
             }
             (_, other) => Err(other.mismatch("a selection")),
         })

@@ -39,10 +39,10 @@ use crate::{Event, ExecutableGraph};
 /// ```
 #[derive(Clone)]
 #[must_use = "a command does nothing until it is submitted or added to a graph"]
-pub struct Command(pub(crate) Form);
+pub struct Command(pub(crate) Repr);
 
 #[derive(Clone)]
-pub(crate) enum Form {
+pub(crate) enum Repr {
     Spec(Arc<Spec>),
     /// A queue that is not recording runs the executable itself. Anywhere else its graph is
     /// embedded as a child, and the node gets the label.
@@ -60,13 +60,13 @@ fn labelled(mut spec: Arc<Spec>, label: Option<Arc<str>>) -> Arc<Spec> {
 
 impl Command {
     pub(crate) fn of(kind: Kind) -> Self {
-        Self(Form::Spec(Spec::new(kind)))
+        Self(Repr::Spec(Spec::new(kind)))
     }
 
     pub(crate) fn into_spec(self) -> Result<Arc<Spec>> {
         match self.0 {
-            Form::Spec(spec) => Ok(spec),
-            Form::Executable(executable, label) => {
+            Repr::Spec(spec) => Ok(spec),
+            Repr::Executable(executable, label) => {
                 let (graph, bindings) = (executable.0.snapshot()?, Default::default());
                 Ok(labelled(Spec::new(Kind::Child { graph, bindings }), label))
             }
@@ -85,8 +85,8 @@ impl Command {
     /// ```
     pub fn label(self, label: &str) -> Self {
         Self(match self.0 {
-            Form::Spec(spec) => Form::Spec(labelled(spec, Some(label.into()))),
-            Form::Executable(executable, _) => Form::Executable(executable, Some(label.into())),
+            Repr::Spec(spec) => Repr::Spec(labelled(spec, Some(label.into()))),
+            Repr::Executable(executable, _) => Repr::Executable(executable, Some(label.into())),
         })
     }
 
@@ -122,8 +122,8 @@ impl From<&Command> for Command {
 impl std::fmt::Debug for Command {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match &self.0 {
-            Form::Spec(spec) => write!(f, "Command({})", spec.describe()),
-            Form::Executable(executable, _) => executable.fmt(f),
+            Repr::Spec(spec) => write!(f, "Command({})", spec.describe()),
+            Repr::Executable(executable, _) => executable.fmt(f),
         }
     }
 }
@@ -148,13 +148,13 @@ macro_rules! into_command {
 }
 
 into_command! {
-    [] Launch, |launch| Form::Spec(launch.0);
-    [T] Readback<T>, |readback| Form::Spec(readback.spec);
-    [] Marker, |marker| Form::Spec(Spec::new(Kind::Marker(marker.0)));
-    [] DynamicGroup, |group| Form::Spec(group.spec);
-    [] Child, |child| Form::Spec(child.into_spec());
-    [] crate::Graph, |graph| Form::Spec(Child::new(&graph).into_spec());
-    [] ExecutableGraph, |executable| Form::Executable(executable, None);
+    [] Launch, |launch| Repr::Spec(launch.0);
+    [T] Readback<T>, |readback| Repr::Spec(readback.spec);
+    [] Marker, |marker| Repr::Spec(Spec::new(Kind::Marker(marker.0)));
+    [] DynamicGroup, |group| Repr::Spec(group.spec);
+    [] Child, |child| Repr::Spec(child.into_spec());
+    [] crate::Graph, |graph| Repr::Spec(Child::new(&graph).into_spec());
+    [] ExecutableGraph, |executable| Repr::Executable(executable, None);
 }
 
 /// A command that signals from inside a run: [`Event::marker`] gives each run's event for it.

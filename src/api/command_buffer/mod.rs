@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 
 pub use self::kernel::{KernelCommand, KernelUpdate};
 use self::kernel::{KernelKeys, try_updates};
-use crate::api::graph::Recording;
+use crate::api::graph::Recorder;
 use crate::error::{Result, during, ensure, error};
 use crate::sync::{Mutex, Rank};
 use crate::{
@@ -143,8 +143,8 @@ impl CommandBuffer {
             let finalizing = self.0.finalizing.lock();
             self.ensure_open()?;
             ensure!(*finalizing == 0, InvalidState, "the command buffer is being finalized");
-            let recording = Recording { queue: 0, in_order: self.is_in_order() };
-            graph.record(recording, spec, &after, false).map(SyncPoint)
+            let recorder = Recorder { queue: 0, in_order: self.is_in_order() };
+            graph.record(recorder, spec, &after, false).map(SyncPoint)
         })
     }
 

@@ -27,7 +27,7 @@ struct Vertex {
 
 #[derive(Default)]
 pub(super) struct Edges {
-    wiring: EdgeInference,
+    inference: EdgeInference,
     nodes: Vec<Vertex>,
     joins: Vec<Vertex>,
     /// How many of `Structure::edges` have been linked so far.
@@ -37,7 +37,7 @@ pub(super) struct Edges {
     /// A superset of the roots. Nodes that have gained a predecessor are removed when it is read.
     roots: Vec<u32>,
     /// An upper bound on all ranks. A new node is ranked above it.
-    top: i64,
+    max_rank: i64,
 }
 
 pub(super) fn uses_of(structure: &Structure, context: &CheckContext<'_>, node: u32) -> Vec<Use> {
@@ -52,15 +52,15 @@ impl Edges {
         let mut new = Vec::new();
         let known = self.nodes.len();
         for (node, it) in (known as u32..).zip(&structure.nodes[known..]) {
-            self.wiring.push(
+            self.inference.push(
                 node,
                 it.sequence,
                 &uses_of(structure, context, node),
                 |from, to, reason| new.push((from, to, reason)),
             );
-            self.top += SPACING;
-            let vertex = Vertex { rank: self.top, ..Vertex::default() };
-            self.joins.resize(self.wiring.joins(), vertex.clone());
+            self.max_rank += SPACING;
+            let vertex = Vertex { rank: self.max_rank, ..Vertex::default() };
+            self.joins.resize(self.inference.joins(), vertex.clone());
             self.nodes.push(vertex);
             self.leaves.push(node);
             self.roots.push(node);
@@ -171,7 +171,7 @@ impl Edges {
                 let Some((vertex, next)) = stack.last_mut() else {
                     let rank = if *forward { high + 1 } else { low - 1 };
                     seen.iter().for_each(|vertex| self.vertex_mut(*vertex).rank = rank);
-                    self.top = self.top.max(rank);
+                    self.max_rank = self.max_rank.max(rank);
                     return Ok(());
                 };
                 let vertex = self.vertex(*vertex);

@@ -21,7 +21,7 @@ use smallvec::SmallVec;
 use self::edges::Edges;
 pub use self::node::{Node, NodeKind};
 use self::record::Recorders;
-pub(crate) use self::record::{Offer, Recording};
+pub(crate) use self::record::{RecordOutcome, Recorder};
 use self::update::Readers;
 use crate::api::buffer::bytes_of;
 use crate::engine::Engine;

@@ -23,23 +23,23 @@ impl Graph {
         self.len() == 0
     }
 
-    fn named(&self, indices: impl Iterator<Item = u32>) -> Vec<Node> {
+    fn nodes_at(&self, indices: impl Iterator<Item = u32>) -> Vec<Node> {
         indices.map(|index| self.node(index)).collect()
     }
 
     /// All nodes, in the order they were added in.
     pub fn nodes(&self) -> Vec<Node> {
-        self.named(0..self.len() as u32)
+        self.nodes_at(0..self.len() as u32)
     }
 
     /// The nodes that follow no other.
     pub fn roots(&self) -> Vec<Node> {
-        self.named(self.edges(&mut self.0.state.lock()).roots().iter().copied())
+        self.nodes_at(self.edges(&mut self.0.state.lock()).roots().iter().copied())
     }
 
     /// The nodes that no other follows.
     pub fn leaves(&self) -> Vec<Node> {
-        self.named(self.edges(&mut self.0.state.lock()).leaves().iter().copied())
+        self.nodes_at(self.edges(&mut self.0.state.lock()).leaves().iter().copied())
     }
 
     /// The nodes with an edge to `node`, inferred or explicit, before any optimisation.
@@ -49,7 +49,7 @@ impl Graph {
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a node of another graph.
     pub fn predecessors(&self, node: Node) -> Result<Vec<Node>> {
         let index = during("predecessors", || self.index(node))?;
-        let mut nodes = self.named(
+        let mut nodes = self.nodes_at(
             self.edges(&mut self.0.state.lock())
                 .predecessors(index)
                 .into_iter()
@@ -66,7 +66,7 @@ impl Graph {
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a node of another graph.
     pub fn successors(&self, node: Node) -> Result<Vec<Node>> {
         let index = during("successors", || self.index(node))?;
-        Ok(self.named(self.edges(&mut self.0.state.lock()).successors(index)))
+        Ok(self.nodes_at(self.edges(&mut self.0.state.lock()).successors(index)))
     }
 
     fn read_node<T>(&self, node: Node, read: impl FnOnce(&NodeSpec) -> T) -> Result<T> {

@@ -51,16 +51,16 @@ enum Status {
 
 /// The queue or command buffer that a recorded command comes from.
 #[derive(Clone, Copy)]
-pub(crate) struct Recording {
+pub(crate) struct Recorder {
     pub queue: u64,
     pub in_order: bool,
 }
 
 /// The result of adding a command to a recording that another thread may have ended.
-pub(crate) enum Offer {
-    Taken(Node),
+pub(crate) enum RecordOutcome {
+    Added(Node),
     /// The recording had ended, and the command is handed back.
-    TooLate(Arc<Spec>),
+    Ended(Arc<Spec>),
 }
 
 impl Recorders {
@@ -106,12 +106,12 @@ impl Graph {
         recorders.end_all();
     }
 
-    /// Ends one queue's recording. With `sweep`, the queues that joined leave too, unless another
-    /// queue that began a recording, or a scope, is still open.
-    pub(crate) fn end(&self, queue: u64, sweep: bool) {
+    /// Ends one queue's recording. With `end_joined`, the queues that joined leave too, unless
+    /// another queue that began a recording, or a scope, is still open.
+    pub(crate) fn end(&self, queue: u64, end_joined: bool) {
         let recorders = &mut self.0.state.lock().recorders;
         recorders.end(queue);
-        if sweep && recorders.begun == 0 && recorders.scope.is_none() {
+        if end_joined && recorders.begun == 0 && recorders.scope.is_none() {
             recorders.end_all();
         }
     }
@@ -121,33 +121,33 @@ impl Graph {
         self.0.state.lock().recorders.has(queue)
     }
 
-    /// Adds a queue's checked command if that queue still records into this graph. With `joins`, it
-    /// is enough that any queue does, and this queue joins the recording.
-    pub(crate) fn offer(
+    /// Adds a queue's checked command if that queue still records into this graph. With
+    /// `is_joining`, it is enough that any queue does, and this queue joins the recording.
+    pub(crate) fn record_if_open(
         &self,
-        by: Recording,
-        joins: bool,
+        by: Recorder,
+        is_joining: bool,
         spec: Arc<Spec>,
         after: &[Node],
         is_barrier: bool,
-    ) -> Result<Offer> {
+    ) -> Result<RecordOutcome> {
         let edges = self.edges_from(after, EdgeReason::Event)?;
         let mut state = self.0.state.lock();
-        if !state.recorders.has((!joins).then_some(by.queue)) {
-            return Ok(Offer::TooLate(spec));
+        if !state.recorders.has((!is_joining).then_some(by.queue)) {
+            return Ok(RecordOutcome::Ended(spec));
         }
         let node = self.push_recorded(&mut state, by, spec, edges, is_barrier)?;
-        if joins {
+        if is_joining {
             state.recorders.active.entry(by.queue).or_insert(Status::Joined);
         }
-        Ok(Offer::Taken(node))
+        Ok(RecordOutcome::Added(node))
     }
 
     /// Adds a checked command for a command buffer, which owns its graph and so has no recording
     /// that another thread could end.
     pub(crate) fn record(
         &self,
-        by: Recording,
+        by: Recorder,
         spec: Arc<Spec>,
         after: &[Node],
         is_barrier: bool,
@@ -160,7 +160,7 @@ impl Graph {
     fn push_recorded(
         &self,
         state: &mut State,
-        by: Recording,
+        by: Recorder,
         spec: Arc<Spec>,
         mut edges: NewEdges,
         is_barrier: bool,

@@ -85,9 +85,11 @@ impl Program {
             };
             // The next form is tried if this one does not suit the machine: a binary for another
             // chip, or a missing compiler. A compile error in source text is the user's to see.
-            let misfit = error.kind() == ErrorKind::Compile
+            let is_wrong_target = error.kind() == ErrorKind::Compile
                 && !form.intersects(Forms::CUDA | Forms::OPENCL_C);
-            if !misfit && !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Unsupported) {
+            if !is_wrong_target
+                && !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Unsupported)
+            {
                 return Err(error);
             }
             tracing::info!(%error, "trying the source's next form");

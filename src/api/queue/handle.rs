@@ -88,7 +88,7 @@ impl Shared {
         }
         let graph = self.graph.lock().take();
         drop(graph);
-        self.queue.retire_scope(&self.executable.0).map(|()| true)
+        self.queue.run_epilogue(&self.executable.0).map(|()| true)
     }
 }
 

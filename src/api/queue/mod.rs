@@ -19,7 +19,7 @@ use bytemuck::Pod;
 
 pub use self::handle::{Scope, ScopeGuard};
 pub use self::options::QueueOptions;
-use crate::api::command::Form;
+use crate::api::command::Repr;
 use crate::api::event::Origin;
 use crate::engine::{Backlog, Cleanup, Dependencies, Dependency, Engine, Lane, Ticket, deadline};
 use crate::error::{Result, during, ensure};
@@ -63,7 +63,7 @@ struct Shared {
 
 struct State {
     /// The recording that the queue began or joined. Its graph may have ended it since.
-    base: Option<record::Base>,
+    recording: Option<record::Recording>,
     /// The open scopes, the outermost first. A submission goes into the last, before any recording.
     scopes: Vec<Graph>,
     /// The scopes from `pop_prologue` that still await their `pop_epilogue`.
@@ -79,7 +79,7 @@ impl Queue {
         options: &QueueOptions,
         wrapped: Option<Arc<Lane>>,
     ) -> Result<Self> {
-        let QueueOptions { in_order, max_in_flight, ref scopes } = *options;
+        let QueueOptions { in_order, max_in_flight, ref finalize } = *options;
         ensure!(
             max_in_flight > 0,
             InvalidArgument,
@@ -97,16 +97,16 @@ impl Queue {
         };
         engine.add_backlog(&backlog);
         let state = State {
-            base: None,
+            recording: None,
             scopes: Vec::new(),
             prologues: handle::Prologues::default(),
-            cache: VariantCache::new(scopes.variants),
+            cache: VariantCache::new(finalize.variants),
         };
         Ok(Self(Arc::new(Shared {
             engine: engine.clone(),
             backlog,
             // A later scope that reuses a variant may differ in any node, so all must be patchable.
-            options: scopes.clone().patch_all_nodes(true),
+            options: finalize.clone().patch_all_nodes(true),
             no_values: Arc::default(),
             may_record: AtomicBool::new(false),
             state: Mutex::new(Rank::Queue, state),
@@ -207,11 +207,11 @@ impl Queue {
         self.with_room(block, || {
             let after = self.dependencies(events)?;
             match &command.0 {
-                Form::Executable(executable, _) => {
+                Repr::Executable(executable, _) => {
                     self.0.engine.owns(executable.engine(), "the executable")?;
                     executable.0.submit(&self.0.backlog, after)
                 }
-                Form::Spec(spec) => self.run_now(spec, after),
+                Repr::Spec(spec) => self.run_now(spec, after),
             }
         })
     }

@@ -13,12 +13,12 @@ use crate::FinalizeOptions;
 pub struct QueueOptions {
     pub(super) in_order: bool,
     pub(super) max_in_flight: usize,
-    pub(super) scopes: FinalizeOptions,
+    pub(super) finalize: FinalizeOptions,
 }
 
 impl Default for QueueOptions {
     fn default() -> Self {
-        Self { in_order: true, max_in_flight: 1024, scopes: FinalizeOptions::new() }
+        Self { in_order: true, max_in_flight: 1024, finalize: FinalizeOptions::new() }
     }
 }
 
@@ -43,6 +43,6 @@ impl QueueOptions {
     /// The options for what the queue finalizes itself: its scopes, and graphs, loops and host tasks
     /// that are submitted directly.
     pub fn finalize_options(self, options: impl Borrow<FinalizeOptions>) -> Self {
-        Self { scopes: options.borrow().clone(), ..self }
+        Self { finalize: options.borrow().clone(), ..self }
     }
 }

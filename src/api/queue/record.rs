@@ -10,15 +10,15 @@ use std::sync::atomic::Ordering;
 use smallvec::SmallVec;
 
 use super::{Queue, State};
-use crate::api::command::Form;
+use crate::api::command::Repr;
 use crate::api::event::Origin;
-use crate::api::graph::{Offer, Recording, WeakGraph};
+use crate::api::graph::{RecordOutcome, Recorder, WeakGraph};
 use crate::error::{Error, Result, during, ensure, error};
 use crate::{Command, Event, Graph, Node};
 
 /// A recording that the queue began or joined, as opposed to a scope. The graph is held weakly, so
 /// that dropping its last handle ends the recording.
-pub(super) struct Base {
+pub(super) struct Recording {
     graph: WeakGraph,
     paused: bool,
 }
@@ -26,11 +26,15 @@ pub(super) struct Base {
 impl State {
     /// The graph of the queue's recording, paused or not. Clears the recording if the graph was
     /// dropped or has ended it.
-    fn base_graph(&mut self, queue: u64) -> Option<Graph> {
-        let graph =
-            self.base.as_ref()?.graph.upgrade().filter(|graph| graph.is_recorded_by(Some(queue)));
+    fn graph_of_recording(&mut self, queue: u64) -> Option<Graph> {
+        let graph = self
+            .recording
+            .as_ref()?
+            .graph
+            .upgrade()
+            .filter(|graph| graph.is_recorded_by(Some(queue)));
         if graph.is_none() {
-            self.base = None;
+            self.recording = None;
         }
         graph
     }
@@ -39,7 +43,8 @@ impl State {
     pub(super) fn target(&mut self, queue: u64) -> Option<Graph> {
         let scope = self.scopes.last().cloned();
         scope.or_else(|| {
-            self.base_graph(queue).filter(|_| self.base.as_ref().is_some_and(|base| !base.paused))
+            self.graph_of_recording(queue)
+                .filter(|_| self.recording.as_ref().is_some_and(|recording| !recording.paused))
         })
     }
 }
@@ -65,7 +70,7 @@ impl Queue {
         let result = body(&mut state);
         self.0
             .may_record
-            .store(state.base.is_some() || !state.scopes.is_empty(), Ordering::Release);
+            .store(state.recording.is_some() || !state.scopes.is_empty(), Ordering::Release);
         result
     }
 
@@ -114,8 +119,8 @@ impl Queue {
         })
     }
 
-    /// Starts to record into `graph`, going on from where this queue last left it. Several queues may
-    /// record into one graph. The recording also ends with the graph's last handle.
+    /// Starts to record into `graph`, going on from where this queue last left it. Several queues
+    /// may record into one graph. The recording also ends with the graph's last handle.
     ///
     /// # Errors
     ///
@@ -129,10 +134,11 @@ impl Queue {
     fn attach(&self, graph: &Graph) -> Result<()> {
         self.0.engine.owns(graph.engine(), "the graph")?;
         let known = self.with_state(|state| {
-            let known = state.scopes.last().cloned().or_else(|| state.base_graph(self.id()));
+            let known =
+                state.scopes.last().cloned().or_else(|| state.graph_of_recording(self.id()));
             if known.is_none() {
                 graph.begin(self.id());
-                state.base = Some(Base { graph: graph.downgrade(), paused: false });
+                state.recording = Some(Recording { graph: graph.downgrade(), paused: false });
             }
             known
         });
@@ -147,8 +153,8 @@ impl Queue {
     /// [`InvalidState`](crate::ErrorKind::InvalidState) if the queue is inside a scope.
     pub fn end_recording(&self) -> Result<()> {
         during("end_recording", || {
-            self.change_base(|state, graph| {
-                state.base = None;
+            self.change_recording(|state, graph| {
+                state.recording = None;
                 graph.inspect(|graph| graph.end(self.id(), false));
                 Ok(())
             })
@@ -165,8 +171,8 @@ impl Queue {
         during("pause_recording", || self.set_paused(true))
     }
 
-    /// Records again after [`pause_recording`](Self::pause_recording). An in-order queue's chain goes
-    /// on across the gap.
+    /// Records again after [`pause_recording`](Self::pause_recording). An in-order queue's chain
+    /// goes on across the gap.
     ///
     /// # Errors
     ///
@@ -177,9 +183,9 @@ impl Queue {
     }
 
     fn set_paused(&self, paused: bool) -> Result<()> {
-        self.change_base(|state, _| {
-            let base = state.base.as_mut().filter(|base| base.paused != paused);
-            base.map(|base| base.paused = paused).ok_or_else(|| {
+        self.change_recording(|state, _| {
+            let recording = state.recording.as_mut().filter(|recording| recording.paused != paused);
+            recording.map(|recording| recording.paused = paused).ok_or_else(|| {
                 error!(
                     InvalidState,
                     "the queue is not {}",
@@ -190,14 +196,14 @@ impl Queue {
     }
 
     /// Calls `change` under the state lock, with the recording's graph. Fails inside a scope.
-    fn change_base(
+    fn change_recording(
         &self,
         change: impl FnOnce(&mut State, Option<&Graph>) -> Result<()>,
     ) -> Result<()> {
         // The graph is returned so that it drops outside the lock: this may be its last handle, and
         // dropping a graph drops the user's closures.
         let (_graph, result) = self.with_state(|state| {
-            let graph = state.base_graph(self.id());
+            let graph = state.graph_of_recording(self.id());
             let result = if state.scopes.is_empty() {
                 change(state, graph.as_ref())
             } else {
@@ -279,39 +285,40 @@ impl Queue {
         let nodes = after.iter().map(own_node).collect::<Result<SmallVec<[Node; 4]>, Error>>()?;
         // `checked` turns an executable into a child graph. If the recording has ended, the caller
         // must run the executable itself and not a copy of its graph, so the original is kept.
-        let executable = matches!(command.0, Form::Executable(..)).then(|| command.clone());
+        let executable = matches!(command.0, Repr::Executable(..)).then(|| command.clone());
         let spec = graph.checked(command)?;
-        let by = Recording { queue: self.id(), in_order: self.is_in_order() };
-        let offer = |joins| graph.offer(by, joins, spec, &nodes, is_barrier);
-        let offer = if after.is_empty() { offer(false) } else { self.offer_or_join(graph, offer) };
-        Ok(match offer? {
-            Offer::Taken(node) => {
+        let by = Recorder { queue: self.id(), in_order: self.is_in_order() };
+        let record = |is_joining| graph.record_if_open(by, is_joining, spec, &nodes, is_barrier);
+        let outcome =
+            if after.is_empty() { record(false) } else { self.record_or_join(graph, record) };
+        Ok(match outcome? {
+            RecordOutcome::Added(node) => {
                 ControlFlow::Break(Event(Origin::Recorded(graph.downgrade(), node)))
             }
-            Offer::TooLate(spec) => {
-                ControlFlow::Continue(executable.unwrap_or(Command(Form::Spec(spec))))
+            RecordOutcome::Ended(spec) => {
+                ControlFlow::Continue(executable.unwrap_or(Command(Repr::Spec(spec))))
             }
         })
     }
 
-    /// Calls `offer` with whether this queue has to join the recording of `graph`, and notes the
+    /// Calls `record` with whether this queue has to join the recording of `graph`, and notes the
     /// join if the node was added. The queue's lock is held throughout, so that no other thread
     /// sees the queue joined in the graph but not in its own state.
-    fn offer_or_join(
+    fn record_or_join(
         &self,
         graph: &Graph,
-        offer: impl FnOnce(bool) -> Result<Offer>,
-    ) -> Result<Offer> {
-        // An uncalled `offer` owns the command, and `target` may be a graph's last handle. Either
+        record: impl FnOnce(bool) -> Result<RecordOutcome>,
+    ) -> Result<RecordOutcome> {
+        // An uncalled `record` owns the command, and `target` may be a graph's last handle. Either
         // may drop the user's closures, so both outlive the lock.
-        let mut offer = Some(offer);
+        let mut record = Some(record);
         let (_target, result) = self.with_state(|state| {
             let target = state.target(self.id());
-            let joins = target.is_none();
-            let is_paused = joins && state.base.is_some();
-            let result = offer.take_if(|_| !is_paused).map(|offer| offer(joins));
-            if joins && matches!(result, Some(Ok(Offer::Taken(_)))) {
-                state.base = Some(Base { graph: graph.downgrade(), paused: false });
+            let is_joining = target.is_none();
+            let is_paused = is_joining && state.recording.is_some();
+            let result = record.take_if(|_| !is_paused).map(|record| record(is_joining));
+            if is_joining && matches!(result, Some(Ok(RecordOutcome::Added(_)))) {
+                state.recording = Some(Recording { graph: graph.downgrade(), paused: false });
             }
             (target, result)
         });
@@ -323,6 +330,6 @@ impl Drop for super::Shared {
     fn drop(&mut self) {
         let (id, state) = (self.backlog.id, self.state.get_mut());
         state.scopes.iter().for_each(Graph::end_scope);
-        state.base_graph(id).inspect(|graph| graph.end(id, false));
+        state.graph_of_recording(id).inspect(|graph| graph.end(id, false));
     }
 }

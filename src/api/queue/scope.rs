@@ -248,7 +248,7 @@ impl Queue {
 
     /// A scope's epilogue: closes the executable, caches its variants, and has later work on this
     /// queue follow its last run.
-    pub(super) fn retire_scope(&self, executable: &Executable) -> Result<()> {
+    pub(super) fn run_epilogue(&self, executable: &Executable) -> Result<()> {
         let (variants, last_run) = executable.close()?;
         self.keep_variants(variants);
         match last_run.filter(|job| !job.is_done()) {
