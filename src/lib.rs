@@ -64,6 +64,10 @@
 //! Making a [`Command`] never fails: it is checked where it is [added](Graph::add) or
 //! [submitted](Queue::submit). Work that fails after it was submitted reports that through
 //! [`Event::wait`] and [`Queue::wait`].
+//!
+//! A wait that could only end after its own caller returns is a [`Deadlock`](ErrorKind::Deadlock)
+//! error. That can happen in a host task, or in a *host access*: the closure of
+//! [`Buffer::with_host`] or [`Buffer::with_host_mut`], or a thread that holds a [`NativeLaunch`].
 
 #![warn(clippy::missing_errors_doc)]
 
