@@ -1,4 +1,8 @@
-//! Typed memory.
+//! Typed views of an allocation ([`Buffer`]), and memory shared among temporaries ([`Arena`]).
+//!
+//! A buffer's region always holds whole, aligned elements and lies inside its allocation; the Rust
+//! slices of `with_host` rely on that. Those closures run on the caller's thread, as jobs that the
+//! engine orders against device work.
 
 use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
@@ -13,7 +17,7 @@ use crate::extent::Mode;
 use crate::ir::SubRange;
 use crate::{Device, DeviceSlice};
 
-/// What every allocation is aligned to.
+/// The alignment of every allocation, in bytes, and so the most that an element type may need.
 const ALIGNMENT: usize = 128;
 
 /// Where a buffer lives. Kernels can use every kind.
@@ -53,7 +57,7 @@ pub struct Buffer<T> {
     element: PhantomData<fn() -> T>,
 }
 
-/// The size of `len` elements.
+/// The size of `len` elements in bytes. Fails if `T` cannot be an element, or the size overflows.
 pub(crate) fn bytes_of<T>(len: usize) -> Result<usize> {
     let (size, name) = (size_of::<T>(), std::any::type_name::<T>());
     ensure!(size > 0, InvalidArgument, "`{name}` has no size, so it cannot be an element");
@@ -66,7 +70,7 @@ pub(crate) fn bytes_of<T>(len: usize) -> Result<usize> {
         .ok_or_else(|| error!(Limit, "the size of {len} elements of {size} bytes overflows"))
 }
 
-/// The bytes of a range of elements.
+/// Converts a range of elements to bytes. The caller checks it against the slice's length.
 pub(crate) fn part_of<T>(range: &impl RangeBounds<usize>) -> Result<SubRange> {
     let after =
         |index: &usize| index.checked_add(1).ok_or_else(|| error!(Limit, "the range overflows"));
@@ -102,7 +106,7 @@ impl<T: Pod> Buffer<T> {
             .map(Self::of)
     }
 
-    /// The region holds whole, aligned elements.
+    /// The caller ensures that `region` holds whole, aligned elements of `T`.
     pub(crate) fn of(region: Region) -> Self {
         Self { region, element: PhantomData }
     }
@@ -132,6 +136,12 @@ impl<T: Pod> Buffer<T> {
     }
 
     /// Some of its elements. Work on slices that do not overlap is not ordered.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the range runs backwards or past
+    /// the end, and [`Limit`](crate::ErrorKind::Limit) if a bound overflows when it is counted in
+    /// bytes.
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
         during("slice", || {
             let (SubRange { offset, bytes }, total) = (part_of::<T>(&range)?, self.region.bytes);
@@ -149,6 +159,11 @@ impl<T: Pod> Buffer<T> {
     }
 
     /// The same bytes as another type. They must be whole, aligned elements of it.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the bytes are not whole, aligned
+    /// elements of `U`, or if `U` has no size or needs more than 128-byte alignment.
     pub fn cast<U: Pod>(&self) -> Result<Buffer<U>> {
         during("cast", || {
             let (bytes, size, name) =
@@ -171,6 +186,14 @@ impl<T: Pod> Buffer<T> {
 
     /// Waits for earlier writes, and lends the contents of host or shared memory. Work that is
     /// submitted meanwhile and writes them starts after `read` returns.
+    ///
+    /// # Errors
+    ///
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for device memory.
+    /// - [`Deadlock`](crate::ErrorKind::Deadlock) if a write that it waits for cannot start until
+    ///   the calling host task or host access returns.
+    ///
+    /// An earlier write that failed is not an error here; its event and its queue report that.
     pub fn with_host<R>(&self, read: impl FnOnce(&[T]) -> R) -> Result<R> {
         during("with_host", || {
             self.region.with_host(Mode::Read, |start| {
@@ -183,6 +206,10 @@ impl<T: Pod> Buffer<T> {
     }
 
     /// As [`with_host`](Self::with_host), for writing; waits for earlier reads too.
+    ///
+    /// # Errors
+    ///
+    /// As [`with_host`](Self::with_host).
     pub fn with_host_mut<R>(&self, write: impl FnOnce(&mut [T]) -> R) -> Result<R> {
         during("with_host_mut", || {
             self.region.with_host(Mode::Write, |start| {
@@ -226,6 +253,10 @@ pub struct Arena(Buffer<u8>);
 
 impl Arena {
     /// Allocates one.
+    ///
+    /// # Errors
+    ///
+    /// As [`Device::zeros`].
     pub fn new(device: &Device, bytes: usize) -> Result<Self> {
         during("Arena::new", || device.zeros(bytes)).map(Self)
     }

@@ -1,10 +1,14 @@
 //! Commands that hold others: groups, children, loops and branches.
+//!
+//! A child is a snapshot, so later changes to its graph do not reach the parent, and no graph can
+//! contain itself. A group has at least one alternative, and groups that share a key have equally
+//! many.
 
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::{Command, Form, Input, Param, invalid, operand};
+use super::{Command, Input, Param, Repr, invalid, operand};
 use crate::error::{Result, during, ensure};
 use crate::ir::{
     ControlTest, Key, KeyKind, Kind, MAX_NODES, MAX_PARTS, Operand, Snapshot, Spec, Value,
@@ -42,6 +46,16 @@ pub struct DynamicGroup {
 impl DynamicGroup {
     /// A group of at least one alternative. One that uses a parameter has to be valid only while it
     /// is selected.
+    ///
+    /// # Errors
+    ///
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if there is no alternative.
+    /// - [`Limit`](crate::ErrorKind::Limit) if the alternatives together are larger, or nest
+    ///   deeper, than a graph may.
+    /// - [`InvalidState`](crate::ErrorKind::InvalidState) if one is the executable of a scope whose
+    ///   epilogue has run.
+    ///
+    /// The commands themselves are checked where the group is [added](Graph::add) or submitted.
     pub fn new(alternatives: impl IntoIterator<Item = impl Into<Command>>) -> Result<Self> {
         during("DynamicGroup::new", || Self::with_key(None, alternatives))
     }
@@ -67,6 +81,11 @@ impl DynamicGroup {
     /// assert!(first.linked([Command::empty()]).is_err());
     /// # Ok::<(), cmdgraph::Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// As [`new`](Self::new); also [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the
+    /// number of alternatives is not this group's.
     pub fn linked(
         &self,
         alternatives: impl IntoIterator<Item = impl Into<Command>>,
@@ -78,7 +97,7 @@ impl DynamicGroup {
         key: Option<&Arc<Key>>,
         alternatives: impl IntoIterator<Item = impl Into<Command>>,
     ) -> Result<Self> {
-        // More than this many are over the limit anyway, and an iterator may have no end.
+        // The iterator may be endless. `MAX_PARTS` alternatives already fail the size check below.
         let alternatives = alternatives.into_iter().take(MAX_PARTS as usize);
         let alternatives =
             alternatives.map(|it| it.into().into_spec()).collect::<Result<Vec<_>>>()?;
@@ -111,10 +130,14 @@ impl DynamicGroup {
     /// assert!(group.alternative(2).is_err());
     /// # Ok::<(), cmdgraph::Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `index` is out of range.
     pub fn alternative(&self, index: usize) -> Result<Command> {
         during("alternative", || match (&self.spec.kind, self.key.selection(index)) {
             (Kind::Group { alternatives, .. }, Value::Index(index)) => {
-                Ok(Command(Form::Spec(alternatives[index].clone())))
+                Ok(Command(Repr::Spec(alternatives[index].clone())))
             }
             (_, other) => Err(other.mismatch("a selection")),
         })
@@ -157,6 +180,7 @@ impl std::fmt::Debug for DynamicGroup {
 #[derive(Clone)]
 #[must_use = "a child does nothing until it is submitted or added to a graph"]
 pub struct Child {
+    /// An error here (the executable's scope had ended) is returned where the child is used.
     graph: Result<Snapshot>,
     bindings: FxHashMap<u64, Operand>,
 }
@@ -236,7 +260,8 @@ impl Command {
         index: impl Input<Buffer<u32>>,
         cases: impl IntoIterator<Item = impl Into<Self>>,
     ) -> Self {
-        // More than this many are over the limit anyway, and an iterator may have no end.
+        // The iterator may be endless. `MAX_NODES` cases already fail the size check at add or
+        // submit.
         let cases = cases.into_iter().take(MAX_NODES as usize);
         let mut cases: Vec<Self> = cases.map(Into::into).collect();
         if cases.is_empty() {

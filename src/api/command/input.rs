@@ -1,4 +1,8 @@
-//! What commands take: values, parameters, and parts of slices that are not known yet.
+//! Converts typed inputs (values, parameters, and slices that a graph resolves) to untyped
+//! operands.
+//!
+//! The traits are sealed, so an input of kind `K` always gives a value of that kind, or else
+//! `Value::Invalid` with the error to report at its use. Host data is copied during the conversion.
 
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
@@ -17,7 +21,8 @@ use crate::{Buffer, Event, Local, RawPointer};
 pub(crate) mod sealed {
     use super::{Arc, Engine, NdRange, Operand, Value};
 
-    /// `engine` is the device, where it is known, so that a payload is copied only once.
+    /// Converts to an untyped value. Where the device is known, `engine` lets a payload be copied
+    /// straight into its pinned memory, which saves a second copy.
     pub trait IntoValue<K> {
         fn into_value(self, engine: Option<&Arc<Engine>>) -> Value;
     }
@@ -25,7 +30,8 @@ pub(crate) mod sealed {
     pub trait IntoOperand<K>: Sized {
         fn into_operand(self, engine: Option<&Arc<Engine>>) -> Operand;
 
-        /// Itself, if it is a fixed range.
+        /// The input as a range, if it is a fixed one. A launch stores that inline, with no
+        /// allocation.
         fn fixed_range(&self) -> Option<NdRange> {
             None
         }
@@ -130,7 +136,8 @@ shorthands! {
     [K] K, &Param<K>, Param::to_any;
 }
 
-/// An operand of any kind.
+/// An operand that is converted already, so that `shorthands!` can treat it as an input of any
+/// kind.
 struct AnyOperand(Operand);
 
 impl<K> IntoOperand<K> for AnyOperand {
@@ -166,6 +173,11 @@ impl<K> Param<K> {
 
 impl<T: Pod> Param<Buffer<T>> {
     /// Some elements of whichever slice the parameter holds. The bounds are checked with each value.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the range runs backwards, and
+    /// [`Limit`](crate::ErrorKind::Limit) if a bound overflows when it is counted in bytes.
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<GraphSlice<T>> {
         GraphSlice::new(self.key.clone(), SubRange::default()).slice(range)
     }
@@ -197,6 +209,11 @@ impl<T: Pod> GraphSlice<T> {
     }
 
     /// Some of its elements.
+    ///
+    /// # Errors
+    ///
+    /// As [`Buffer::slice`]. If this slice runs to the end of a parameter, its length is not known
+    /// yet, and the end of the range is checked with each value.
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
         during("slice", || Ok(Self::new(self.key.clone(), self.part.then(part_of::<T>(&range)?)?)))
     }

@@ -1,4 +1,8 @@
-//! Copies, fills, transfers and hints.
+//! Makes the commands that move or set memory: copies, fills, uploads, readbacks and hints.
+//!
+//! A command owns a copy of its host data, made on the caller's thread, so the original may change
+//! at once. Lengths and overlaps are checked later, in `lower::resolve`, when parameters have
+//! values.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -87,6 +91,7 @@ impl Command {
             Operand::Fixed(Value::Slice(Some(region))) => Some(&region.allocation.engine),
             _ => None,
         };
+        // A fixed payload gets a hidden key too, so that an executable stages it only once.
         let (payload, varies) = match data.into_operand(engine) {
             Operand::Fixed(value) => (Operand::of(&Key::new(value, KeyKind::Parameter)), false),
             key => (key, true),

@@ -1,6 +1,8 @@
 //! A flat list of commands, shaped like Unified Runtime's command-buffer.
 //!
-//! It adds a life cycle to a [`Graph`] and its executable, and no mechanism of its own.
+//! It adds a life cycle to a [`Graph`] and its executable, and no mechanism of its own. The
+//! executable is set once, and holds every command whose append succeeded: an append that races
+//! with `finalize` on another thread either comes before it or is refused.
 
 mod kernel;
 
@@ -9,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 
 pub use self::kernel::{KernelCommand, KernelUpdate};
 use self::kernel::{KernelKeys, try_updates};
-use crate::api::graph::Recording;
+use crate::api::graph::Recorder;
 use crate::error::{Result, during, ensure, error};
 use crate::sync::{Mutex, Rank};
 use crate::{
@@ -82,8 +84,9 @@ struct Shared {
     graph: Graph,
     options: CommandBufferOptions,
     executable: OnceLock<ExecutableGraph>,
-    /// How many `finalize` calls are under way. They run kernel checks, so they cannot keep appends
-    /// out by holding the lock; an append holds it, and is refused unless the count is zero.
+    /// How many `finalize` calls are under way. An append holds this lock, and is refused unless
+    /// the count is zero. `finalize` cannot simply hold the lock, because it runs the user's kernel
+    /// checks.
     finalizing: Mutex<usize>,
 }
 
@@ -125,6 +128,13 @@ impl CommandBuffer {
 
     /// Appends any command after the sync points `after`: a launch, copy, fill, write or readback, or
     /// the [executable](Self::executable) of another buffer as a child.
+    ///
+    /// # Errors
+    ///
+    /// - [`InvalidState`](crate::ErrorKind::InvalidState) if the buffer has been finalized, or is
+    ///   being finalized.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a sync point of another buffer.
+    /// - As [`Graph::add`] if the command is not valid.
     pub fn append(&self, command: impl Into<Command>, after: &[SyncPoint]) -> Result<SyncPoint> {
         during("append", || {
             let (graph, after) =
@@ -133,12 +143,18 @@ impl CommandBuffer {
             let finalizing = self.0.finalizing.lock();
             self.ensure_open()?;
             ensure!(*finalizing == 0, InvalidState, "the command buffer is being finalized");
-            let recording = Recording { queue: 0, in_order: self.is_in_order() };
-            graph.record(recording, spec, &after, false).map(SyncPoint)
+            let recorder = Recorder { queue: 0, in_order: self.is_in_order() };
+            graph.record(recorder, spec, &after, false).map(SyncPoint)
         })
     }
 
     /// Appends a launch to an updatable buffer, with the other kernels that an update may swap in.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) if the buffer is not updatable, and
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the launch has a parameter or a
+    /// temporary. Otherwise as [`append`](Self::append).
     pub fn append_kernel(
         &self,
         launch: Launch,
@@ -158,12 +174,18 @@ impl CommandBuffer {
 
     /// Seals the buffer, once. It blocks as [`Graph::finalize_with`] does; after an error the buffer is
     /// still open. An append during the call is refused, as one after it is.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) if the buffer has been finalized already.
+    /// Otherwise as [`Graph::finalize_with`].
     pub fn finalize(&self) -> Result<()> {
         during("finalize", || {
             self.ensure_open()?;
             *self.0.finalizing.lock() += 1;
             let finalized = self.0.graph.finalize_with(&self.0.options.finalize);
-            // Of two calls at once, the one that ends second finds the buffer sealed.
+            // If two calls race, the second to finish fails to set the executable, and reports that
+            // the buffer is finalized.
             let sealed = finalized.and_then(|executable| {
                 self.0.executable.set(executable).or_else(|_| self.ensure_open())
             });
@@ -173,6 +195,10 @@ impl CommandBuffer {
     }
 
     /// The finalized buffer, for its parameters and groups, its plan, or to embed it.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) if the buffer has not been finalized.
     pub fn executable(&self) -> Result<&ExecutableGraph> {
         self.0
             .executable
@@ -181,11 +207,25 @@ impl CommandBuffer {
     }
 
     /// Submits one run, after `events` and after its own earlier runs.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) if the buffer has not been finalized.
+    /// Otherwise as [`Queue::submit_after`].
     pub fn enqueue(&self, queue: &Queue, events: &[&Event]) -> Result<Event> {
         during("enqueue", || queue.submit_after(self.executable()?, events))
     }
 
     /// Changes kernel commands for later runs: all of them, or on an error none.
+    ///
+    /// # Errors
+    ///
+    /// - [`InvalidState`](crate::ErrorKind::InvalidState) if the buffer is not updatable, or has
+    ///   not been finalized.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a command of another buffer, a
+    ///   kernel that is not among the command's alternatives, a swap that leaves an argument unset,
+    ///   an argument index out of range, or an argument that is a parameter or a temporary.
+    /// - As [`Update::commit`](crate::Update::commit) for the new values.
     pub fn update_kernels(
         &self,
         updates: impl IntoIterator<Item = KernelUpdate>,
@@ -204,6 +244,11 @@ impl CommandBuffer {
     }
 
     /// As [`ExecutableGraph::native_handle`].
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) if the buffer has not been finalized.
+    /// Otherwise as [`ExecutableGraph::native_handle`].
     pub fn native_handle(&self) -> Result<*mut std::ffi::c_void> {
         during("native_handle", || self.executable()?.native_handle())
     }

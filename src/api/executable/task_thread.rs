@@ -1,4 +1,8 @@
-//! Host tasks on a thread of the user's.
+//! Runs host tasks on a thread of the user's.
+//!
+//! Workers post tasks to an `Inbox`, and the user's thread runs them inside `run_until`. The handle
+//! is not `Sync`, so the tasks run one at a time. Dropping it closes the inbox, so no run waits for
+//! ever.
 
 use std::cell::Cell;
 use std::marker::PhantomData;
@@ -31,6 +35,7 @@ use crate::{Event, FinalizeOptions};
 /// ```
 pub struct TaskThread {
     inbox: Arc<Inbox>,
+    /// Makes the type `!Sync`, so that two threads cannot serve the inbox at once.
     one_thread_at_a_time: PhantomData<Cell<()>>,
 }
 
@@ -42,6 +47,10 @@ impl TaskThread {
 
     /// Runs tasks until `event` is complete, and returns its result. To serve for good, pass the
     /// event of a [`Gate`](crate::Gate) that is opened at shutdown.
+    ///
+    /// # Errors
+    ///
+    /// As [`Event::wait`].
     pub fn run_until(&self, event: &Event) -> Result<()> {
         during("TaskThread::run_until", || self.inbox.serve_until(event.job()?))
     }

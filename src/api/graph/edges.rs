@@ -1,5 +1,8 @@
-//! A graph's edges as the user sees them. They are worked out only when asked for, so that building
-//! costs nothing for them, and then kept up to date.
+//! A graph's inferred and explicit edges, for queries and for the cycle check of `make_edge`.
+//!
+//! They are computed on first use and extended at each later one, so a plain `add` pays nothing for
+//! them. A vertex is a node, or a join: an empty vertex, marked by the `JOIN` bit, that stands for
+//! many nodes. No edge leads to a lower rank. The caller holds the graph's lock.
 
 use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
@@ -9,30 +12,32 @@ use crate::ir::{EdgeReason, Structure};
 use crate::lower::CheckContext;
 use crate::plan::{EdgeInference, JOIN};
 
-/// The distance between the first ranks of two nodes, which leaves room to move others between them.
+/// The gap between the initial ranks of consecutive nodes, which leaves room to move other vertices
+/// between them.
 const SPACING: i64 = 1 << 20;
 
 #[derive(Clone, Default)]
 struct Vertex {
     preds: SmallVec<[(u32, EdgeReason); 2]>,
     succs: SmallVec<[u32; 2]>,
-    /// No edge leads to a lower rank, which confines the search for a cycle.
+    /// The position in a topological order, with ties. No edge leads to a lower rank, so a search
+    /// for a cycle stays between the ranks of the new edge's ends.
     rank: i64,
 }
 
 #[derive(Default)]
 pub(super) struct Edges {
-    wiring: EdgeInference,
+    inference: EdgeInference,
     nodes: Vec<Vertex>,
     joins: Vec<Vertex>,
-    /// How many of the structure's own edges are here.
+    /// How many of `Structure::edges` have been linked so far.
     explicit: usize,
-    /// Every leaf, and some nodes that no longer are.
+    /// A superset of the leaves. Nodes that have gained a successor are removed when it is read.
     leaves: Vec<u32>,
-    /// Every root, and some nodes that no longer are.
+    /// A superset of the roots. Nodes that have gained a predecessor are removed when it is read.
     roots: Vec<u32>,
-    /// No vertex has a higher rank.
-    top: i64,
+    /// An upper bound on all ranks. A new node is ranked above it.
+    max_rank: i64,
 }
 
 pub(super) fn uses_of(structure: &Structure, context: &CheckContext<'_>, node: u32) -> Vec<Use> {
@@ -42,27 +47,27 @@ pub(super) fn uses_of(structure: &Structure, context: &CheckContext<'_>, node: u
 }
 
 impl Edges {
-    /// Takes in the nodes and edges that the structure has gained.
+    /// Adds the nodes and edges that `structure` has gained since the last call.
     pub fn catch_up(&mut self, structure: &Structure, context: &CheckContext<'_>) {
         let mut new = Vec::new();
         let known = self.nodes.len();
         for (node, it) in (known as u32..).zip(&structure.nodes[known..]) {
-            self.wiring.push(
+            self.inference.push(
                 node,
                 it.sequence,
                 &uses_of(structure, context, node),
                 |from, to, reason| new.push((from, to, reason)),
             );
-            self.top += SPACING;
-            let vertex = Vertex { rank: self.top, ..Vertex::default() };
-            self.joins.resize(self.wiring.joins(), vertex.clone());
+            self.max_rank += SPACING;
+            let vertex = Vertex { rank: self.max_rank, ..Vertex::default() };
+            self.joins.resize(self.inference.joins(), vertex.clone());
             self.nodes.push(vertex);
             self.leaves.push(node);
             self.roots.push(node);
             new.drain(..).for_each(|edge| self.link(edge));
         }
         for &(from, to, reason) in &structure.edges[self.explicit..] {
-            // The edge was checked when it was made, so only the ranks are wanted here.
+            // The edge closed no cycle when it was made, so this call only adjusts the ranks.
             drop(self.rank_before(from, to));
             self.link((from, to, reason));
         }
@@ -90,7 +95,8 @@ impl Edges {
         }
     }
 
-    /// The nodes next to one, seen through joins, ascending and without repeats.
+    /// The nodes one step from `node` along the edges that `of` gives, with joins replaced by the
+    /// nodes behind them. The pairs are ascending and distinct.
     fn neighbours<I: Iterator<Item = (u32, EdgeReason)>>(
         node: u32,
         of: impl Fn(u32) -> I,
@@ -110,7 +116,7 @@ impl Edges {
         found
     }
 
-    /// Each predecessor, once for each reason.
+    /// The predecessors of `node`. One with edges for several reasons appears once for each.
     pub fn predecessors(&self, node: u32) -> Vec<(u32, EdgeReason)> {
         Self::neighbours(node, |vertex| self.vertex(vertex).preds.iter().copied())
     }
@@ -165,7 +171,7 @@ impl Edges {
                 let Some((vertex, next)) = stack.last_mut() else {
                     let rank = if *forward { high + 1 } else { low - 1 };
                     seen.iter().for_each(|vertex| self.vertex_mut(*vertex).rank = rank);
-                    self.top = self.top.max(rank);
+                    self.max_rank = self.max_rank.max(rank);
                     return Ok(());
                 };
                 let vertex = self.vertex(*vertex);

@@ -1,4 +1,7 @@
-//! Questions about a graph.
+//! Queries on a graph, and the labels of its nodes.
+//!
+//! Nothing here changes what the graph runs. Queries about edges first bring `Edges` up to date
+//! under the graph's lock, so the first one takes time in proportion to the graph.
 
 use std::borrow::Borrow;
 use std::sync::Arc;
@@ -20,29 +23,33 @@ impl Graph {
         self.len() == 0
     }
 
-    fn named(&self, indices: impl Iterator<Item = u32>) -> Vec<Node> {
+    fn nodes_at(&self, indices: impl Iterator<Item = u32>) -> Vec<Node> {
         indices.map(|index| self.node(index)).collect()
     }
 
     /// All nodes, in the order they were added in.
     pub fn nodes(&self) -> Vec<Node> {
-        self.named(0..self.len() as u32)
+        self.nodes_at(0..self.len() as u32)
     }
 
     /// The nodes that follow no other.
     pub fn roots(&self) -> Vec<Node> {
-        self.named(self.edges(&mut self.0.state.lock()).roots().iter().copied())
+        self.nodes_at(self.edges(&mut self.0.state.lock()).roots().iter().copied())
     }
 
     /// The nodes that no other follows.
     pub fn leaves(&self) -> Vec<Node> {
-        self.named(self.edges(&mut self.0.state.lock()).leaves().iter().copied())
+        self.nodes_at(self.edges(&mut self.0.state.lock()).leaves().iter().copied())
     }
 
     /// The nodes with an edge to `node`, inferred or explicit, before any optimisation.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a node of another graph.
     pub fn predecessors(&self, node: Node) -> Result<Vec<Node>> {
         let index = during("predecessors", || self.index(node))?;
-        let mut nodes = self.named(
+        let mut nodes = self.nodes_at(
             self.edges(&mut self.0.state.lock())
                 .predecessors(index)
                 .into_iter()
@@ -53,9 +60,13 @@ impl Graph {
     }
 
     /// The nodes with an edge from `node`.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a node of another graph.
     pub fn successors(&self, node: Node) -> Result<Vec<Node>> {
         let index = during("successors", || self.index(node))?;
-        Ok(self.named(self.edges(&mut self.0.state.lock()).successors(index)))
+        Ok(self.nodes_at(self.edges(&mut self.0.state.lock()).successors(index)))
     }
 
     fn read_node<T>(&self, node: Node, read: impl FnOnce(&NodeSpec) -> T) -> Result<T> {
@@ -64,16 +75,28 @@ impl Graph {
     }
 
     /// The kind of a node's command.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a node of another graph.
     pub fn kind(&self, node: Node) -> Result<NodeKind> {
         during("kind", || self.read_node(node, |node| NodeKind::of(&node.spec.kind)))
     }
 
     /// A node's label.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a node of another graph.
     pub fn label(&self, node: Node) -> Result<Option<String>> {
         during("label", || self.read_node(node, |node| node.label.as_deref().map(str::to_owned)))
     }
 
     /// Names a node in errors, pictures and profiles.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a node of another graph.
     pub fn set_label(&self, node: Node, label: &str) -> Result<()> {
         let index = during("set_label", || self.index(node))?;
         Arc::make_mut(&mut self.0.state.lock().snapshot.structure).nodes[index as usize].label =
@@ -82,11 +105,22 @@ impl Graph {
     }
 
     /// The alternative of `group` that this graph has selected, whether or not a node uses it yet.
+    ///
+    /// # Errors
+    ///
+    /// This does not fail: a group with no selection in this graph gives its first alternative.
     pub fn selected(&self, group: &DynamicGroup) -> Result<usize> {
         Ok(self.snapshot().values.lookup(group.key()).0.index())
     }
 
     /// Bytes that its temporaries would take if it were finalized now with `options`.
+    ///
+    /// # Errors
+    ///
+    /// - [`Limit`](crate::ErrorKind::Limit) if the total overflows.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if this is a subgraph that uses the
+    ///   temporaries of a graph around it, or if `CMDGRAPH_LOWERING` or `CMDGRAPH_DISABLE` has an
+    ///   unknown value.
     pub fn temporary_bytes(&self, options: impl Borrow<FinalizeOptions>) -> Result<usize> {
         let options = options.borrow();
         during("temporary_bytes", || {

@@ -1,5 +1,8 @@
-//! Adopting raw Level Zero handles. Lists, memory and kernels go through
-//! [`Device::wrap_stream`], [`Device::wrap_memory`] and [`Device::wrap_kernel`].
+//! Adopting raw Level Zero handles. Lists, memory and kernels go through [`Device::wrap_stream`],
+//! [`Device::wrap_memory`] and [`Device::wrap_kernel`].
+//!
+//! The context is borrowed: the library never destroys it, and drops its `owner`, on any thread,
+//! after the last use.
 
 use std::any::Any;
 use std::ffi::c_void;
@@ -8,6 +11,12 @@ use crate::Device;
 use crate::error::{Result, driver, during};
 
 /// A device on the user's own context.
+///
+/// # Errors
+///
+/// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if a handle is null, and
+/// [`Unavailable`](crate::ErrorKind::Unavailable) if the loader or a usable driver is missing, or
+/// the device cannot run kernels.
 ///
 /// # Safety
 ///

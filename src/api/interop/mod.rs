@@ -1,5 +1,8 @@
-//! Wrapping objects that other libraries made. The functions here take raw handles of any driver;
-//! the submodules take each driver's own types.
+//! Wrapping objects that other libraries made. The `wrap_*` methods of [`Device`] take raw handles
+//! of any driver; the submodules take each driver's own types.
+//!
+//! A wrap copies nothing, and the object stays its owner's. The library keeps that owner until its
+//! last use of the object has ended, and may then drop it on any thread.
 
 #[cfg(feature = "cuda-unpinned")]
 pub mod cuda;
@@ -41,6 +44,13 @@ impl Device {
 
     /// Wraps `len` elements at `address`, with no copy. Wraps that share bytes, with each other or with
     /// a buffer of this device, are ordered against each other.
+    ///
+    /// # Errors
+    ///
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `address` is not aligned for
+    ///   `T`, or is null and `len` is not zero; or if `T` has no size or needs more than 128-byte
+    ///   alignment.
+    /// - [`Limit`](crate::ErrorKind::Limit) if the size or the end address overflows.
     ///
     /// # Safety
     ///
@@ -86,6 +96,13 @@ impl Device {
     /// and precedes the later. What cannot, because it has a host task or waits for one or for a gate,
     /// is refused with [`Unsupported`](crate::ErrorKind::Unsupported) and the reason.
     ///
+    /// # Errors
+    ///
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `options` are out of order or
+    ///   allow no submission in flight; if a command list or OpenCL queue is null; or if the driver
+    ///   tells that the stream is another context's or device's, or out of order.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) on `host`, which has no handles.
+    ///
     /// # Safety
     ///
     /// `handle` is this device's, and stays valid while `owner` lives.
@@ -106,6 +123,13 @@ impl Device {
 
     /// Declares a `CUfunction`, `ze_kernel_handle_t` or `cl_kernel`. It starts [opaque](Kernel::opaque).
     ///
+    /// # Errors
+    ///
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `handle` is null, or is an
+    ///   OpenCL kernel of another context.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) on `host`, which has no handles.
+    /// - As [`Program::kernel`](crate::Program::kernel) for the signature.
+    ///
     /// # Safety
     ///
     /// `handle` is this device's, and stays valid while `owner` lives; nobody else sets arguments on it
@@ -120,6 +144,10 @@ impl Device {
     }
 
     /// As [`wrap_kernel`](Self::wrap_kernel), with a signature that is known only at run time.
+    ///
+    /// # Errors
+    ///
+    /// As [`wrap_kernel`](Self::wrap_kernel).
     ///
     /// # Safety
     ///
@@ -156,7 +184,8 @@ impl Device {
         })
     }
 
-    /// Fails unless the device is of the driver and context that a foreign object is.
+    /// Fails unless this device has the `backend` and `context` of the foreign object that `what`
+    /// names.
     #[cfg(any(feature = "cuda-unpinned", feature = "opencl"))]
     fn ensure_context(&self, backend: crate::Backend, context: usize, what: &str) -> Result<()> {
         let own = self.info().backend() == backend && self.native_context() as usize == context;

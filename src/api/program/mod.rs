@@ -1,4 +1,7 @@
-//! Programs and their kernels.
+//! Loads the best form of a [`Source`] on a device, and declares the kernels in it.
+//!
+//! Forms are tried in a fixed order, and an error in the user's OpenCL C or CUDA C++ is never
+//! hidden by falling back to another form. Compiling blocks the caller's thread.
 
 mod input;
 mod kernel;
@@ -65,7 +68,7 @@ impl Program {
             && !disabled.contains(Optimizations::PROGRAMMATIC_EDGES);
         let mut forms = FORMS;
         if programmatic {
-            // Only PTX can be prepared for programmatic edges.
+            // PTX goes before the cubin, because only PTX can be prepared for programmatic edges.
             forms.swap(0, 1);
         }
 
@@ -80,10 +83,13 @@ impl Program {
                 }
                 Err(error) => error.about(format_args!("loading {name}")),
             };
-            // A binary may be for another chip, and a compiler may be missing; a mistake is final.
-            let misfit = error.kind() == ErrorKind::Compile
+            // The next form is tried if this one does not suit the machine: a binary for another
+            // chip, or a missing compiler. A compile error in source text is the user's to see.
+            let is_wrong_target = error.kind() == ErrorKind::Compile
                 && !form.intersects(Forms::CUDA | Forms::OPENCL_C);
-            if !misfit && !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Unsupported) {
+            if !is_wrong_target
+                && !matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::Unsupported)
+            {
                 return Err(error);
             }
             tracing::info!(%error, "trying the source's next form");
@@ -130,6 +136,15 @@ impl Program {
 
     /// Looks a kernel up, and declares its signature. That is checked as far as the driver tells.
     ///
+    /// # Errors
+    ///
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the program has no such kernel,
+    ///   the signature differs from what the driver tells, or an argument has no size.
+    /// - [`Limit`](crate::ErrorKind::Limit) for more than 32 arguments, or more bytes of them than
+    ///   the device takes.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) if an OpenCL kernel takes an object that no
+    ///   signature can name, such as an image.
+    ///
     /// # Safety
     ///
     /// The signature is true: the kernel has these parameters, and does not write an [`In`]. Every
@@ -141,6 +156,10 @@ impl Program {
     }
 
     /// As [`kernel`](Self::kernel), with a signature that is known only at run time.
+    ///
+    /// # Errors
+    ///
+    /// As [`kernel`](Self::kernel).
     ///
     /// # Safety
     ///

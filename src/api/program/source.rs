@@ -1,4 +1,7 @@
-//! Kernel code in every form that the user has.
+//! Holds a program's code in every form that the user has, with its defines and compiler flags.
+//!
+//! A source has its own copy of at most one piece of code for each form, and belongs to no device.
+//! The code is not looked at until `Program::new` loads it.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -27,7 +30,8 @@ use crate::error::{Result, during, error};
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Source {
-    /// Code that could not be copied is kept as the error to give when a device takes that form.
+    /// The code of each form. A form that was too large or could not be copied holds that error,
+    /// which is returned if a device chooses the form.
     pub(super) code: Vec<(Forms, Result<Arc<Vec<u8>>>)>,
     pub(super) rust: Vec<HostKernel>,
     pub(super) defines: Vec<(String, String)>,
@@ -95,12 +99,22 @@ impl Source {
     }
 
     /// One from a file; see [`with_file`](Self::with_file).
+    ///
+    /// # Errors
+    ///
+    /// As [`with_file`](Self::with_file).
     pub fn file(path: impl AsRef<Path>) -> Result<Self> {
         Self::new().with_file(path)
     }
 
     /// Adds a file, in the form that its extension names: `cl`, `cu`, `ptx`, `cubin`, `fatbin` or `spv`.
-    /// One of over 64 MiB is a [`Limit`](crate::ErrorKind::Limit) error.
+    ///
+    /// # Errors
+    ///
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for any other extension, or if the
+    ///   file cannot be read.
+    /// - [`Limit`](crate::ErrorKind::Limit) if it is over 64 MiB.
+    /// - [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the host has no room for it.
     pub fn with_file(self, path: impl AsRef<Path>) -> Result<Self> {
         during("Source::file", || {
             let path = path.as_ref();

@@ -1,4 +1,7 @@
-//! Handles to scopes that are launched many times.
+//! Handles to a finalized scope that is launched many times: [`Scope`] and [`ScopeGuard`].
+//!
+//! A scope's epilogue runs exactly once, on the thread that first asks for it or that drops the
+//! last handle. A drop never launches the scope, and logs the errors that it cannot return.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
@@ -32,15 +35,17 @@ pub struct Scope(Arc<Shared>);
 
 pub(super) struct WeakScope(Weak<Shared>);
 
-/// The prologues that no `pop_epilogue` has matched yet, the latest last.
+/// The stack of prologues that no `pop_epilogue` has matched yet.
 ///
-/// A scope whose handles are gone has run its epilogue, but may still be matched. Neighbouring scopes
-/// of that kind share an entry, so a program that never calls `pop_epilogue` keeps nothing for them.
+/// A scope whose handles were all dropped has run its epilogue, but still counts for one
+/// `pop_epilogue`. Adjacent dropped scopes share an entry, so the stack does not grow in a program
+/// that only drops its handles.
 #[derive(Default)]
 pub(super) struct Prologues {
     /// Each scope, with the number of prologues that its entry stands for.
     entries: Vec<(Weak<Shared>, u64)>,
-    /// The length at which the entries are merged next. It doubles, to keep a push constant on average.
+    /// The length at which dropped scopes are next merged. It is set to twice what a merge leaves,
+    /// so a push takes amortised constant time.
     merge_at: usize,
 }
 
@@ -68,21 +73,22 @@ impl Prologues {
 
 struct Shared {
     queue: Queue,
-    /// Taken by the epilogue, so that a handle that is kept holds no buffer.
+    /// The scope's graph. The epilogue takes it, so that a handle that outlives the epilogue keeps
+    /// no buffer alive.
     graph: crate::sync::Mutex<Option<Graph>>,
     executable: ExecutableGraph,
     ended: AtomicBool,
 }
 
 impl Shared {
-    /// Runs the epilogue, and says whether it was still to run.
+    /// Runs the epilogue unless it has run already. Returns whether this call ran it.
     fn end(&self) -> Result<bool> {
         if self.ended.swap(true, Ordering::AcqRel) {
             return Ok(false);
         }
         let graph = self.graph.lock().take();
         drop(graph);
-        self.queue.retire_scope(&self.executable.0).map(|()| true)
+        self.queue.run_epilogue(&self.executable.0).map(|()| true)
     }
 }
 
@@ -95,6 +101,7 @@ impl Drop for Shared {
 }
 
 impl WeakScope {
+    /// Runs the epilogue, unless it has run already or the last handle's drop ran it.
     pub fn finish(self) -> Result<()> {
         self.0.upgrade().map_or(Ok(()), |scope| scope.end().map(drop))
     }
@@ -122,6 +129,11 @@ impl Scope {
     }
 
     /// Submits one run to the scope's queue.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) after the epilogue. Otherwise as
+    /// [`Queue::submit`].
     pub fn launch(&self) -> Result<Event> {
         during("launch", || self.0.queue.submit(&self.0.executable))
     }
@@ -132,11 +144,19 @@ impl Scope {
     }
 
     /// Its executable.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) after the epilogue.
     pub fn executable(&self) -> Result<ExecutableGraph> {
         during("executable", || Ok(self.live()?.executable.clone()))
     }
 
     /// Its graph. Changing that does not change the executable.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) after the epilogue.
     pub fn graph(&self) -> Result<Graph> {
         let graph = self.0.graph.lock().clone();
         during("graph", || {
@@ -145,11 +165,19 @@ impl Scope {
     }
 
     /// The queue that it was popped from.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) after the epilogue.
     pub fn queue(&self) -> Result<Queue> {
         during("queue", || Ok(self.live()?.queue.clone()))
     }
 
     /// Lends the native graph and the queue's stream, to launch by hand.
+    ///
+    /// # Errors
+    ///
+    /// As [`ExecutableGraph::lend`].
     ///
     /// # Safety
     ///
@@ -161,6 +189,13 @@ impl Scope {
 
     /// Orders later work on the queue after all launches, and releases the scope's resources once they
     /// have ended. It does not wait.
+    ///
+    /// # Errors
+    ///
+    /// - [`InvalidState`](crate::ErrorKind::InvalidState) if the epilogue has run already.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) on a
+    ///   [wrapped stream](crate::Device::wrap_stream), if a launch on another queue still waits for
+    ///   the host. The scope has ended all the same.
     pub fn epilogue(&self) -> Result<()> {
         during("epilogue", || {
             ensure!(self.0.end()?, InvalidState, "the scope's epilogue has run already");
@@ -211,6 +246,11 @@ impl ScopeGuard {
     }
 
     /// The scope's handle, after running the prologue if this is the first use.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) if the guard's scope has been popped or
+    /// discarded, or a scope inside it is still open. Otherwise as [`Queue::pop_prologue`].
     pub fn handle(&mut self) -> Result<&Scope> {
         let scope = match self.scope.take() {
             Some(scope) => scope,
@@ -222,11 +262,20 @@ impl ScopeGuard {
     }
 
     /// Submits one run.
+    ///
+    /// # Errors
+    ///
+    /// As [`handle`](Self::handle), and then as [`Scope::launch`].
     pub fn launch(&mut self) -> Result<Event> {
         self.handle()?.launch()
     }
 
     /// Runs the prologue if it has not run, and the epilogue, and reports their errors.
+    ///
+    /// # Errors
+    ///
+    /// As [`handle`](Self::handle), and then as [`Scope::epilogue`], except that an epilogue that
+    /// has run already is no error.
     pub fn finish(mut self) -> Result<()> {
         during("finish", || self.handle()?.0.end().map(drop))
     }

@@ -1,4 +1,8 @@
-//! Queues.
+//! The [`Queue`] handle: records each submission or passes it to the backlog, and waits for work.
+//!
+//! `may_record` is true whenever the queue has a recording or an open scope, so an ordinary submit
+//! never takes the state lock. The submitting thread enters each job in the backlog; a job that
+//! cannot be issued at once is issued later by another thread.
 
 mod eager;
 mod handle;
@@ -15,7 +19,7 @@ use bytemuck::Pod;
 
 pub use self::handle::{Scope, ScopeGuard};
 pub use self::options::QueueOptions;
-use crate::api::command::Form;
+use crate::api::command::Repr;
 use crate::api::event::Origin;
 use crate::engine::{Backlog, Cleanup, Dependencies, Dependency, Engine, Lane, Ticket, deadline};
 use crate::error::{Result, during, ensure};
@@ -24,7 +28,7 @@ use crate::lower::VariantCache;
 use crate::sync::{Mutex, Rank};
 use crate::{Buffer, Command, Device, Event, FinalizeOptions, Graph, Readback};
 
-/// The streams behind an out-of-order queue.
+/// The number of driver streams that an out-of-order queue spreads its jobs over.
 const LANES: usize = 4;
 
 /// Runs commands and executables, or [records](Self::record) them.
@@ -48,32 +52,34 @@ pub struct Queue(Arc<Shared>);
 struct Shared {
     engine: Arc<Engine>,
     backlog: Arc<Backlog>,
-    /// For what the queue finalizes itself.
+    /// The options for the queue's scopes, and for the commands that it has to finalize to run.
     options: FinalizeOptions,
+    /// An empty table of parameter values, shared so that an eager submit does not allocate one.
     no_values: Arc<Overrides>,
-    /// False only if `state` has no recording and no scope, so that a submit need not look.
+    /// False only if `state` has no recording and no scope. A submit then skips the state lock.
     may_record: AtomicBool,
     state: Mutex<State>,
 }
 
 struct State {
-    base: Option<record::Base>,
-    /// The open scopes, the outermost first. They stand inside `base`.
+    /// The recording that the queue began or joined. Its graph may have ended it since.
+    recording: Option<record::Recording>,
+    /// The open scopes, the outermost first. A submission goes into the last, before any recording.
     scopes: Vec<Graph>,
-    /// The scopes whose prologue has run, and whose epilogue `pop_epilogue` owes.
+    /// The scopes from `pop_prologue` that still await their `pop_epilogue`.
     prologues: handle::Prologues,
-    /// Native graphs of earlier scopes.
+    /// The variants of scopes that have ended, for later scopes of the same topology to patch.
     cache: VariantCache,
 }
 
 impl Queue {
-    /// `wrapped` is the user's own stream.
+    /// Makes a queue on new streams, or on `wrapped`, which is a stream of the user's.
     pub(crate) fn new(
         engine: &Arc<Engine>,
         options: &QueueOptions,
         wrapped: Option<Arc<Lane>>,
     ) -> Result<Self> {
-        let QueueOptions { in_order, max_in_flight, ref scopes } = *options;
+        let QueueOptions { in_order, max_in_flight, ref finalize } = *options;
         ensure!(
             max_in_flight > 0,
             InvalidArgument,
@@ -91,16 +97,16 @@ impl Queue {
         };
         engine.add_backlog(&backlog);
         let state = State {
-            base: None,
+            recording: None,
             scopes: Vec::new(),
             prologues: handle::Prologues::default(),
-            cache: VariantCache::new(scopes.variants),
+            cache: VariantCache::new(finalize.variants),
         };
         Ok(Self(Arc::new(Shared {
             engine: engine.clone(),
             backlog,
-            // The next scope of this shape may differ in any node.
-            options: scopes.clone().patch_all_nodes(true),
+            // A later scope that reuses a variant may differ in any node, so all must be patchable.
+            options: finalize.clone().patch_all_nodes(true),
             no_values: Arc::default(),
             may_record: AtomicBool::new(false),
             state: Mutex::new(Rank::Queue, state),
@@ -132,6 +138,20 @@ impl Queue {
     ///
     /// A command uses the first value of each parameter and group. A graph, or a command that holds
     /// others, is finalized and run once, as a [scope](Self::pop) is.
+    ///
+    /// # Errors
+    ///
+    /// - As [`Graph::add`] if the command is not valid; an executable of another device is
+    ///   [`WrongDevice`](crate::ErrorKind::WrongDevice), and that of a scope whose epilogue has run
+    ///   is [`InvalidState`](crate::ErrorKind::InvalidState).
+    /// - As [`Graph::finalize_with`] for a command that the queue finalizes, except that this does
+    ///   not wait for earlier work.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) on a [wrapped stream](Device::wrap_stream),
+    ///   if the work needs the host or waits for work that does.
+    /// - [`Deadlock`](crate::ErrorKind::Deadlock) if the queue is at its cap, and cannot make room
+    ///   until the calling host task or host access returns.
+    ///
+    /// A failure of the work itself is reported by its [event](Event::wait).
     #[inline]
     pub fn submit(&self, command: impl Into<Command>) -> Result<Event> {
         self.submit_after(command, &[])
@@ -139,6 +159,15 @@ impl Queue {
 
     /// As [`submit`](Self::submit), and after `events`, which may be any device's. If one of them
     /// fails, the work is [cancelled](crate::ErrorKind::Cancelled).
+    ///
+    /// # Errors
+    ///
+    /// As [`submit`](Self::submit); also:
+    ///
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the queue records and an event
+    ///   is not of that recording, or if an event is of a recording that has ended.
+    /// - [`InvalidState`](crate::ErrorKind::InvalidState) for a recorded event while this queue's
+    ///   own recording is paused.
     #[inline]
     pub fn submit_after(&self, command: impl Into<Command>, events: &[&Event]) -> Result<Event> {
         during("submit", || self.dispatch(command.into(), events, true))
@@ -146,11 +175,21 @@ impl Queue {
 
     /// As [`submit`](Self::submit), but fails with [`Busy`](crate::ErrorKind::Busy) where that would
     /// block.
+    ///
+    /// # Errors
+    ///
+    /// [`Busy`](crate::ErrorKind::Busy) at the in-flight cap, and so never `Deadlock`. Otherwise as
+    /// [`submit`](Self::submit).
     pub fn try_submit(&self, command: impl Into<Command>) -> Result<Event> {
         self.try_submit_after(command, &[])
     }
 
     /// As [`try_submit`](Self::try_submit), and after `events`.
+    ///
+    /// # Errors
+    ///
+    /// [`Busy`](crate::ErrorKind::Busy) at the in-flight cap, and so never `Deadlock`. Otherwise as
+    /// [`submit_after`](Self::submit_after).
     pub fn try_submit_after(
         &self,
         command: impl Into<Command>,
@@ -168,16 +207,17 @@ impl Queue {
         self.with_room(block, || {
             let after = self.dependencies(events)?;
             match &command.0 {
-                Form::Executable(executable, _) => {
+                Repr::Executable(executable, _) => {
                     self.0.engine.owns(executable.engine(), "the executable")?;
                     executable.0.submit(&self.0.backlog, after)
                 }
-                Form::Spec(spec) => self.run_now(spec, after),
+                Repr::Spec(spec) => self.run_now(spec, after),
             }
         })
     }
 
-    /// Calls `submit` once the queue is below its cap, perhaps more than once.
+    /// Calls `submit` once the queue is below its in-flight cap, and again if another thread took
+    /// the room first. Without `block`, a full queue is `Busy`.
     #[inline]
     fn with_room(&self, block: bool, submit: impl FnMut() -> Result<Ticket>) -> Result<Event> {
         let ticket = self.0.backlog.with_room(&self.0.engine, block, submit)?;
@@ -195,6 +235,10 @@ impl Queue {
     }
 
     /// Makes all later work of this queue follow all its earlier work, and `events`.
+    ///
+    /// # Errors
+    ///
+    /// As [`submit_after`](Self::submit_after) with an [empty](Command::empty) command.
     pub fn barrier(&self, events: &[&Event]) -> Result<Event> {
         during("barrier", || match self.try_record_barrier(events)? {
             Some(recorded) => Ok(recorded),
@@ -202,7 +246,8 @@ impl Queue {
         })
     }
 
-    /// The backlog, for work that cannot be recorded.
+    /// The backlog, for a call that cannot be recorded, such as a wait or a loan. Fails if the
+    /// queue is recording, or if `engine` is not its device's.
     pub(crate) fn executing_backlog(&self, engine: &Engine) -> Result<&Arc<Backlog>> {
         self.0.engine.owns(engine, "the executable")?;
         ensure!(
@@ -214,12 +259,27 @@ impl Queue {
     }
 
     /// Submits a [`Command::write`]. The data is copied before this returns.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `data` and `buffer` differ in
+    /// length, [`WrongDevice`](crate::ErrorKind::WrongDevice) for a buffer of another device, and
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if there is no pinned memory for the copy.
+    /// Otherwise as [`submit`](Self::submit).
     pub fn write<T: Pod>(&self, buffer: &Buffer<T>, data: &[T]) -> Result<Event> {
         during("write", || self.submit(Command::write(buffer, data)))
     }
 
     /// Waits for the work that writes `buffer`, and returns its elements. Fails too if earlier work of
     /// this queue has, with an error that nobody has been given.
+    ///
+    /// # Errors
+    ///
+    /// - [`InvalidState`](crate::ErrorKind::InvalidState) if the queue records or is inside a
+    ///   scope.
+    /// - [`WrongDevice`](crate::ErrorKind::WrongDevice) for a buffer of another device.
+    /// - As [`submit`](Self::submit) and [`Event::output`] for the read itself, and as
+    ///   [`wait`](Self::wait) for earlier work that has ended.
     pub fn read<T: Pod>(&self, buffer: &Buffer<T>) -> Result<Vec<T>> {
         during("read", || {
             let (backlog, readback) =
@@ -232,11 +292,24 @@ impl Queue {
 
     /// Blocks until all work submitted so far has finished. Returns the first error among it that no
     /// wait has returned yet; the queue stays usable.
+    ///
+    /// # Errors
+    ///
+    /// - The error of the work, as from [`Event::wait`].
+    /// - [`InvalidState`](crate::ErrorKind::InvalidState) if the queue records or is inside a
+    ///   scope.
+    /// - [`Deadlock`](crate::ErrorKind::Deadlock) if some of the work cannot start or end until the
+    ///   calling host task or host access returns.
     pub fn wait(&self) -> Result<()> {
         during("wait", || self.wait_until(None))
     }
 
     /// As [`wait`](Self::wait), but gives up with [`ErrorKind::Timeout`](crate::ErrorKind::Timeout).
+    ///
+    /// # Errors
+    ///
+    /// [`Timeout`](crate::ErrorKind::Timeout) if the time runs out; the work goes on. Otherwise as
+    /// [`wait`](Self::wait).
     pub fn wait_timeout(&self, timeout: Duration) -> Result<()> {
         during("wait_timeout", || self.wait_until(deadline(timeout)))
     }

@@ -1,4 +1,8 @@
-//! A queue's side of recording.
+//! A queue's side of recording: which graph, if any, its next submission goes into.
+//!
+//! That is the innermost open scope, or else the queue's recording unless it is paused. The graph
+//! decides whether a recording is still open (see `graph::record`), since any thread may end it;
+//! the queue's own note of it is checked against the graph at each use.
 
 use std::ops::ControlFlow;
 use std::sync::atomic::Ordering;
@@ -6,39 +10,46 @@ use std::sync::atomic::Ordering;
 use smallvec::SmallVec;
 
 use super::{Queue, State};
-use crate::api::command::Form;
+use crate::api::command::Repr;
 use crate::api::event::Origin;
-use crate::api::graph::{Offer, Recording, WeakGraph};
+use crate::api::graph::{RecordOutcome, Recorder, WeakGraph};
 use crate::error::{Error, Result, during, ensure, error};
 use crate::{Command, Event, Graph, Node};
 
-/// A recording that was begun or joined.
-pub(super) struct Base {
+/// A recording that the queue began or joined, as opposed to a scope. The graph is held weakly, so
+/// that dropping its last handle ends the recording.
+pub(super) struct Recording {
     graph: WeakGraph,
     paused: bool,
 }
 
 impl State {
-    /// The graph of a recording that has not ended, paused or not.
-    fn base_graph(&mut self, queue: u64) -> Option<Graph> {
-        let graph =
-            self.base.as_ref()?.graph.upgrade().filter(|graph| graph.is_recorded_by(Some(queue)));
+    /// The graph of the queue's recording, paused or not. Clears the recording if the graph was
+    /// dropped or has ended it.
+    fn graph_of_recording(&mut self, queue: u64) -> Option<Graph> {
+        let graph = self
+            .recording
+            .as_ref()?
+            .graph
+            .upgrade()
+            .filter(|graph| graph.is_recorded_by(Some(queue)));
         if graph.is_none() {
-            self.base = None;
+            self.recording = None;
         }
         graph
     }
 
-    /// The graph that a submission goes into now.
+    /// The graph that a submission goes into: the innermost scope, or else an unpaused recording.
     pub(super) fn target(&mut self, queue: u64) -> Option<Graph> {
         let scope = self.scopes.last().cloned();
         scope.or_else(|| {
-            self.base_graph(queue).filter(|_| self.base.as_ref().is_some_and(|base| !base.paused))
+            self.graph_of_recording(queue)
+                .filter(|_| self.recording.as_ref().is_some_and(|recording| !recording.paused))
         })
     }
 }
 
-/// Ends a recording, even if its closure panics.
+/// Ends the recording of `Queue::record` and discards scopes left open, even if the closure panics.
 struct EndOnDrop<'a>(&'a Queue, &'a Graph);
 
 impl Drop for EndOnDrop<'_> {
@@ -53,13 +64,13 @@ impl Drop for EndOnDrop<'_> {
 }
 
 impl Queue {
-    /// Changes the recording state, and keeps the hint for the submit path true to it.
+    /// Calls `body` under the state lock, and then updates `may_record` to match the state.
     pub(super) fn with_state<T>(&self, body: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.0.state.lock();
         let result = body(&mut state);
         self.0
             .may_record
-            .store(state.base.is_some() || !state.scopes.is_empty(), Ordering::Release);
+            .store(state.recording.is_some() || !state.scopes.is_empty(), Ordering::Release);
         result
     }
 
@@ -88,6 +99,12 @@ impl Queue {
     /// assert_eq!(queue.read(&data)?, [1, 1]);
     /// # Ok::<(), cmdgraph::Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// As [`begin_recording`](Self::begin_recording); the error of `body`; or
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) if `body` leaves a scope open, which is
+    /// discarded. Nodes that were recorded before an error stay in the graph.
     pub fn record<T>(&self, graph: &Graph, body: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
         self.begin_recording(graph)?;
         let _ending = EndOnDrop(self, graph);
@@ -102,8 +119,14 @@ impl Queue {
         })
     }
 
-    /// Starts to record into `graph`, going on from where this queue last left it. Several queues may
-    /// record into one graph. The recording also ends with the graph's last handle.
+    /// Starts to record into `graph`, going on from where this queue last left it. Several queues
+    /// may record into one graph. The recording also ends with the graph's last handle.
+    ///
+    /// # Errors
+    ///
+    /// [`WrongDevice`](crate::ErrorKind::WrongDevice) for a graph of another device, and
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) if the queue has a recording already,
+    /// paused or not, or is inside a scope.
     pub fn begin_recording(&self, graph: &Graph) -> Result<()> {
         during("begin_recording", || self.attach(graph))
     }
@@ -111,10 +134,11 @@ impl Queue {
     fn attach(&self, graph: &Graph) -> Result<()> {
         self.0.engine.owns(graph.engine(), "the graph")?;
         let known = self.with_state(|state| {
-            let known = state.scopes.last().cloned().or_else(|| state.base_graph(self.id()));
+            let known =
+                state.scopes.last().cloned().or_else(|| state.graph_of_recording(self.id()));
             if known.is_none() {
                 graph.begin(self.id());
-                state.base = Some(Base { graph: graph.downgrade(), paused: false });
+                state.recording = Some(Recording { graph: graph.downgrade(), paused: false });
             }
             known
         });
@@ -123,10 +147,14 @@ impl Queue {
     }
 
     /// Ends this queue's recording, if it has one.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) if the queue is inside a scope.
     pub fn end_recording(&self) -> Result<()> {
         during("end_recording", || {
-            self.change_base(|state, graph| {
-                state.base = None;
+            self.change_recording(|state, graph| {
+                state.recording = None;
                 graph.inspect(|graph| graph.end(self.id(), false));
                 Ok(())
             })
@@ -134,20 +162,30 @@ impl Queue {
     }
 
     /// Has submissions run at once until [`resume_recording`](Self::resume_recording).
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) if the queue is not recording, is paused
+    /// already, or is inside a scope.
     pub fn pause_recording(&self) -> Result<()> {
         during("pause_recording", || self.set_paused(true))
     }
 
-    /// Records again after [`pause_recording`](Self::pause_recording). An in-order queue's chain goes
-    /// on across the gap.
+    /// Records again after [`pause_recording`](Self::pause_recording). An in-order queue's chain
+    /// goes on across the gap.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidState`](crate::ErrorKind::InvalidState) if the queue is not paused, or is inside a
+    /// scope.
     pub fn resume_recording(&self) -> Result<()> {
         during("resume_recording", || self.set_paused(false))
     }
 
     fn set_paused(&self, paused: bool) -> Result<()> {
-        self.change_base(|state, _| {
-            let base = state.base.as_mut().filter(|base| base.paused != paused);
-            base.map(|base| base.paused = paused).ok_or_else(|| {
+        self.change_recording(|state, _| {
+            let recording = state.recording.as_mut().filter(|recording| recording.paused != paused);
+            recording.map(|recording| recording.paused = paused).ok_or_else(|| {
                 error!(
                     InvalidState,
                     "the queue is not {}",
@@ -157,13 +195,15 @@ impl Queue {
         })
     }
 
-    fn change_base(
+    /// Calls `change` under the state lock, with the recording's graph. Fails inside a scope.
+    fn change_recording(
         &self,
         change: impl FnOnce(&mut State, Option<&Graph>) -> Result<()>,
     ) -> Result<()> {
-        // The graph is dropped outside the lock, in case this has become its last handle.
+        // The graph is returned so that it drops outside the lock: this may be its last handle, and
+        // dropping a graph drops the user's closures.
         let (_graph, result) = self.with_state(|state| {
-            let graph = state.base_graph(self.id());
+            let graph = state.graph_of_recording(self.id());
             let result = if state.scopes.is_empty() {
                 change(state, graph.as_ref())
             } else {
@@ -174,7 +214,8 @@ impl Queue {
         result
     }
 
-    /// The graph that a submission with these dependencies goes into, if it is recorded.
+    /// The graph that a submission after these events goes into: the queue's own target, or else
+    /// the graph of a recorded event, whose recording the queue would join. `None` if it is to run.
     #[inline]
     fn destination(&self, after: &[&Event]) -> Result<Option<Graph>> {
         let joins = after.iter().find_map(|event| match &event.0 {
@@ -195,7 +236,8 @@ impl Queue {
         }
     }
 
-    /// Records a submission and breaks with its event, or hands the command back to be run at once.
+    /// Returns `Break` with the event if the command was recorded, or `Continue` with the command
+    /// if the caller has to run it.
     #[inline]
     pub(super) fn try_record(
         &self,
@@ -203,8 +245,8 @@ impl Queue {
         after: &[&Event],
         is_barrier: bool,
     ) -> Result<ControlFlow<Event, Command>> {
-        // The command is checked under no lock. If the recording ends meanwhile, the submission
-        // counts as made after that end, and its destination is chosen again.
+        // The command is checked under no lock, so another thread may end the recording meanwhile.
+        // The submission then counts as made after that end, and its destination is chosen again.
         while let Some(graph) = self.destination(after)? {
             match self.record_into(&graph, command, after, is_barrier)? {
                 ControlFlow::Continue(returned) => command = returned,
@@ -214,9 +256,9 @@ impl Queue {
         Ok(ControlFlow::Continue(command))
     }
 
-    /// Records a barrier, unless it is to run at once.
+    /// Records a barrier and returns its event, or returns `None` if the caller has to run it.
     pub(super) fn try_record_barrier(&self, after: &[&Event]) -> Result<Option<Event>> {
-        // Making the empty command allocates, which a barrier that runs at once need not.
+        // Tested first because `Command::empty` allocates, which an eager barrier can avoid.
         if self.destination(after)?.is_none() {
             return Ok(None);
         }
@@ -241,38 +283,42 @@ impl Queue {
             )),
         };
         let nodes = after.iter().map(own_node).collect::<Result<SmallVec<[Node; 4]>, Error>>()?;
-        // Checking turns an executable into a child graph, which would not run as the executable.
-        let executable = matches!(command.0, Form::Executable(..)).then(|| command.clone());
+        // `checked` turns an executable into a child graph. If the recording has ended, the caller
+        // must run the executable itself and not a copy of its graph, so the original is kept.
+        let executable = matches!(command.0, Repr::Executable(..)).then(|| command.clone());
         let spec = graph.checked(command)?;
-        let by = Recording { queue: self.id(), in_order: self.is_in_order() };
-        let offer = |joins| graph.offer(by, joins, spec, &nodes, is_barrier);
-        let offer = if after.is_empty() { offer(false) } else { self.offer_or_join(graph, offer) };
-        Ok(match offer? {
-            Offer::Taken(node) => {
+        let by = Recorder { queue: self.id(), in_order: self.is_in_order() };
+        let record = |is_joining| graph.record_if_open(by, is_joining, spec, &nodes, is_barrier);
+        let outcome =
+            if after.is_empty() { record(false) } else { self.record_or_join(graph, record) };
+        Ok(match outcome? {
+            RecordOutcome::Added(node) => {
                 ControlFlow::Break(Event(Origin::Recorded(graph.downgrade(), node)))
             }
-            Offer::TooLate(spec) => {
-                ControlFlow::Continue(executable.unwrap_or(Command(Form::Spec(spec))))
+            RecordOutcome::Ended(spec) => {
+                ControlFlow::Continue(executable.unwrap_or(Command(Repr::Spec(spec))))
             }
         })
     }
 
-    /// Calls `offer` with whether this queue has to join `graph`. The queue stays locked meanwhile,
-    /// so that it and the graph always agree on whether it records.
-    fn offer_or_join(
+    /// Calls `record` with whether this queue has to join the recording of `graph`, and notes the
+    /// join if the node was added. The queue's lock is held throughout, so that no other thread
+    /// sees the queue joined in the graph but not in its own state.
+    fn record_or_join(
         &self,
         graph: &Graph,
-        offer: impl FnOnce(bool) -> Result<Offer>,
-    ) -> Result<Offer> {
-        // An offer that is not made, and another graph, are dropped outside the lock.
-        let mut offer = Some(offer);
+        record: impl FnOnce(bool) -> Result<RecordOutcome>,
+    ) -> Result<RecordOutcome> {
+        // An uncalled `record` owns the command, and `target` may be a graph's last handle. Either
+        // may drop the user's closures, so both outlive the lock.
+        let mut record = Some(record);
         let (_target, result) = self.with_state(|state| {
             let target = state.target(self.id());
-            let joins = target.is_none();
-            let is_paused = joins && state.base.is_some();
-            let result = offer.take_if(|_| !is_paused).map(|offer| offer(joins));
-            if joins && matches!(result, Some(Ok(Offer::Taken(_)))) {
-                state.base = Some(Base { graph: graph.downgrade(), paused: false });
+            let is_joining = target.is_none();
+            let is_paused = is_joining && state.recording.is_some();
+            let result = record.take_if(|_| !is_paused).map(|record| record(is_joining));
+            if is_joining && matches!(result, Some(Ok(RecordOutcome::Added(_)))) {
+                state.recording = Some(Recording { graph: graph.downgrade(), paused: false });
             }
             (target, result)
         });
@@ -284,6 +330,6 @@ impl Drop for super::Shared {
     fn drop(&mut self) {
         let (id, state) = (self.backlog.id, self.state.get_mut());
         state.scopes.iter().for_each(Graph::end_scope);
-        state.base_graph(id).inspect(|graph| graph.end(id, false));
+        state.graph_of_recording(id).inspect(|graph| graph.end(id, false));
     }
 }
