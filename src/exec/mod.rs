@@ -61,7 +61,7 @@ impl Executable {
 
     /// An executable for a scope. It waits for nothing: pending work becomes a dependency of its
     /// first run. It patches a native graph of `pool` where one fits.
-    pub fn for_scope(
+    pub fn for_queue(
         engine: &Arc<Engine>,
         graph: Snapshot,
         options: &FinalizeOptions,

@@ -244,6 +244,7 @@ impl Lowerer<'_> {
             } else if holds(|kind| matches!(kind, Kind::Native(_))) {
                 exclusions.native_commands = Some(refusal);
             } else {
+                report.replayed_nodes += segment.items.len();
                 natives.push(Err(refusal));
                 continue;
             }
@@ -274,12 +275,13 @@ impl Lowerer<'_> {
             "the update needs a rebuild: {reason}"
         );
         count(&counters.cache_misses, usize::from(self.pool.is_some()));
-        report.note_rebuild(reason);
         match Variant::build(bound, ops) {
             Err(error) if error.kind() == ErrorKind::Unsupported && self.options.strict => {
                 Err(error!(Strict, "the driver refused the graph: {error}"))
             }
-            built => Ok((built?, Vec::new())),
+            built => {
+                built.map(|variant| (variant, Vec::new())).inspect(|_| report.note_rebuild(reason))
+            }
         }
     }
 

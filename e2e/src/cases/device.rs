@@ -14,6 +14,7 @@ cases! {
     once is_listed_under_its_name ["DEV-1", "DEV-2"];
     once bad_names ["DEV-3"];
     both foreign_commands ["DEV-4"];
+    once a_queue_cannot_join_a_foreign_recording ["DEV-4"];
     once foreign_graphs ["DEV-4"];
     once synchronize_waits_for_every_queue ["DEV-5"];
     once clones_cross_threads ["DEV-6"];
@@ -63,6 +64,17 @@ fn foreign_commands(ctx: &Ctx) -> Outcome {
 
     ctx.queue.submit(&exec)?;
     assert_eq!(ctx.queue.read(&x)?, after(&numbers(1), &[5]));
+    Ok(())
+}
+
+fn a_queue_cannot_join_a_foreign_recording(ctx: &Ctx) -> Outcome {
+    let foreign = ctx.another_device()?.queue()?;
+    let graph = ctx.queue.capture(|queue| {
+        let recorded = queue.submit(Command::empty())?;
+        assert_error(foreign.submit_after(Command::empty(), &[&recorded]), WrongDevice, &[]);
+        foreign.submit(Command::empty())?.wait()
+    })?;
+    assert_eq!(graph.len(), 1);
     Ok(())
 }
 

@@ -108,9 +108,10 @@ impl Graph {
     ///
     /// # Errors
     ///
-    /// This does not fail: a group with no selection in this graph gives its first alternative.
+    /// Only those [of any call](crate#errors): a group with no selection in this graph gives its first
+    /// alternative.
     pub fn selected(&self, group: &DynamicGroup) -> Result<usize> {
-        Ok(self.snapshot().values.lookup(group.key()).0.index())
+        during("selected", || Ok(self.snapshot().values.lookup(group.key()).0.index()))
     }
 
     /// Bytes that its temporaries would take if it were finalized now with `options`.

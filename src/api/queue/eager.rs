@@ -58,7 +58,7 @@ impl Queue {
                     arena: None,
                     ..self.0.options.clone()
                 };
-                return Executable::for_scope(engine, context.around(spec), &options, &[], false)?
+                return Executable::for_queue(engine, context.around(spec), &options, &[], false)?
                     .submit(&self.0.backlog, after);
             }
             Kind::Read { .. } => Arc::new(EagerRead(spec.clone())),

@@ -272,6 +272,7 @@ impl Queue {
         after: &[&Event],
         is_barrier: bool,
     ) -> Result<ControlFlow<Event, Command>> {
+        self.0.engine.owns(graph.engine(), "the graph that the event was recorded into")?;
         let own_node = |event: &&Event| match &event.0 {
             Origin::Recorded(other, node) if other.upgrade().as_ref() == Some(graph) => Ok(*node),
             Origin::Recorded(..) => {

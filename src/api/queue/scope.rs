@@ -222,7 +222,7 @@ impl Queue {
         };
         let pool: Vec<_> = cached.iter().rev().filter(is_free).collect();
         let result =
-            Executable::for_scope(&self.0.engine, graph, &self.0.options, &pool, relaunched);
+            Executable::for_queue(&self.0.engine, graph, &self.0.options, &pool, relaunched);
         if let Ok(executable) = &result {
             cached.retain(|variant| !executable.uses(variant));
         }
