@@ -12,20 +12,20 @@ use crate::api::{call, query, sys};
 use crate::context::Context;
 use crate::handle::{Buffer, Event, Queue};
 use crate::memory::new_buffer;
-use crate::quirks::Quirk;
+use crate::quirks::Quirks;
 
 const WORD: [u8; 4] = [0; 4];
 
 /// A queue of its own for timestamps, so that ordinary commands do not pay for profiling.
 pub(crate) struct Clock {
     pub queue: Queue,
-    /// Under [`Quirk::UntimedMarkers`], the buffer whose fill is timed in place of a marker.
+    /// Under [`Quirks::UNTIMED_MARKERS`], the buffer whose fill is timed in place of a marker.
     word: Option<Buffer>,
 }
 
 impl Clock {
     pub fn new(context: &Context) -> Result<Self> {
-        let fills = context.profile.quirks.has(Quirk::UntimedMarkers);
+        let fills = context.profile.quirks.contains(Quirks::UNTIMED_MARKERS);
         Ok(Self {
             queue: context.queue(sys::CL_QUEUE_PROFILING_ENABLE)?,
             word: fills.then(|| new_buffer(context, 0, WORD.len())).transpose()?,

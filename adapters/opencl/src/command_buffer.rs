@@ -18,7 +18,7 @@ use crate::handle::{Event, Queue};
 use crate::kernel::Range;
 use crate::memory::Model;
 use crate::patch::ClPatcher;
-use crate::quirks::{Quirk, Quirks};
+use crate::quirks::Quirks;
 use crate::transfer::Step;
 
 pub(crate) const DEVICE_CAPABILITIES: u32 = 0x12A9;
@@ -110,7 +110,7 @@ impl Commands {
     pub unsafe fn load(
         api: Api,
         platform: Raw,
-        quirks: &Quirks,
+        quirks: Quirks,
         model: Model,
         simultaneous: bool,
         fields: Fields,
@@ -121,7 +121,7 @@ impl Commands {
                 unsafe { api.extension(platform, $name) }?
             };
         }
-        let transfers = match quirks.has(Quirk::EarlySignatures) {
+        let transfers = match quirks.contains(Quirks::EARLY_SIGNATURES) {
             true => None,
             false => Some(TransferCommands {
                 copy_buffer: find!(c"clCommandCopyBufferKHR"),
@@ -305,7 +305,7 @@ impl CommandBuffer {
         let types = vec![DISPATCH_CONFIG; changes.len()];
         let pointers: Vec<In> =
             changes.iter().map(|change| std::ptr::from_ref(change).cast()).collect();
-        let lingers = self.context.profile.quirks.has(Quirk::LingeringPendingState);
+        let lingers = self.context.profile.quirks.contains(Quirks::LINGERING_PENDING_STATE);
         let start = Instant::now();
         loop {
             // SAFETY: the caller's promises; both arrays have an entry for each change.

@@ -58,7 +58,7 @@ impl Context {
         // SAFETY: the context keeps its device valid.
         let device = unsafe { DeviceHandle::retain(api, profile.device as Raw) }?;
         let service = new_queue(api, &handle, &device, 0)?;
-        let (allocations, views) = (Mutex::default(), Views::new(api, &profile.quirks));
+        let (allocations, views) = (Mutex::default(), Views::new(api, profile.quirks));
         Ok(Arc::new(Self { api, profile, service, allocations, views, handle, device }))
     }
 

@@ -16,7 +16,7 @@ use crate::context::Context;
 use crate::instance::Instance;
 use crate::kernel::{ClKernel, Range};
 use crate::patch::{self, ClPatcher, Dispatch};
-use crate::quirks::{Quirk, STACK_COMMANDS};
+use crate::quirks::{Quirks, STACK_COMMANDS};
 use crate::transfer::{Sink, Step, Transfers};
 use crate::views::View;
 
@@ -119,12 +119,9 @@ impl Graph for ClGraph {
 }
 
 fn check_size(context: &Context, commands: usize) -> Result<()> {
-    let quirk = Quirk::CommandsOnStack;
-    if commands > STACK_COMMANDS && context.profile.quirks.has(quirk) {
-        return Err(unsupported(format!(
-            "more than {STACK_COMMANDS} commands: {}",
-            quirk.reason()
-        )));
+    if commands > STACK_COMMANDS && context.profile.quirks.contains(Quirks::COMMANDS_ON_STACK) {
+        let reason = "PoCL enqueues a command buffer with 16 bytes of the caller's stack a command";
+        return Err(unsupported(format!("more than {STACK_COMMANDS} commands: {reason}")));
     }
     Ok(())
 }
@@ -166,7 +163,7 @@ impl<'a> Recorder<'a> {
             // SAFETY: the arguments are set, and the core has checked the range.
             unsafe { self.buffer.launch(instance.raw(), &Range::of(&launch.geometry)) }
         };
-        let handle = if self.context.profile.quirks.has(Quirk::LateArguments) {
+        let handle = if self.context.profile.quirks.contains(Quirks::LATE_ARGUMENTS) {
             record(self.retained.instances.push_mut(kernel.private()?))?
         } else {
             kernel.with_shared(launch, record)?

@@ -16,7 +16,7 @@ use crate::api::{Api, Raw, call, check, create, sys};
 use crate::context::Context;
 use crate::handle::{KernelHandle, ProgramHandle};
 use crate::memory::{Allocations, Model};
-use crate::quirks::Quirk;
+use crate::quirks::Quirks;
 use crate::usm;
 use crate::views::View;
 
@@ -147,7 +147,8 @@ impl Instances {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => place.insert(spare.map_or_else(&make, Ok)?),
         };
-        if context.profile.quirks.has(Quirk::FixedArgumentClasses) && instance.changes_class(launch)
+        if context.profile.quirks.contains(Quirks::FIXED_ARGUMENT_CLASSES)
+            && instance.changes_class(launch)
         {
             *instance = make()?;
         }

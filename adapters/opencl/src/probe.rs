@@ -15,7 +15,7 @@ use cmdgraph_adapter::{
 use crate::api::{Api, InfoValue, Raw, call, query, sys, text};
 use crate::command_buffer::{self, Commands, Fields};
 use crate::memory::Model;
-use crate::quirks::{Driver, Identity, Quirk, Quirks, Revision};
+use crate::quirks::{Driver, Identity, Quirks, Revision};
 use crate::usm::{self, Usm};
 
 /// All that is known of a device before it is opened.
@@ -117,7 +117,7 @@ impl Profile {
         };
         let quirks = Quirks::of(&identity);
         let model = probe.model(platform, version, identity.device_type)?;
-        let commands = probe.commands(platform, &identity, &quirks, model);
+        let commands = probe.commands(platform, &identity, quirks, model);
 
         let info = DeviceInfo {
             backend: Backend::OpenCl,
@@ -129,7 +129,7 @@ impl Profile {
             forms: probe.forms()?,
             limits: probe.limits()?,
             fails_late: false,
-            waits_spin: quirks.has(Quirk::SpinningWaits),
+            waits_spin: quirks.contains(Quirks::SPINNING_WAITS),
             pool_host_memory: false,
             replay_reason: match &commands {
                 Ok(_) => quirks.replay_reason(),
@@ -137,7 +137,7 @@ impl Profile {
             },
         };
         Ok(Self {
-            api: api.serial(quirks.has(Quirk::NotThreadSafe)),
+            api: api.serial(quirks.contains(Quirks::NOT_THREAD_SAFE)),
             platform: platform as usize,
             device: device as usize,
             version,
@@ -211,16 +211,16 @@ impl Probe {
         &self,
         platform: Raw,
         id: &Identity,
-        quirks: &Quirks,
+        quirks: Quirks,
         model: Model,
     ) -> Result<Commands> {
         let Some((major, minor, patch)) = id.command_buffer else {
             return Err(unsupported("the driver lacks cl_khr_command_buffer"));
         };
-        if !quirks.has(Quirk::TestedCommandBuffers) {
+        if !quirks.contains(Quirks::TESTED_COMMAND_BUFFERS) {
             return Err(unsupported(format!(
-                "cl_khr_command_buffer {major}.{minor}.{patch} is untested on this device: {}",
-                Quirk::TestedCommandBuffers.reason()
+                "cl_khr_command_buffer {major}.{minor}.{patch} is untested on this device: \
+                 signatures and rules differ between revisions, so only tested ones are used"
             )));
         }
         if !matches!(model, Model::Buffers | Model::Svm { in_host_memory: true, .. }) {
@@ -228,7 +228,7 @@ impl Probe {
         }
         let simultaneous =
             self.bits(command_buffer::DEVICE_CAPABILITIES) & command_buffer::CAN_RELAUNCH != 0;
-        let fields = match quirks.has(Quirk::TestedMutableDispatch) {
+        let fields = match quirks.contains(Quirks::TESTED_MUTABLE_DISPATCH) {
             true => Fields::from_bits_truncate(self.bits(command_buffer::DEVICE_MUTABLE_FIELDS)),
             false => Fields::empty(),
         };

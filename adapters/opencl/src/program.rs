@@ -17,7 +17,7 @@ use crate::api::{InfoValue, Raw, call, create, created, query, sys};
 use crate::context::Context;
 use crate::handle::ProgramHandle;
 use crate::kernel::ClKernel;
-use crate::quirks::Quirk;
+use crate::quirks::Quirks;
 
 pub(crate) struct ClProgram {
     handle: ProgramHandle,
@@ -61,13 +61,14 @@ impl ClProgram {
     }
 
     fn may_have_globals(&self, is_source: bool, flags: &[String]) -> bool {
-        let quirks = &self.context.profile.quirks;
+        let quirks = self.context.profile.quirks;
         let bytes = self.build_info::<usize>(sys::CL_PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE);
         if is_source && allows_globals(flags) {
-            return quirks.has(Quirk::UnreportedGlobals) || !matches!(bytes, Ok(0));
+            return quirks.contains(Quirks::UNREPORTED_GLOBALS) || !matches!(bytes, Ok(0));
         }
         // Some compilers default to a later language, so the answer counts without a flag too.
-        matches!(bytes, Ok(1..)) && !(is_source && quirks.has(Quirk::ConstantsCountAsGlobals))
+        matches!(bytes, Ok(1..))
+            && !(is_source && quirks.contains(Quirks::CONSTANTS_COUNT_AS_GLOBALS))
     }
 
     fn build_info<T: InfoValue>(&self, name: u32) -> Result<T> {
@@ -136,7 +137,7 @@ fn from_spirv(context: &Context, module: &[u8]) -> Result<Raw> {
 }
 
 fn from_binary(context: &Context, binary: &[u8]) -> Result<Raw> {
-    binary::check_opencl(binary, context.profile.quirks.has(Quirk::UncheckedBinaries))?;
+    binary::check_opencl(binary, context.profile.quirks.contains(Quirks::UNCHECKED_BINARIES))?;
     // Some drivers' binaries are text, which they read up to a NUL.
     let padded = [binary, &[0; 8]].concat();
     let (device, start, length) = (context.device(), padded.as_ptr(), binary.len());

@@ -1,7 +1,7 @@
 //! The table of workarounds for particular drivers.
 //!
-//! No other module looks at a driver's name: they ask for a [`Quirk`], and each quirk has its
-//! reason in the table. A device's quirks are fixed when it is found, so any thread may read them.
+//! No other module looks at a driver's name: they ask for one of the [`Quirks`], each of which
+//! states its reason. A device's quirks are fixed when it is found, so any thread may read them.
 
 use cmdgraph_adapter::DeviceType;
 
@@ -48,152 +48,89 @@ impl Identity {
     }
 }
 
-/// One way in which a driver needs its own treatment; [`TABLE`] says why.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Quirk {
-    TestedCommandBuffers,
-    TestedMutableDispatch,
-    EarlySignatures,
-    LateArguments,
-    LingeringPendingState,
-    CommandsOnStack,
-    SlowCommandBuffers,
-    LeakyCommandBuffers,
-    UncheckedBinaries,
-    UnlockedSubBuffers,
-    UnreportedGlobals,
-    ConstantsCountAsGlobals,
-    NotThreadSafe,
-    FixedArgumentClasses,
-    UntimedMarkers,
-    SpinningWaits,
-    LateCallbacks,
+bitflags::bitflags! {
+    /// The ways in which a driver needs its own treatment. [`Quirks::of`] says who has each.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub(crate) struct Quirks: u32 {
+        /// Signatures and rules differ between revisions, so only tested ones are used.
+        const TESTED_COMMAND_BUFFERS = 1 << 0;
+        /// The update call has changed between revisions, so only the tested one is used.
+        const TESTED_MUTABLE_DISPATCH = 1 << 1;
+        /// Copy and fill commands have other signatures or are missing, so kernels stand in.
+        const EARLY_SIGNATURES = 1 << 2;
+        /// Arguments are read when a buffer is enqueued, so each command has its own kernel.
+        const LATE_ARGUMENTS = 1 << 3;
+        /// A buffer is still pending just after its event completes, so updates are retried.
+        const LINGERING_PENDING_STATE = 1 << 4;
+        /// PoCL enqueues a command buffer with 16 bytes of the caller's stack a command.
+        const COMMANDS_ON_STACK = 1 << 5;
+        /// This driver runs a command buffer more slowly than the same commands one by one.
+        const SLOW_COMMAND_BUFFERS = 1 << 6;
+        /// Each run of a command buffer leaks about 2 KiB a kernel.
+        const LEAKY_COMMAND_BUFFERS = 1 << 7;
+        /// PoCL aborts on a binary that it cannot parse, so only its own format is passed on.
+        const UNCHECKED_BINARIES = 1 << 8;
+        /// An enqueue walks a buffer's sub-buffers unlocked, while workers may destroy them.
+        const UNLOCKED_SUB_BUFFERS = 1 << 9;
+        /// Program-scope variables compile but have no size, so OpenCL C 2.0 code is opaque.
+        const UNREPORTED_GLOBALS = 1 << 10;
+        /// Constants count as program-scope variables, so OpenCL C 1.x code is not asked.
+        const CONSTANTS_COUNT_AS_GLOBALS = 1 << 11;
+        /// Oclgrind keeps its commands in unlocked global tables, so calls take turns.
+        const NOT_THREAD_SAFE = 1 << 12;
+        /// A kernel object breaks once a parameter changes between SVM and a `cl_mem` or null.
+        const FIXED_ARGUMENT_CLASSES = 1 << 13;
+        /// A marker's profile holds no times, so a fill of one word is timed in its place.
+        const UNTIMED_MARKERS = 1 << 14;
+        /// `clWaitForEvents` keeps the calling thread busy, so long waits poll and sleep.
+        const SPINNING_WAITS = 1 << 15;
+        /// An event's callback comes up to 20 ms late, so events are polled.
+        const LATE_CALLBACKS = 1 << 16;
+    }
 }
 
-/// The most commands in a buffer, under [`Quirk::CommandsOnStack`]: 128 KiB of stack.
+/// The most commands in a buffer, under [`Quirks::COMMANDS_ON_STACK`]: 128 KiB of stack.
 pub(crate) const STACK_COMMANDS: usize = 8192;
 
-struct Row {
-    quirk: Quirk,
-    applies: fn(&Identity) -> bool,
-    reason: &'static str,
-}
-
-const TABLE: &[Row] = &[
-    Row {
-        quirk: Quirk::TestedCommandBuffers,
-        applies: |id| {
-            id.is_cpu_with(Driver::Pocl, (0, 9, 0))
-                || id.is_cpu_with(Driver::Pocl, (0, 9, 6))
-                || id.is_cpu_with(Driver::Intel, (1, 0, 0))
-        },
-        reason: "signatures and rules differ between revisions, so only tested ones are used",
-    },
-    Row {
-        quirk: Quirk::TestedMutableDispatch,
-        applies: |id| id.mutable_dispatch == Some((0, 9, 3)),
-        reason: "the update call has changed between revisions, so only the tested one is used",
-    },
-    Row {
-        quirk: Quirk::EarlySignatures,
-        applies: |id| id.command_buffer.is_some_and(|revision| revision < (0, 9, 5)),
-        reason: "copy and fill commands have other signatures or are missing, so kernels stand in",
-    },
-    Row {
-        quirk: Quirk::LateArguments,
-        applies: |id| id.is_cpu_with(Driver::Pocl, (0, 9, 0)),
-        reason: "arguments are read when a buffer is enqueued, so each command has its own kernel",
-    },
-    Row {
-        quirk: Quirk::LingeringPendingState,
-        applies: |id| id.is_cpu_with(Driver::Pocl, (0, 9, 6)),
-        reason: "a buffer is still pending just after its event completes, so updates are retried",
-    },
-    Row {
-        quirk: Quirk::CommandsOnStack,
-        applies: |id| id.driver == Driver::Pocl,
-        reason: "PoCL enqueues a command buffer with 16 bytes of the caller's stack a command",
-    },
-    Row {
-        quirk: Quirk::SlowCommandBuffers,
-        applies: |id| id.driver == Driver::Pocl || id.is_cpu_with(Driver::Intel, (1, 0, 0)),
-        reason: "this driver runs a command buffer more slowly than the same commands one by one",
-    },
-    Row {
-        quirk: Quirk::LeakyCommandBuffers,
-        applies: |id| id.is_cpu_with(Driver::Intel, (1, 0, 0)),
-        reason: "each run of a command buffer leaks about 2 KiB a kernel",
-    },
-    Row {
-        quirk: Quirk::UncheckedBinaries,
-        applies: |id| id.driver == Driver::Pocl,
-        reason: "PoCL aborts on a binary that it cannot parse, so only its own format is passed on",
-    },
-    Row {
-        quirk: Quirk::UnlockedSubBuffers,
-        applies: |id| id.driver == Driver::Pocl && id.command_buffer > Some((0, 9, 0)),
-        reason: "an enqueue walks a buffer's sub-buffers unlocked, while workers may destroy them",
-    },
-    Row {
-        quirk: Quirk::UnreportedGlobals,
-        applies: |id| id.driver == Driver::Oclgrind || id.is_cpu_with(Driver::Pocl, (0, 9, 0)),
-        reason: "program-scope variables compile but have no size, so OpenCL C 2.0 code is opaque",
-    },
-    Row {
-        quirk: Quirk::ConstantsCountAsGlobals,
-        applies: |id| id.driver == Driver::Intel,
-        reason: "constants count as program-scope variables, so OpenCL C 1.x code is not asked",
-    },
-    Row {
-        quirk: Quirk::NotThreadSafe,
-        applies: |id| id.driver == Driver::Oclgrind,
-        reason: "Oclgrind keeps its commands in unlocked global tables, so calls take turns",
-    },
-    Row {
-        quirk: Quirk::FixedArgumentClasses,
-        applies: |id| id.driver == Driver::Nvidia,
-        reason: "a kernel object breaks once a parameter changes between SVM and a cl_mem or null",
-    },
-    Row {
-        quirk: Quirk::UntimedMarkers,
-        applies: |id| id.driver == Driver::Nvidia,
-        reason: "a marker's profile holds no times, so a fill of one word is timed in its place",
-    },
-    Row {
-        quirk: Quirk::SpinningWaits,
-        applies: |id| id.driver == Driver::Nvidia,
-        reason: "clWaitForEvents keeps the calling thread busy, so long waits poll and sleep",
-    },
-    Row {
-        quirk: Quirk::LateCallbacks,
-        applies: |id| id.driver == Driver::Nvidia,
-        reason: "an event's callback comes up to 20 ms late, so events are polled",
-    },
-];
-
-impl Quirk {
-    pub fn reason(self) -> &'static str {
-        TABLE.iter().find(|row| row.quirk == self).map_or("", |row| row.reason)
-    }
-}
-
-/// The quirks of one device.
-#[derive(Clone, Debug)]
-pub(crate) struct Quirks(Vec<Quirk>);
-
 impl Quirks {
-    pub fn of(identity: &Identity) -> Self {
-        Self(TABLE.iter().filter(|row| (row.applies)(identity)).map(|row| row.quirk).collect())
-    }
-
-    pub fn has(&self, quirk: Quirk) -> bool {
-        self.0.contains(&quirk)
+    pub fn of(id: &Identity) -> Self {
+        let pocl = id.driver == Driver::Pocl;
+        let pocl_3 = id.is_cpu_with(Driver::Pocl, (0, 9, 0));
+        let pocl_7 = id.is_cpu_with(Driver::Pocl, (0, 9, 6));
+        let intel_cpu = id.is_cpu_with(Driver::Intel, (1, 0, 0));
+        let table = [
+            (Self::TESTED_COMMAND_BUFFERS, pocl_3 || pocl_7 || intel_cpu),
+            (Self::TESTED_MUTABLE_DISPATCH, id.mutable_dispatch == Some((0, 9, 3))),
+            (Self::EARLY_SIGNATURES, id.command_buffer.is_some_and(|found| found < (0, 9, 5))),
+            (Self::LATE_ARGUMENTS, pocl_3),
+            (Self::LINGERING_PENDING_STATE, pocl_7),
+            (Self::COMMANDS_ON_STACK, pocl),
+            (Self::SLOW_COMMAND_BUFFERS, pocl || intel_cpu),
+            (Self::LEAKY_COMMAND_BUFFERS, intel_cpu),
+            (Self::UNCHECKED_BINARIES, pocl),
+            (Self::UNLOCKED_SUB_BUFFERS, pocl && id.command_buffer > Some((0, 9, 0))),
+            (Self::UNREPORTED_GLOBALS, id.driver == Driver::Oclgrind || pocl_3),
+            (Self::CONSTANTS_COUNT_AS_GLOBALS, id.driver == Driver::Intel),
+            (Self::NOT_THREAD_SAFE, id.driver == Driver::Oclgrind),
+            (Self::FIXED_ARGUMENT_CLASSES, id.driver == Driver::Nvidia),
+            (Self::UNTIMED_MARKERS, id.driver == Driver::Nvidia),
+            (Self::SPINNING_WAITS, id.driver == Driver::Nvidia),
+            (Self::LATE_CALLBACKS, id.driver == Driver::Nvidia),
+        ];
+        table.into_iter().filter(|(_, applies)| *applies).map(|(quirk, _)| quirk).collect()
     }
 
     /// Why replay is the better default although command buffers work.
-    pub fn replay_reason(&self) -> Option<String> {
-        let against = [Quirk::SlowCommandBuffers, Quirk::LeakyCommandBuffers].into_iter();
-        let reasons: Vec<_> = against.filter(|&quirk| self.has(quirk)).map(Quirk::reason).collect();
+    pub fn replay_reason(self) -> Option<String> {
+        let mut reasons = Vec::new();
+        if self.contains(Self::SLOW_COMMAND_BUFFERS) {
+            reasons.push(
+                "this driver runs a command buffer more slowly than the same commands one by one",
+            );
+        }
+        if self.contains(Self::LEAKY_COMMAND_BUFFERS) {
+            reasons.push("each run of a command buffer leaks about 2 KiB a kernel");
+        }
         (!reasons.is_empty()).then(|| reasons.join(", and "))
     }
 }
@@ -201,7 +138,6 @@ impl Quirks {
 #[cfg(test)]
 mod tests {
     use DeviceType::{Cpu, Gpu};
-    use Quirk::*;
 
     use super::*;
 
@@ -212,24 +148,22 @@ mod tests {
         device_type: DeviceType,
         command_buffer: Option<Revision>,
         mutable_dispatch: Option<Revision>,
-    ) -> Vec<Quirk> {
+    ) -> Quirks {
         let driver = Driver::of(platform);
-        Quirks::of(&Identity { driver, device_type, command_buffer, mutable_dispatch }).0
+        Quirks::of(&Identity { driver, device_type, command_buffer, mutable_dispatch })
     }
 
     #[test]
     fn pocl_3_1() {
         assert_eq!(
             quirks(POCL, Cpu, Some((0, 9, 0)), None),
-            [
-                TestedCommandBuffers,
-                EarlySignatures,
-                LateArguments,
-                CommandsOnStack,
-                SlowCommandBuffers,
-                UncheckedBinaries,
-                UnreportedGlobals
-            ]
+            Quirks::TESTED_COMMAND_BUFFERS
+                | Quirks::EARLY_SIGNATURES
+                | Quirks::LATE_ARGUMENTS
+                | Quirks::COMMANDS_ON_STACK
+                | Quirks::SLOW_COMMAND_BUFFERS
+                | Quirks::UNCHECKED_BINARIES
+                | Quirks::UNREPORTED_GLOBALS
         );
     }
 
@@ -237,15 +171,13 @@ mod tests {
     fn pocl_7_1() {
         assert_eq!(
             quirks(POCL, Cpu, Some((0, 9, 6)), Some((0, 9, 3))),
-            [
-                TestedCommandBuffers,
-                TestedMutableDispatch,
-                LingeringPendingState,
-                CommandsOnStack,
-                SlowCommandBuffers,
-                UncheckedBinaries,
-                UnlockedSubBuffers
-            ]
+            Quirks::TESTED_COMMAND_BUFFERS
+                | Quirks::TESTED_MUTABLE_DISPATCH
+                | Quirks::LINGERING_PENDING_STATE
+                | Quirks::COMMANDS_ON_STACK
+                | Quirks::SLOW_COMMAND_BUFFERS
+                | Quirks::UNCHECKED_BINARIES
+                | Quirks::UNLOCKED_SUB_BUFFERS
         );
     }
 
@@ -253,20 +185,18 @@ mod tests {
     fn intel_cpu_runtime() {
         assert_eq!(
             quirks("Intel(R) OpenCL", Cpu, Some((1, 0, 0)), Some((0, 9, 3))),
-            [
-                TestedCommandBuffers,
-                TestedMutableDispatch,
-                SlowCommandBuffers,
-                LeakyCommandBuffers,
-                ConstantsCountAsGlobals
-            ]
+            Quirks::TESTED_COMMAND_BUFFERS
+                | Quirks::TESTED_MUTABLE_DISPATCH
+                | Quirks::SLOW_COMMAND_BUFFERS
+                | Quirks::LEAKY_COMMAND_BUFFERS
+                | Quirks::CONSTANTS_COUNT_AS_GLOBALS
         );
     }
 
     #[test]
     fn replay_is_preferred_for_every_reason_that_applies() {
-        assert_eq!(Quirks(vec![TestedCommandBuffers]).replay_reason(), None);
-        let both = Quirks(vec![SlowCommandBuffers, LeakyCommandBuffers]).replay_reason();
+        assert_eq!(Quirks::TESTED_COMMAND_BUFFERS.replay_reason(), None);
+        let both = (Quirks::SLOW_COMMAND_BUFFERS | Quirks::LEAKY_COMMAND_BUFFERS).replay_reason();
         assert!(both.is_some_and(|reason| reason.contains("slowly") && reason.contains("leaks")));
     }
 
@@ -274,7 +204,7 @@ mod tests {
     fn oclgrind() {
         assert_eq!(
             quirks("Oclgrind", DeviceType::Other, None, None),
-            [UnreportedGlobals, NotThreadSafe]
+            Quirks::UNREPORTED_GLOBALS | Quirks::NOT_THREAD_SAFE
         );
     }
 
@@ -282,7 +212,10 @@ mod tests {
     fn nvidia() {
         assert_eq!(
             quirks("NVIDIA CUDA", Gpu, None, None),
-            [FixedArgumentClasses, UntimedMarkers, SpinningWaits, LateCallbacks]
+            Quirks::FIXED_ARGUMENT_CLASSES
+                | Quirks::UNTIMED_MARKERS
+                | Quirks::SPINNING_WAITS
+                | Quirks::LATE_CALLBACKS
         );
     }
 
@@ -294,7 +227,7 @@ mod tests {
             quirks("Intel(R) OpenCL Graphics", Gpu, Some((1, 0, 0)), None),
             quirks("NVIDIA CUDA", Gpu, None, None),
         ] {
-            assert!(!found.contains(&TestedCommandBuffers), "{found:?}");
+            assert!(!found.contains(Quirks::TESTED_COMMAND_BUFFERS), "{found:?}");
         }
     }
 }

@@ -11,7 +11,7 @@ use cmdgraph_adapter::{DriverError, Fault, Result, Signal};
 use crate::api::{Raw, call, failure, query, sys};
 use crate::context::Context;
 use crate::handle::Event;
-use crate::quirks::Quirk;
+use crate::quirks::Quirks;
 
 /// A slot for the event of the latest enqueue that it was passed to.
 pub(crate) struct ClSignal {
@@ -68,7 +68,8 @@ impl Signal for ClSignal {
             // SAFETY: the driver refused the callback, so the box is still ours.
             registered.map_err(|_| drop(unsafe { Box::from_raw(waker) })).is_ok()
         };
-        !self.context.profile.quirks.has(Quirk::LateCallbacks) && self.with(register) == Some(true)
+        !self.context.profile.quirks.contains(Quirks::LATE_CALLBACKS)
+            && self.with(register) == Some(true)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Views: the sub-buffers that give a `cl_mem` argument its offset.
 //!
-//! A view usually lives as long as the commands that name it. Under [`Quirk::UnlockedSubBuffers`] a
+//! A view usually lives as long as the commands that name it. Under [`Quirks::UNLOCKED_SUB_BUFFERS`] a
 //! driver's thread must not be the one to destroy it. So each view is cached until the driver has
 //! dropped its references, and one of our threads releases it while none of them is enqueueing.
 
@@ -12,7 +12,7 @@ use cmdgraph_adapter::{Result, Span, lock};
 
 use crate::api::{Api, InfoValue, Raw, create, query, sys};
 use crate::handle::Buffer;
-use crate::quirks::{Quirk, Quirks};
+use crate::quirks::Quirks;
 
 /// A sweep is due when the cache holds this many views more than twice those that the last sweep
 /// kept.
@@ -35,10 +35,10 @@ struct Kept {
 }
 
 impl Views {
-    pub fn new(api: Api, quirks: &Quirks) -> Self {
+    pub fn new(api: Api, quirks: Quirks) -> Self {
         Self {
             api,
-            keeps: quirks.has(Quirk::UnlockedSubBuffers),
+            keeps: quirks.contains(Quirks::UNLOCKED_SUB_BUFFERS),
             kept: Mutex::default(),
             sweep_due: AtomicBool::new(false),
             enqueues: RwLock::new(()),
