@@ -51,15 +51,11 @@ impl Clock {
 
 /// A command on a [`Clock`].
 pub(crate) struct ClTimestamp {
-    event: Event,
-    _context: Arc<Context>,
+    pub event: Event,
+    pub _context: Arc<Context>,
 }
 
 impl ClTimestamp {
-    pub fn new(event: Event, context: Arc<Context>) -> Self {
-        Self { event, _context: context }
-    }
-
     fn nanos(&self) -> Result<u64> {
         let (event, name) = (&self.event, sys::CL_PROFILING_COMMAND_END);
         // SAFETY: the event is alive.

@@ -44,7 +44,7 @@ impl Device for ClDevice {
     }
 
     fn stream(&self) -> Result<Box<dyn Stream>> {
-        Ok(Box::new(ClStream::create(&self.context, &self.transfers)?))
+        Ok(Box::new(ClStream::create(&self.transfers)?))
     }
 
     fn signals(&self, count: usize) -> Result<Vec<Box<dyn Signal>>> {
@@ -53,7 +53,7 @@ impl Device for ClDevice {
 
     unsafe fn graph(&self, desc: &GraphDesc<'_>) -> Result<Box<dyn Graph>> {
         // SAFETY: the caller keeps the memory alive.
-        Ok(Box::new(unsafe { ClGraph::record(&self.context, &self.transfers, desc) }?))
+        Ok(Box::new(unsafe { ClGraph::record(&self.transfers, desc) }?))
     }
 
     fn native(&self) -> NativeDevice {
@@ -68,9 +68,7 @@ impl Device for ClDevice {
             return Err(invalid("the cl_command_queue is null"));
         }
         // SAFETY: the caller vouches for the queue.
-        let stream =
-            unsafe { ClStream::wrap(&self.context, &self.transfers, handle as Raw, owner) };
-        Ok(Box::new(stream?))
+        Ok(Box::new(unsafe { ClStream::wrap(&self.transfers, handle as Raw, owner) }?))
     }
 
     unsafe fn wrap_kernel(&self, handle: usize, owner: Owner) -> Result<Arc<dyn Kernel>> {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use cmdgraph_adapter::{Graph, GraphDesc, Kernel, Launch, Op, Patch, Patcher, Result, unsupported};
 
-use crate::command_buffer::{CommandBuffer, Commands};
+use crate::command_buffer::CommandBuffer;
 use crate::context::Context;
 use crate::instance::Instance;
 use crate::kernel::{ClKernel, Range};
@@ -22,7 +22,7 @@ use crate::views::View;
 
 pub(crate) struct ClGraph {
     /// Missing if no node does anything, since not every driver runs an empty buffer.
-    buffer: Option<CommandBuffer>,
+    pub buffer: Option<CommandBuffer>,
     /// For each node, its launch if that can be updated.
     dispatches: Vec<Option<Dispatch>>,
     _retained: Retained,
@@ -42,11 +42,8 @@ impl ClGraph {
     /// # Safety
     ///
     /// The memory that the nodes name is alive.
-    pub unsafe fn record(
-        context: &Arc<Context>,
-        transfers: &Transfers,
-        desc: &GraphDesc<'_>,
-    ) -> Result<Self> {
+    pub unsafe fn record(transfers: &Transfers, desc: &GraphDesc<'_>) -> Result<Self> {
+        let context = &transfers.context;
         let profile = &context.profile;
         let Some(commands) = profile.commands else {
             return Err(unsupported(profile.info.replay_reason.clone().unwrap_or_default()));
@@ -70,7 +67,8 @@ impl ClGraph {
         }
 
         let _views = context.views.hold();
-        let mut recorder = Recorder::new(context, commands)?;
+        let buffer = CommandBuffer::new(context, commands)?;
+        let mut recorder = Recorder { buffer, retained: Retained::default(), recorded: 0, context };
         for op in desc.ops {
             let mut dispatch = None;
             match op {
@@ -90,10 +88,6 @@ impl ClGraph {
         }
         recorder.buffer.finalize()?;
         Ok(Self { buffer: Some(recorder.buffer), _retained: recorder.retained, ..graph })
-    }
-
-    pub fn buffer(&mut self) -> Option<&mut CommandBuffer> {
-        self.buffer.as_mut()
     }
 }
 
@@ -133,16 +127,7 @@ struct Recorder<'a> {
     context: &'a Context,
 }
 
-impl<'a> Recorder<'a> {
-    fn new(context: &'a Arc<Context>, commands: Commands) -> Result<Self> {
-        Ok(Self {
-            buffer: CommandBuffer::new(context, commands)?,
-            retained: Retained::default(),
-            recorded: 0,
-            context,
-        })
-    }
-
+impl Recorder<'_> {
     fn count(&mut self) -> Result<()> {
         self.recorded += 1;
         check_size(self.context, self.recorded)

@@ -136,51 +136,37 @@ impl ClKernel {
     ///
     /// The queue and the launch's memory are alive, and `event` is null or writable.
     pub unsafe fn enqueue(&self, queue: Raw, launch: &Launch, event: *mut Raw) -> Result<()> {
-        // SAFETY: the caller's promises are the same.
-        self.with_shared(launch, |instance| unsafe {
-            self.enqueue_on(instance, queue, launch, event)
-        })
-    }
-
-    /// # Safety
-    ///
-    /// As for [`enqueue`](Self::enqueue).
-    unsafe fn enqueue_on(
-        &self,
-        instance: &mut Instance,
-        queue: Raw,
-        launch: &Launch,
-        event: *mut Raw,
-    ) -> Result<()> {
         let context = &self.context;
-        let mut views = Vec::new();
-        // SAFETY: the caller keeps the memory alive.
-        unsafe { instance.bind(context, launch, &mut views) }?;
-        // Held over the enqueue, so that nothing on the list is freed before it.
-        let live = self.lists_allocations.then(|| lock(&context.allocations));
-        if let Some(live) = &live {
-            instance.list(context.api, live)?;
-        }
-        let (kernel, range) = (instance.raw(), Range::of(&launch.geometry));
-        let [offset, global, local] = range.pointers();
-        // SAFETY: every argument is set, and each array has three entries. The driver keeps the
-        // views until the command has finished.
-        unsafe {
-            call!(
-                context.api,
-                clEnqueueNDRangeKernel(
-                    queue,
-                    kernel,
-                    range.dimensions,
-                    offset,
-                    global,
-                    local,
-                    0,
-                    null(),
-                    event
+        self.with_shared(launch, |instance| {
+            let mut views = Vec::new();
+            // SAFETY: the caller keeps the memory alive.
+            unsafe { instance.bind(context, launch, &mut views) }?;
+            // Held over the enqueue, so that nothing on the list is freed before it.
+            let live = self.lists_allocations.then(|| lock(&context.allocations));
+            if let Some(live) = &live {
+                instance.list(context.api, live)?;
+            }
+            let (kernel, range) = (instance.raw(), Range::of(&launch.geometry));
+            let [offset, global, local] = range.pointers();
+            // SAFETY: every argument is set, and each array has three entries. The driver keeps the
+            // views until the command has finished.
+            unsafe {
+                call!(
+                    context.api,
+                    clEnqueueNDRangeKernel(
+                        queue,
+                        kernel,
+                        range.dimensions,
+                        offset,
+                        global,
+                        local,
+                        0,
+                        null(),
+                        event
+                    )
                 )
-            )
-        }
+            }
+        })
     }
 }
 

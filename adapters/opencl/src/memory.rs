@@ -190,13 +190,9 @@ struct Pinned {
 
 impl Pinned {
     fn new(context: &Arc<Context>, bytes: usize) -> Result<Self> {
-        let buffer = new_buffer(
-            context,
-            sys::CL_MEM_ALLOC_HOST_PTR,
-            bytes.saturating_add(ALIGNMENT as usize),
-        )?;
+        let mapped = bytes.saturating_add(ALIGNMENT as usize);
+        let buffer = new_buffer(context, sys::CL_MEM_ALLOC_HOST_PTR, mapped)?;
         let (queue, access) = (context.service.raw(), sys::CL_MAP_READ | sys::CL_MAP_WRITE);
-        let mapped = bytes + ALIGNMENT as usize;
         // SAFETY: the range is the whole buffer, and the call blocks until it is mapped.
         let address = unsafe {
             create!(

@@ -35,21 +35,17 @@ pub(crate) struct ClStream {
 }
 
 impl ClStream {
-    pub fn create(context: &Arc<Context>, transfers: &Arc<Transfers>) -> Result<Self> {
-        Ok(Self::new(context, transfers, context.queue(0)?))
+    pub fn create(transfers: &Arc<Transfers>) -> Result<Self> {
+        Ok(Self::new(transfers, transfers.context.queue(0)?))
     }
 
     /// # Safety
     ///
     /// `raw` is a valid queue.
-    pub unsafe fn wrap(
-        context: &Arc<Context>,
-        transfers: &Arc<Transfers>,
-        raw: Raw,
-        owner: Owner,
-    ) -> Result<Self> {
+    pub unsafe fn wrap(transfers: &Arc<Transfers>, raw: Raw, owner: Owner) -> Result<Self> {
+        let context = &transfers.context;
         // SAFETY: the caller vouches for the queue.
-        let stream = Self::new(context, transfers, unsafe { Queue::retain(context.api, raw) }?);
+        let stream = Self::new(transfers, unsafe { Queue::retain(context.api, raw) }?);
         let home: [Raw; 2] =
             [stream.info(sys::CL_QUEUE_CONTEXT)?, stream.info(sys::CL_QUEUE_DEVICE)?];
         if home != [context.raw(), context.device()] {
@@ -67,8 +63,8 @@ impl ClStream {
         Ok(Self { plain_queue, _owner: Some(owner), ..stream })
     }
 
-    fn new(context: &Arc<Context>, transfers: &Arc<Transfers>, queue: Queue) -> Self {
-        let (context, transfers) = (context.clone(), transfers.clone());
+    fn new(transfers: &Arc<Transfers>, queue: Queue) -> Self {
+        let (context, transfers) = (transfers.context.clone(), transfers.clone());
         Self { queue, plain_queue: None, clock: None, transfers, context, _owner: None }
     }
 
@@ -152,7 +148,7 @@ impl Stream for ClStream {
     unsafe fn launch(&mut self, graph: &mut dyn Graph, signal: &dyn Signal) -> Result<()> {
         let (graph, signal) = (downcast_mut::<ClGraph>(graph)?, downcast::<ClSignal>(signal)?);
         let _views = self.context.views.hold();
-        let event = match (graph.buffer(), &self.plain_queue) {
+        let event = match (&mut graph.buffer, &self.plain_queue) {
             (None, _) => self.queue.mark(None),
             // SAFETY: the caller keeps all that the buffer names alive.
             (Some(buffer), None) => unsafe { buffer.enqueue(&self.queue) },
@@ -176,7 +172,7 @@ impl Stream for ClStream {
         };
         let event = self.on_side_queue(&clock.queue, |before| clock.read(before));
         self.clock = Some(clock);
-        Ok(Box::new(ClTimestamp::new(event?, self.context.clone())))
+        Ok(Box::new(ClTimestamp { event: event?, _context: self.context.clone() }))
     }
 
     fn drain(&mut self) -> Result<()> {

@@ -67,7 +67,7 @@ enum End {
 pub(crate) struct Transfers {
     /// The fill kernel and the copy kernel.
     kernels: Mutex<Option<[Arc<dyn Kernel>; 2]>>,
-    context: Arc<Context>,
+    pub context: Arc<Context>,
 }
 
 impl Transfers {
