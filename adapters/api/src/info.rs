@@ -79,6 +79,13 @@ bitflags::bitflags! {
     }
 }
 
+/// The flags of a [`Patcher`](crate::Patcher) that can change every part of an ordinary launch.
+pub const PATCH_WHOLE_LAUNCH: Capabilities = Capabilities::PATCH_ARGUMENTS
+    .union(Capabilities::PATCH_LOCAL_SIZE)
+    .union(Capabilities::PATCH_GLOBAL_SIZE)
+    .union(Capabilities::PATCH_OFFSET)
+    .union(Capabilities::PATCH_KERNEL);
+
 bitflags::bitflags! {
     /// A set of forms of kernel code: those that a device takes, or the one that a program used.
     ///

@@ -39,7 +39,7 @@ use std::task::Waker;
 pub use error::{DriverError, Fault, Result, catch_panic, invalid, unavailable, unsupported};
 pub use graph::{Edge, GraphDesc, NodeDesc, Patch};
 pub use heap::HeapMemory;
-pub use info::{Backend, Capabilities, DeviceInfo, DeviceType, Forms, Limits};
+pub use info::{Backend, Capabilities, DeviceInfo, DeviceType, Forms, Limits, PATCH_WHOLE_LAUNCH};
 pub use op::{
     Arg, Base, Condition, Control, Geometry, Hint, Launch, MemoryKind, Native, NativeFn,
     NativeTarget, Op, Rect, Span,
@@ -244,8 +244,8 @@ pub trait Graph: Any + Send {
 /// Decides, with no driver call, which changes a [`Graph`] can make in place.
 ///
 /// The core goes by this alone. The `PATCH_*` flags of [`Capabilities`] that name a part of a
-/// launch summarise it for users. An adapter declares them beside its patcher, and tests that the
-/// two agree with `testing::patch_flags`.
+/// launch summarise it for users. An adapter declares them, and tests that they agree with
+/// its patcher through `testing::patch_flags`.
 pub trait Patcher: Send + Sync {
     /// Why `node` cannot go from `old` to `new`, which differ and may be any two commands; `None`
     /// if it can. A change that is allowed in steps may be sent as one.

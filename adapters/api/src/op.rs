@@ -24,6 +24,20 @@ pub enum MemoryKind {
     Staging,
 }
 
+impl MemoryKind {
+    /// Whether the host may use such memory through a pointer. The core orders by byte range, so
+    /// the device may be using another part of it: `concurrent_shared` says whether the driver
+    /// allows that of shared memory.
+    #[inline]
+    pub fn is_host_visible(self, concurrent_shared: bool) -> bool {
+        match self {
+            Self::Device => false,
+            Self::Host | Self::Staging => true,
+            Self::Shared => concurrent_shared,
+        }
+    }
+}
+
 /// How a driver names an allocation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Base {

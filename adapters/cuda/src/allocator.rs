@@ -133,12 +133,8 @@ impl Memory for CudaMemory {
     }
 
     fn host_pointer(&self) -> Option<NonNull<u8>> {
-        let visible = match self.kind {
-            MemoryKind::Device => false,
-            MemoryKind::Shared => self.allocator.context.properties.concurrent_managed,
-            MemoryKind::Host | MemoryKind::Staging => true,
-        };
-        NonNull::new(self.address as *mut u8).filter(|_| visible)
+        let concurrent = self.allocator.context.properties.concurrent_managed;
+        NonNull::new(self.address as *mut u8).filter(|_| self.kind.is_host_visible(concurrent))
     }
 }
 

@@ -10,7 +10,6 @@ use cudarc::driver::sys::CUdevice;
 use cudarc::driver::sys::CUdevice_attribute_enum::*;
 
 use crate::driver::{Driver, Version, cu};
-use crate::graph::CudaPatcher;
 
 pub(crate) struct Properties {
     pub info: DeviceInfo,
@@ -45,7 +44,7 @@ impl Properties {
             | Capabilities::RELAUNCH_PENDING
             | Capabilities::GRAPH_UPLOADS
             | Capabilities::GRAPH_NATIVE_COMMANDS
-            | CudaPatcher::CAPABILITIES;
+            | cmdgraph_adapter::PATCH_WHOLE_LAUNCH;
         capabilities.set(Capabilities::GRAPH_CONTROL, driver.version >= Version(12, 4));
         capabilities.set(
             Capabilities::PROGRAMMATIC_EDGES,

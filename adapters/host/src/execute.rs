@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use cmdgraph_adapter::{
-    Arg, HeapMemory, HostArg, HostGroup, Launch, NativeTarget, Op, Result, Span, catch_panic,
+    Arg, HeapMemory, HostArg, HostGroup, Launch, NativeTarget, Op, Rect, Result, Span, catch_panic,
     downcast,
 };
 use smallvec::SmallVec;
@@ -36,19 +36,11 @@ pub unsafe fn execute(op: &Op) -> Result<()> {
         Op::Launch(launch) => return unsafe { run(launch) },
         Op::Native(native) => return (native.call)(NativeTarget { handle: 0, capturing: false }),
         Op::Copy { dst, src, rect } => {
-            let copy = |(to, from): (usize, usize), bytes: usize| {
+            let rect = rect.unwrap_or(Rect::row(dst.bytes));
+            for (to, from) in rect.rows() {
+                let (to, from) = (pointer(dst).wrapping_add(to), pointer(src).wrapping_add(from));
                 // SAFETY: the core has checked that the rows are in bounds and share no byte.
-                unsafe {
-                    std::ptr::copy_nonoverlapping(
-                        pointer(src).wrapping_add(from),
-                        pointer(dst).wrapping_add(to),
-                        bytes,
-                    )
-                };
-            };
-            match rect {
-                Some(rect) => rect.rows().for_each(|row| copy(row, rect.extent[0])),
-                None => copy((0, 0), dst.bytes),
+                unsafe { std::ptr::copy_nonoverlapping(from, to, rect.extent[0]) };
             }
         }
         Op::Fill { dst, pattern } => {

@@ -7,9 +7,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use cmdgraph_adapter::{
-    self as adapter, Capabilities, Condition, GraphDesc, Op, Patch, Patcher, Result, Span,
-};
+use cmdgraph_adapter::{self as adapter, Condition, GraphDesc, Op, Patch, Patcher, Result, Span};
 
 use crate::execute::{PARALLEL_ITEMS, execute, items, pointer};
 use crate::pool;
@@ -131,14 +129,6 @@ impl adapter::Graph for Graph {
 /// Takes every change, since a node is only its command.
 pub struct HostPatcher;
 
-impl HostPatcher {
-    pub const CAPABILITIES: Capabilities = Capabilities::PATCH_ARGUMENTS
-        .union(Capabilities::PATCH_LOCAL_SIZE)
-        .union(Capabilities::PATCH_GLOBAL_SIZE)
-        .union(Capabilities::PATCH_OFFSET)
-        .union(Capabilities::PATCH_KERNEL);
-}
-
 impl Patcher for HostPatcher {
     fn refusal(&self, _: u32, _: &Op, _: &Op) -> Option<&'static str> {
         None
@@ -154,6 +144,6 @@ mod tests {
     #[test]
     fn the_flags_say_what_the_patcher_takes() {
         let [old, other] = two_launches();
-        assert_eq!(patch_flags(&HostPatcher, &old, &other.kernel), HostPatcher::CAPABILITIES);
+        assert_eq!(patch_flags(&HostPatcher, &old, &other.kernel), adapter::PATCH_WHOLE_LAUNCH);
     }
 }

@@ -38,7 +38,7 @@ pub fn devices() -> Result<Vec<DeviceInfo>> {
             | Capabilities::GRAPH_UPLOADS
             | Capabilities::GRAPH_NATIVE_COMMANDS
             | Capabilities::GRAPH_CONTROL
-            | graph::HostPatcher::CAPABILITIES,
+            | adapter::PATCH_WHOLE_LAUNCH,
         forms: Forms::RUST,
         limits: Limits {
             memory,

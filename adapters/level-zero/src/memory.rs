@@ -43,12 +43,7 @@ impl Allocation {
             },
         }
         .check()?;
-        let host_visible = match kind {
-            MemoryKind::Device => false,
-            MemoryKind::Host | MemoryKind::Staging => true,
-            // The core orders by byte range, so the device may be using another part of it.
-            MemoryKind::Shared => context.features.concurrent_shared,
-        };
+        let host_visible = kind.is_host_visible(context.features.concurrent_shared);
         Ok(Self { address: start.expose_provenance(), host_visible, context: context.clone() })
     }
 

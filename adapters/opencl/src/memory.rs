@@ -141,12 +141,7 @@ impl Pointer {
             None => unsafe { (usm.host)(context.raw(), null(), bytes, ALIGNMENT, &mut status) },
         };
         let address = created(name, raw, status)? as usize;
-        let host_visible = match kind {
-            MemoryKind::Device => false,
-            MemoryKind::Host | MemoryKind::Staging => true,
-            // The core orders by byte range, so the device may be using another part of it.
-            MemoryKind::Shared => usm.concurrent_shared,
-        };
+        let host_visible = kind.is_host_visible(usm.concurrent_shared);
         Ok(Self { context: context.clone(), address, host_visible })
     }
 }

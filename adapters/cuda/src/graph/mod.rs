@@ -24,8 +24,7 @@ use cudarc::driver::sys::{CUgraph, CUgraphExec, CUgraphNode};
 
 use self::build::Builder;
 use self::control::Conditional;
-pub(crate) use self::patcher::CudaPatcher;
-use self::patcher::NodeKind;
+use self::patcher::{CudaPatcher, NodeKind};
 use crate::call::{Call, Scratch};
 use crate::context::Owned;
 use crate::device::Gpu;

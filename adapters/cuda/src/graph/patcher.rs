@@ -3,7 +3,7 @@
 //! The answer depends on the two commands and on the kind of driver node that was built, which
 //! never changes. So any thread may ask, with no driver call, while the graph runs.
 
-use cmdgraph_adapter::{Capabilities, Op, Patcher};
+use cmdgraph_adapter::{Op, Patcher};
 
 use super::{control, memcpy};
 use crate::call;
@@ -26,16 +26,7 @@ pub(super) enum NodeKind {
 }
 
 /// The kind of each node of one graph.
-pub(crate) struct CudaPatcher(pub(super) Vec<NodeKind>);
-
-impl CudaPatcher {
-    /// The parts of a launch that a kernel node can change.
-    pub const CAPABILITIES: Capabilities = Capabilities::PATCH_ARGUMENTS
-        .union(Capabilities::PATCH_LOCAL_SIZE)
-        .union(Capabilities::PATCH_GLOBAL_SIZE)
-        .union(Capabilities::PATCH_OFFSET)
-        .union(Capabilities::PATCH_KERNEL);
-}
+pub(super) struct CudaPatcher(pub Vec<NodeKind>);
 
 const LONG_FILL: &str = "a fill with so long a pattern takes several CUDA nodes";
 
@@ -97,6 +88,7 @@ impl Attributes {
 
 #[cfg(test)]
 mod tests {
+    use cmdgraph_adapter::PATCH_WHOLE_LAUNCH;
     use cmdgraph_adapter::testing::{patch_flags, two_launches};
     use cmdgraph_adapter::{KernelInfo, Launch};
 
@@ -127,6 +119,6 @@ mod tests {
     fn the_flags_say_what_the_patcher_takes() {
         let [old, other] = two_launches();
         let patcher = CudaPatcher(vec![NodeKind::Kernel { starts_early: false }]);
-        assert_eq!(patch_flags(&patcher, &old, &other.kernel), CudaPatcher::CAPABILITIES);
+        assert_eq!(patch_flags(&patcher, &old, &other.kernel), PATCH_WHOLE_LAUNCH);
     }
 }
