@@ -3,7 +3,9 @@
 //! However many appends a command takes, they all start after its wait events and end before its
 //! signal event. It runs on the thread that is using the list.
 
-use cmdgraph_adapter::{Hint, MemoryKind, NativeTarget, Op, Rect, Result, Span, unsupported};
+use cmdgraph_adapter::{
+    Hint, MemoryKind, NativeTarget, Op, Rect, Result, Span, downcast, unsupported,
+};
 use cmdgraph_level_zero_sys::*;
 
 use crate::error::Check;
@@ -33,7 +35,7 @@ impl Appender<'_> {
             Op::Nothing => self.0.bracket(events, |_| Ok(())),
             // SAFETY: the launch's memory is alive.
             Op::Launch(launch) => unsafe {
-                ZeKernel::of(&*launch.kernel)?.append(self.0, launch, events)
+                downcast::<ZeKernel>(&*launch.kernel)?.append(self.0, launch, events)
             },
             Op::Copy { dst, src, rect: None } if self.might_copy_on_the_cpu(dst, src) => {
                 self.copy_rect(dst, src, Rect::row(dst.bytes), events)

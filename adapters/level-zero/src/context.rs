@@ -30,11 +30,8 @@ impl Context {
         Ok(Self::new(found, handle, None))
     }
 
-    pub fn borrow(found: Profile, handle: ze_context_handle_t, owner: Owner) -> Arc<Self> {
-        Self::new(found, handle, Some(owner))
-    }
-
-    fn new(found: Profile, handle: ze_context_handle_t, owner: Option<Owner>) -> Arc<Self> {
+    /// A context with an `owner` is borrowed.
+    pub fn new(found: Profile, handle: ze_context_handle_t, owner: Option<Owner>) -> Arc<Self> {
         let Profile { api, device, info, features, .. } = found;
         Arc::new(Self { api, handle, device, info, features, owner })
     }

@@ -32,54 +32,35 @@ impl Event {
         count: usize,
         visibility: Visibility,
     ) -> Result<Vec<Self>> {
+        let (flags, scope) = match visibility {
+            Visibility::Device => (0, ZE_EVENT_SCOPE_FLAG_DEVICE),
+            Visibility::Host => (ZE_EVENT_POOL_FLAG_HOST_VISIBLE, ZE_EVENT_SCOPE_FLAG_HOST),
+        };
+        let Context { api, handle, mut device, .. } = **context;
         let mut events = Vec::with_capacity(count);
         while events.len() < count {
             let size = (count - events.len()).min(POOL_EVENTS) as u32;
-            let pool = Self::pool(context, size, visibility)?;
+            let desc = ze_event_pool_desc_t { flags, count: size, ..Default::default() };
+            let pool = Arc::new(Object::create(context, |out| {
+                // SAFETY: the handles are live, and the pointers outlive the call.
+                unsafe { api.zeEventPoolCreate(handle, &desc, 1, &mut device, out) }
+            })?);
             for index in 0..size {
-                events.push(Self::in_pool(&pool, index, visibility)?);
+                let desc =
+                    ze_event_desc_t { index, signal: scope, wait: scope, ..Default::default() };
+                let handle = Object::create(context, |out| {
+                    // SAFETY: only this thread knows the pool yet, and no other event has this
+                    // index.
+                    unsafe { api.zeEventCreate(pool.raw(), &desc, out) }
+                })?;
+                events.push(Self { handle, _pool: pool.clone() });
             }
         }
         Ok(events)
     }
 
     pub fn single(context: &Arc<Context>) -> Result<Self> {
-        Self::in_pool(&Self::pool(context, 1, Visibility::Host)?, 0, Visibility::Host)
-    }
-
-    fn pool(
-        context: &Arc<Context>,
-        count: u32,
-        visibility: Visibility,
-    ) -> Result<Arc<Object<ze_event_pool_handle_t>>> {
-        let flags = match visibility {
-            Visibility::Device => 0,
-            Visibility::Host => ZE_EVENT_POOL_FLAG_HOST_VISIBLE,
-        };
-        let desc = ze_event_pool_desc_t { flags, count, ..Default::default() };
-        let mut device = context.device;
-        let pool = Object::create(context, |out| {
-            // SAFETY: the handles are live, and the pointers outlive the call.
-            unsafe { context.api.zeEventPoolCreate(context.handle, &desc, 1, &mut device, out) }
-        });
-        pool.map(Arc::new)
-    }
-
-    fn in_pool(
-        pool: &Arc<Object<ze_event_pool_handle_t>>,
-        index: u32,
-        visibility: Visibility,
-    ) -> Result<Self> {
-        let scope = match visibility {
-            Visibility::Device => ZE_EVENT_SCOPE_FLAG_DEVICE,
-            Visibility::Host => ZE_EVENT_SCOPE_FLAG_HOST,
-        };
-        let desc = ze_event_desc_t { index, signal: scope, wait: scope, ..Default::default() };
-        let handle = Object::create(&pool.context, |out| {
-            // SAFETY: only this thread knows the pool yet, and no other event has this index.
-            unsafe { pool.api().zeEventCreate(pool.raw(), &desc, out) }
-        })?;
-        Ok(Self { handle, _pool: pool.clone() })
+        Ok(Self::batch(context, 1, Visibility::Host)?.remove(0))
     }
 
     pub fn raw(&self) -> ze_event_handle_t {

@@ -7,7 +7,7 @@ use std::ffi::c_void;
 use std::ptr::null;
 use std::sync::Arc;
 
-use cmdgraph_adapter::{Arg, Geometry, Kernel, KernelInfo, Launch, Result, downcast, invalid};
+use cmdgraph_adapter::{Arg, Geometry, Kernel, KernelInfo, Launch, Result, invalid};
 use cmdgraph_level_zero_sys::*;
 
 use crate::context::Object;
@@ -69,10 +69,6 @@ impl ZeKernel {
             programmatic: false,
         };
         Ok(Self { handle, _module: module.cloned(), info, parameters })
-    }
-
-    pub fn of(kernel: &dyn Kernel) -> Result<&Self> {
-        downcast(kernel)
     }
 
     /// Gives the driver's kernel the state of `launch`, which lasts while the guard is held.

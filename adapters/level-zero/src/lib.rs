@@ -80,5 +80,5 @@ pub unsafe fn wrap(
     let index = discovery::find()?.iter().position(|found| found.device == device).unwrap_or(0);
     // SAFETY: the caller vouches for the handles.
     let found = unsafe { discovery::describe(driver, device, index) }?;
-    Ok(Arc::new(ZeDevice(Context::borrow(found, ze_context_handle_t(context), owner))))
+    Ok(Arc::new(ZeDevice(Context::new(found, ze_context_handle_t(context), Some(owner)))))
 }

@@ -22,10 +22,6 @@ pub(crate) struct Events<'a> {
 }
 
 impl Events<'_> {
-    pub fn signal(signal: ze_event_handle_t) -> Self {
-        Self { signal, waits: &[] }
-    }
-
     /// The last three arguments of an append. Drivers only read the array.
     pub fn raw(self) -> Result<(ze_event_handle_t, u32, *mut ze_event_handle_t)> {
         let waits = if self.waits.is_empty() { null_mut() } else { self.waits.as_ptr().cast_mut() };
@@ -144,7 +140,7 @@ impl List {
         append: impl FnOnce(&mut Self, Events<'static>) -> Result<()>,
     ) -> Result<()> {
         if self.in_order {
-            return append(self, Events::signal(signal));
+            return append(self, Events { signal, waits: &[] });
         }
         if self.handle.is_borrowed() {
             // Its owner may have appended work since our last barrier.
