@@ -13,7 +13,7 @@ use std::sync::Arc;
 use cmdgraph_adapter::{Base, Memory, MemoryKind, Result};
 use cudarc::driver::sys::{
     CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CUdeviceptr, CUmemAttach_flags,
-    CUmemoryPool, CUresult, CUstream,
+    CUmemoryPool, CUstream,
 };
 
 use crate::abi::PoolProperties;
@@ -34,24 +34,16 @@ impl Allocator {
     }
 
     pub fn allocate(self: &Arc<Self>, kind: MemoryKind, bytes: usize) -> Result<CudaMemory> {
-        let context = &self.context;
-        let _entered = context.enter_relaxed()?;
+        let _entered = self.context.enter_relaxed()?;
         let mut address = 0;
-        let free: Option<unsafe fn(CUdeviceptr) -> CUresult> = match (kind, &self.pool) {
-            (MemoryKind::Device, Some(pool)) => {
-                address = pool.allocate(bytes)?;
-                None
-            }
-            (MemoryKind::Device, None) => {
-                // SAFETY: the call only writes the address.
-                unsafe { cu!(cuMemAlloc_v2(&mut address, bytes)) }?;
-                Some(stable::cuMemFree_v2)
-            }
+        match (kind, &self.pool) {
+            (MemoryKind::Device, Some(pool)) => address = pool.allocate(bytes)?,
+            // SAFETY: the call only writes the address.
+            (MemoryKind::Device, None) => unsafe { cu!(cuMemAlloc_v2(&mut address, bytes)) }?,
             (MemoryKind::Shared, _) => {
                 let flags = CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL as u32;
                 // SAFETY: the call only writes the address.
                 unsafe { cu!(cuMemAllocManaged(&mut address, bytes, flags)) }?;
-                Some(stable::cuMemFree_v2)
             }
             (MemoryKind::Host | MemoryKind::Staging, _) => {
                 let flags = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP;
@@ -59,21 +51,10 @@ impl Allocator {
                 // SAFETY: the call only writes the pointer.
                 unsafe { cu!(cuMemHostAlloc(&mut pointer, bytes, flags)) }?;
                 address = pointer as CUdeviceptr;
-                Some(free_pinned)
             }
-        };
-        // SAFETY: the allocation is new, and `free` matches the call that made it.
-        let owned = free.map(|free| unsafe { Owned::new(context, address, free) });
-        Ok(CudaMemory { address, kind, owned, allocator: self.clone() })
+        }
+        Ok(CudaMemory { address, kind, allocator: self.clone() })
     }
-}
-
-/// # Safety
-///
-/// `address` came from `cuMemHostAlloc`, and nothing uses it any more.
-unsafe fn free_pinned(address: CUdeviceptr) -> CUresult {
-    // SAFETY: the caller vouches for the address.
-    unsafe { stable::cuMemFreeHost(address as _) }
 }
 
 struct Pool {
@@ -102,16 +83,6 @@ impl Pool {
         self.settle().map(|()| address)
     }
 
-    /// # Safety
-    ///
-    /// `address` came from [`allocate`](Self::allocate), and nothing uses it any more.
-    unsafe fn free(&self, address: CUdeviceptr) -> Result<()> {
-        let _entered = self.handle.context.enter_relaxed()?;
-        // SAFETY: the caller vouches for the address.
-        unsafe { cu!(cuMemFreeAsync(address, self.stream.raw())) }?;
-        self.settle()
-    }
-
     /// Makes new memory usable on every stream, and gives unused memory back to the system.
     fn settle(&self) -> Result<()> {
         // SAFETY: the stream is alive.
@@ -122,8 +93,7 @@ impl Pool {
 pub(crate) struct CudaMemory {
     pub address: CUdeviceptr,
     kind: MemoryKind,
-    /// Frees the memory, unless it came from the pool.
-    owned: Option<Owned<CUdeviceptr>>,
+
     allocator: Arc<Allocator>,
 }
 
@@ -140,9 +110,19 @@ impl Memory for CudaMemory {
 
 impl Drop for CudaMemory {
     fn drop(&mut self) {
-        if let (None, Some(pool)) = (&self.owned, &self.allocator.pool) {
-            // SAFETY: the address is the pool's, and the core drops nothing that is in use.
-            let _ = unsafe { pool.free(self.address) };
-        }
+        // These calls fail only on a lost device, whose memory goes with its context.
+        let _entered = self.allocator.context.enter_relaxed();
+        let address = self.address;
+        let _ = match (self.kind, &self.allocator.pool) {
+            (MemoryKind::Device, Some(pool)) => {
+                // SAFETY: the address is the pool's, and the core drops nothing that is in use.
+                unsafe { cu!(cuMemFreeAsync(address, pool.stream.raw())) }
+                    .and_then(|()| pool.settle())
+            }
+            // SAFETY: the call matches the one that allocated, and nothing uses the memory.
+            (MemoryKind::Device | MemoryKind::Shared, _) => unsafe { cu!(cuMemFree_v2(address)) },
+            // SAFETY: as above.
+            _ => unsafe { cu!(cuMemFreeHost(address as _)) },
+        };
     }
 }
