@@ -244,8 +244,8 @@ pub trait Graph: Any + Send {
 /// Decides, with no driver call, which changes a [`Graph`] can make in place.
 ///
 /// The core goes by this alone. The `PATCH_*` flags of [`Capabilities`] that name a part of a
-/// launch summarise it for users. An adapter declares them, and tests that they agree with
-/// its patcher through `testing::patch_flags`.
+/// launch summarise it for users. An adapter declares them, and tests with
+/// `testing::patch_flags` that its patcher agrees.
 pub trait Patcher: Send + Sync {
     /// Why `node` cannot go from `old` to `new`, which differ and may be any two commands; `None`
     /// if it can. A change that is allowed in steps may be sent as one.

@@ -1,8 +1,9 @@
 //! Views: the sub-buffers that give a `cl_mem` argument its offset.
 //!
-//! A view usually lives as long as the commands that name it. Under [`Quirks::UNLOCKED_SUB_BUFFERS`] a
-//! driver's thread must not be the one to destroy it. So each view is cached until the driver has
-//! dropped its references, and one of our threads releases it while none of them is enqueueing.
+//! A view usually lives as long as the commands that name it. Under
+//! [`Quirks::UNLOCKED_SUB_BUFFERS`] a driver's thread must not be the one to destroy it. So each
+//! view is cached until the driver has dropped its references, and one of our threads releases it
+//! while none of them is enqueueing.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
