@@ -93,7 +93,6 @@ impl Pool {
 pub(crate) struct CudaMemory {
     pub address: CUdeviceptr,
     kind: MemoryKind,
-
     allocator: Arc<Allocator>,
 }
 
