@@ -12,20 +12,20 @@ use crate::api::{call, query, sys};
 use crate::context::Context;
 use crate::handle::{Buffer, Event, Queue};
 use crate::memory::new_buffer;
-use crate::quirks::Quirk;
+use crate::quirks::Quirks;
 
 const WORD: [u8; 4] = [0; 4];
 
 /// A queue of its own for timestamps, so that ordinary commands do not pay for profiling.
 pub(crate) struct Clock {
     pub queue: Queue,
-    /// Under [`Quirk::UntimedMarkers`], the buffer whose fill is timed in place of a marker.
+    /// Under [`Quirks::UNTIMED_MARKERS`], the buffer whose fill is timed in place of a marker.
     word: Option<Buffer>,
 }
 
 impl Clock {
     pub fn new(context: &Context) -> Result<Self> {
-        let fills = context.profile.quirks.has(Quirk::UntimedMarkers);
+        let fills = context.profile.quirks.contains(Quirks::UNTIMED_MARKERS);
         Ok(Self {
             queue: context.queue(sys::CL_QUEUE_PROFILING_ENABLE)?,
             word: fills.then(|| new_buffer(context, 0, WORD.len())).transpose()?,
@@ -51,15 +51,11 @@ impl Clock {
 
 /// A command on a [`Clock`].
 pub(crate) struct ClTimestamp {
-    event: Event,
-    _context: Arc<Context>,
+    pub event: Event,
+    pub _context: Arc<Context>,
 }
 
 impl ClTimestamp {
-    pub fn new(event: Event, context: Arc<Context>) -> Self {
-        Self { event, _context: context }
-    }
-
     fn nanos(&self) -> Result<u64> {
         let (event, name) = (&self.event, sys::CL_PROFILING_COMMAND_END);
         // SAFETY: the event is alive.

@@ -141,12 +141,7 @@ impl Pointer {
             None => unsafe { (usm.host)(context.raw(), null(), bytes, ALIGNMENT, &mut status) },
         };
         let address = created(name, raw, status)? as usize;
-        let host_visible = match kind {
-            MemoryKind::Device => false,
-            MemoryKind::Host | MemoryKind::Staging => true,
-            // The core orders by byte range, so the device may be using another part of it.
-            MemoryKind::Shared => usm.concurrent_shared,
-        };
+        let host_visible = kind.is_host_visible(usm.concurrent_shared);
         Ok(Self { context: context.clone(), address, host_visible })
     }
 }
@@ -190,13 +185,9 @@ struct Pinned {
 
 impl Pinned {
     fn new(context: &Arc<Context>, bytes: usize) -> Result<Self> {
-        let buffer = new_buffer(
-            context,
-            sys::CL_MEM_ALLOC_HOST_PTR,
-            bytes.saturating_add(ALIGNMENT as usize),
-        )?;
+        let mapped = bytes.saturating_add(ALIGNMENT as usize);
+        let buffer = new_buffer(context, sys::CL_MEM_ALLOC_HOST_PTR, mapped)?;
         let (queue, access) = (context.service.raw(), sys::CL_MAP_READ | sys::CL_MAP_WRITE);
-        let mapped = bytes + ALIGNMENT as usize;
         // SAFETY: the range is the whole buffer, and the call blocks until it is mapped.
         let address = unsafe {
             create!(
