@@ -52,7 +52,7 @@ impl Region {
         // The driver does not map this memory, so the closure gets a copy.
         let issue = release
             .0
-            .issuer()
+            .issue_context()
             .ok_or_else(|| crate::error::error!(InvalidState, "the access has no stream"))?;
         let mut staging = block_on(issue.download(self.span()))?;
         let result = body(NonNull::new(staging.as_mut_ptr()));

@@ -24,7 +24,7 @@ use crate::sync::{Condvar, Mutex, Rank, unique_id};
 /// A submit asks the driver about old jobs each time this many have piled up.
 const POLL_EVERY: usize = 16;
 /// The room that the lists of jobs start with, so that a submit does not allocate.
-const ROOM: usize = 4 * POLL_EVERY;
+const INITIAL_CAPACITY: usize = 4 * POLL_EVERY;
 
 /// How a job is ordered against others by the memory that it uses.
 #[derive(Clone, Copy)]
@@ -71,7 +71,7 @@ struct State {
     /// In the order of submission. Some may be done.
     jobs: VecDeque<QueueEntry>,
     /// Out of order only: each lane's issued jobs, in the order in which they will end.
-    running: Vec<VecDeque<Arc<Job>>>,
+    issued_by_lane: Vec<VecDeque<Arc<Job>>>,
     barrier: Option<Arc<Job>>,
     /// The first job that was pruned with an error that nobody had been given.
     unreported: Option<QueueEntry>,
@@ -102,27 +102,28 @@ impl State {
         }
         while self.jobs.pop_front_if(|entry| finished(entry)).is_some() {}
         self.unreported.take_if(|it| !it.job().has_unreported_error());
-        for lane in &mut self.running {
+        for lane in &mut self.issued_by_lane {
             while lane.pop_front_if(|job| job.is_done()).is_some() {}
         }
     }
 
     /// The jobs that can be the next to end: the oldest of each lane.
     fn next_to_end(&self) -> SmallVec<[Arc<Job>; 4]> {
-        if self.running.is_empty() {
+        if self.issued_by_lane.is_empty() {
             return self.jobs.front().map(|entry| entry.job().clone()).into_iter().collect();
         }
-        self.running.iter().filter_map(|lane| lane.front().cloned()).collect()
+        self.issued_by_lane.iter().filter_map(|lane| lane.front().cloned()).collect()
     }
 }
 
 impl Backlog {
     /// `wrapped` says that the one lane is the user's own stream.
     pub fn new(lanes: Vec<Arc<Lane>>, in_order: bool, wrapped: bool, cap: usize) -> Arc<Self> {
-        let running = lanes.iter().filter(|_| !in_order).map(|_| VecDeque::with_capacity(ROOM));
+        let issued_by_lane =
+            lanes.iter().filter(|_| !in_order).map(|_| VecDeque::with_capacity(INITIAL_CAPACITY));
         let state = State {
-            jobs: VecDeque::with_capacity(ROOM),
-            running: running.collect(),
+            jobs: VecDeque::with_capacity(INITIAL_CAPACITY),
+            issued_by_lane: issued_by_lane.collect(),
             barrier: None,
             unreported: None,
             entered: 0,
@@ -194,9 +195,9 @@ impl Backlog {
     fn has_room(&self) -> bool {
         let mut state = self.state.lock();
         state.prune(false);
-        let is_roomy = state.jobs.len() < state.poll_at.min(self.cap);
+        let needs_no_poll = state.jobs.len() < state.poll_at.min(self.cap);
         drop(state);
-        is_roomy || self.poll(Cleanup::Deferred) < self.cap
+        needs_no_poll || self.poll(Cleanup::Deferred) < self.cap
     }
 
     fn refuse_when_full(&self) -> Result<()> {
@@ -254,7 +255,7 @@ impl Backlog {
     /// Notes that a job is done. Returns whether [`wake_blocked_submits`](Self::wake_blocked_submits)
     /// has to follow, which the caller's lock on the job does not allow here.
     #[inline]
-    pub(super) fn make_room(&self) -> bool {
+    pub(super) fn note_done(&self) -> bool {
         self.in_flight.fetch_sub(1, SeqCst);
         self.blocked_submits.load(SeqCst) > 0
     }
@@ -267,7 +268,7 @@ impl Backlog {
     /// Out of order: notes that a job has reached one of the lanes.
     pub(super) fn note_issued(&self, job: &Arc<Job>, lane: usize) {
         let mut state = self.state.lock();
-        state.running[lane].push_back(job.clone());
+        state.issued_by_lane[lane].push_back(job.clone());
         state.issued += 1;
         self.changed.notify_all();
     }
@@ -322,12 +323,12 @@ impl Backlog {
         let lane = if self.in_order { 0 } else { state.entered as usize % self.lanes.len() };
         state.jobs.push_back(QueueEntry::new(job));
         self.in_flight.fetch_add(1, SeqCst);
-        job.arm(&dependencies, engine.info.fails_late);
+        job.add_blockers(&dependencies, engine.info.fails_late);
         let mut own = job.state.lock();
         own.dependencies = dependencies;
-        own.pending.work = work;
-        own.pending.backlog = Some((self.clone(), lane));
-        own.pending.engine = Some(engine.clone());
+        own.resources.work = work;
+        own.resources.backlog = Some((self.clone(), lane));
+        own.resources.engine = Some(engine.clone());
         drop((own, ledger, state));
         engine.reaper.note_activity();
         Ok(())

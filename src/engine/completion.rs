@@ -22,7 +22,8 @@ const BRIEF_SPIN: Duration = Duration::from_micros(100);
 /// A polled signal is seen at most this fraction of the time waited after it fired...
 const POLL_DIVISOR: u32 = 64;
 /// ...within these bounds.
-const POLL_INTERVALS: [Duration; 2] = [Duration::from_micros(100), Duration::from_millis(20)];
+const SHORTEST_POLL: Duration = Duration::from_micros(100);
+const LONGEST_POLL: Duration = Duration::from_millis(20);
 /// The least interval for each signal that is polled, which bounds the reaper's share of a core.
 const INTERVAL_PER_SIGNAL: Duration = Duration::from_micros(50);
 
@@ -76,8 +77,7 @@ impl AwaitedSignals {
             is_pending
         });
         let newest = pending.iter().filter_map(|entry| entry.polled_since).max()?;
-        let interval =
-            (newest.elapsed() / POLL_DIVISOR).clamp(POLL_INTERVALS[0], POLL_INTERVALS[1]);
+        let interval = (newest.elapsed() / POLL_DIVISOR).clamp(SHORTEST_POLL, LONGEST_POLL);
         Some(interval.max(INTERVAL_PER_SIGNAL.saturating_mul(pending.len() as u32)))
     }
 }

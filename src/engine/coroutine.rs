@@ -45,8 +45,8 @@ impl Coroutine {
         {
             state.was_woken_meanwhile = false;
             drop(state);
-            if let Poll::Ready(freed) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
-                return freed;
+            if let Poll::Ready(unblocked) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+                return unblocked;
             }
             state = self.state.lock();
             state.future = Some(future);

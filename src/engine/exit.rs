@@ -12,10 +12,12 @@ use std::time::{Duration, Instant};
 use crate::error::{Result, ensure};
 
 /// Bounds the wait at exit, since a host task may never return.
-const PATIENCE: Duration = Duration::from_millis(500);
+const EXIT_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// How often a blocked thread looks whether the process is exiting, and how often once it is.
-const CHECK_INTERVALS: [Duration; 2] = [Duration::from_secs(1), Duration::from_millis(1)];
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// How often a blocked thread polls after the background threads have stopped.
+const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 crate::sync::per_thread! {
     /// Whether this thread is the reaper or a worker, at a task of the library's own.
@@ -29,7 +31,7 @@ pub(super) struct Exit {
     closing: AtomicBool,
     /// Work is not even dropped.
     closed: AtomicBool,
-    holds: AtomicUsize,
+    guards: AtomicUsize,
 }
 
 /// Makes the exit wait.
@@ -37,18 +39,18 @@ pub(super) struct ExitGuard<'a>(&'a Exit);
 
 impl Drop for ExitGuard<'_> {
     fn drop(&mut self) {
-        self.0.holds.fetch_sub(1, SeqCst);
+        self.0.guards.fetch_sub(1, SeqCst);
     }
 }
 
 impl Exit {
     const fn new() -> Self {
         let (closing, closed) = (AtomicBool::new(false), AtomicBool::new(false));
-        Self { closing, closed, holds: AtomicUsize::new(0) }
+        Self { closing, closed, guards: AtomicUsize::new(0) }
     }
 
-    pub fn hold(&self) -> ExitGuard<'_> {
-        self.holds.fetch_add(1, SeqCst);
+    pub fn guard(&self) -> ExitGuard<'_> {
+        self.guards.fetch_add(1, SeqCst);
         ExitGuard(self)
     }
 
@@ -57,7 +59,7 @@ impl Exit {
     }
 
     fn unless_begun<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
-        let _hold = self.hold();
+        let _guard = self.guard();
         if self.closed.load(SeqCst) {
             std::mem::forget(work);
             return None;
@@ -65,13 +67,13 @@ impl Exit {
         (!self.closing.load(SeqCst)).then(work)
     }
 
-    fn begin(&self, patience: Duration) {
-        let deadline = Instant::now() + patience;
+    fn begin(&self, timeout: Duration) {
+        let deadline = Instant::now() + timeout;
         for stage in [&self.closing, &self.closed] {
             if stage.swap(true, SeqCst) {
                 return;
             }
-            while self.holds.load(SeqCst) > 0 && Instant::now() < deadline {
+            while self.guards.load(SeqCst) > 0 && Instant::now() < deadline {
                 std::thread::sleep(Duration::from_micros(200));
             }
         }
@@ -117,7 +119,7 @@ pub(crate) fn refuse_wait_at_exit() -> Result<()> {
 
 /// When a blocked thread should wake to check for the exit, if `deadline` does not come first.
 pub(crate) fn next_check(deadline: Option<Instant>) -> Option<Instant> {
-    let check = Instant::now() + CHECK_INTERVALS[usize::from(EXIT.is_closed())];
+    let check = Instant::now() + if EXIT.is_closed() { POLL_INTERVAL } else { CHECK_INTERVAL };
     Some(deadline.map_or(check, |deadline| deadline.min(check)))
 }
 
@@ -131,14 +133,14 @@ pub(super) fn register() {
         let _ = IN_BACKGROUND.try_with(|flag| flag.set(false));
         // The child of a `fork` has no background thread to wait for.
         if !crate::sync::is_forked() {
-            EXIT.begin(PATIENCE);
+            EXIT.begin(EXIT_TIMEOUT);
         }
     }
 
     /// Enough for every driver that a process loads, yet bounded if devices come and go.
-    const MOST: usize = 64;
+    const MAX_HANDLERS: usize = 64;
     static REGISTERED: AtomicUsize = AtomicUsize::new(0);
-    if REGISTERED.fetch_add(1, SeqCst) < MOST {
+    if REGISTERED.fetch_add(1, SeqCst) < MAX_HANDLERS {
         atexit(handler);
     }
 }
@@ -153,14 +155,14 @@ mod tests {
     #[test]
     fn the_exit_waits_until_queued_work_is_dropped() {
         let (exit, device) = (Exit::new(), Arc::new(()));
-        let (hold, handle) = (exit.hold(), device.clone());
+        let (guard, handle) = (exit.guard(), device.clone());
         std::thread::scope(|scope| {
             scope.spawn(|| {
                 while !exit.closing.load(SeqCst) {
                     std::thread::yield_now();
                 }
                 assert_eq!(exit.unless_begun(move || drop(handle)), None);
-                drop(hold);
+                drop(guard);
             });
             exit.begin(Duration::from_secs(600));
             assert_eq!(Arc::strong_count(&device), 1);
@@ -172,7 +174,7 @@ mod tests {
     fn work_that_outlasts_the_exit_is_not_dropped() {
         let (exit, device) = (Exit::new(), Arc::new(()));
         assert_eq!(exit.unless_begun(|| 7), Some(7));
-        let (_stuck, handle) = (exit.hold(), device.clone());
+        let (_stuck, handle) = (exit.guard(), device.clone());
         exit.begin(Duration::ZERO);
         assert_eq!(exit.unless_begun(move || drop(handle)), None);
         assert_eq!(Arc::strong_count(&device), 2);

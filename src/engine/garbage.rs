@@ -14,13 +14,13 @@ use crate::extent::Extent;
 use crate::sync::{Condvar, Guard, Mutex, Rank, is_forked, per_thread, unique_id};
 
 /// The room that the pile keeps for what submits retire.
-const ROOM: usize = 256;
+const WORK_CAPACITY: usize = 256;
 /// Bounds a wait for other threads' sweeps: a destructor may be waiting for the caller.
-const PATIENCE: Duration = Duration::from_secs(1);
+const DROP_TIMEOUT: Duration = Duration::from_secs(1);
 
 per_thread! {
     /// Whether this thread is in a [`Sweep`].
-    static SWEEPING: Cell<bool> = const { Cell::new(false) };
+    static DROPPING: Cell<bool> = const { Cell::new(false) };
 }
 
 pub(crate) enum DeferredDrop {
@@ -45,7 +45,7 @@ const BINS: [Bin; 3] = [Bin::Work, Bin::DriverObjects, Bin::Memory];
 
 pub(crate) struct Garbage {
     queues: Mutex<DropQueues>,
-    swept: Condvar,
+    drop_ended: Condvar,
     reaper: Arc<ReaperWaker>,
     /// Bytes allocated by this device and not freed yet.
     pub allocated: AtomicU64,
@@ -58,7 +58,7 @@ struct DropQueues {
     /// When the oldest graph or allocation came.
     since: Option<Instant>,
     /// The sweeps under way, in ascending order of their numbers.
-    sweeps: Vec<(u64, Bin)>,
+    in_progress: Vec<(u64, Bin)>,
 }
 
 impl DropQueues {
@@ -79,26 +79,26 @@ impl DropQueues {
 }
 
 /// Stands for objects that a thread is freeing, which are in no job and in no bin any longer.
-pub(super) struct Sweep<'a> {
+pub(super) struct DropInProgress<'a> {
     garbage: &'a Garbage,
     number: u64,
     nested: bool,
 }
 
-impl Drop for Sweep<'_> {
+impl Drop for DropInProgress<'_> {
     fn drop(&mut self) {
-        let _ = SWEEPING.try_with(|sweeping| sweeping.set(self.nested));
-        self.garbage.queues.lock().sweeps.retain(|(number, _)| *number != self.number);
-        self.garbage.swept.notify_all();
+        let _ = DROPPING.try_with(|dropping| dropping.set(self.nested));
+        self.garbage.queues.lock().in_progress.retain(|(number, _)| *number != self.number);
+        self.garbage.drop_ended.notify_all();
     }
 }
 
 impl Garbage {
     pub(super) fn new(reaper: Arc<ReaperWaker>) -> Self {
         let mut queues = DropQueues::default();
-        queues.bins[Bin::Work as usize].reserve(ROOM);
+        queues.bins[Bin::Work as usize].reserve(WORK_CAPACITY);
         let queues = Mutex::new(Rank::Garbage, queues);
-        Self { queues, swept: Condvar::default(), reaper, allocated: AtomicU64::new(0) }
+        Self { queues, drop_ended: Condvar::default(), reaper, allocated: AtomicU64::new(0) }
     }
 
     pub fn push(&self, object: DeferredDrop) {
@@ -121,37 +121,37 @@ impl Garbage {
     }
 
     /// Announces that this thread will drop a job's work without filing it.
-    pub(super) fn sweep_of_work(&self) -> Sweep<'_> {
+    pub(super) fn begin_dropping_work(&self) -> DropInProgress<'_> {
         self.begin(self.queues.lock(), Bin::Work)
     }
 
-    fn begin(&self, mut queues: Guard<'_, DropQueues>, bin: Bin) -> Sweep<'_> {
+    fn begin(&self, mut queues: Guard<'_, DropQueues>, bin: Bin) -> DropInProgress<'_> {
         let number = unique_id();
-        queues.sweeps.push((number, bin));
-        let nested = SWEEPING.try_with(|sweeping| sweeping.replace(true)).unwrap_or(true);
-        Sweep { garbage: self, number, nested }
+        queues.in_progress.push((number, bin));
+        let nested = DROPPING.try_with(|dropping| dropping.replace(true)).unwrap_or(true);
+        DropInProgress { garbage: self, number, nested }
     }
 
     /// The last bin that a worker should empty now. Graphs and memory are left until the oldest has
     /// `age`, and while another thread is freeing some.
     pub(super) fn due(&self, age: Duration) -> Option<Bin> {
         let queues = self.queues.lock();
-        let undisturbed = queues.sweeps.iter().all(|(_, bin)| *bin == Bin::Work);
-        if undisturbed && queues.since.is_some_and(|since| since.elapsed() >= age) {
+        let only_work_is_dropping = queues.in_progress.iter().all(|(_, bin)| *bin == Bin::Work);
+        if only_work_is_dropping && queues.since.is_some_and(|since| since.elapsed() >= age) {
             return Some(Bin::Memory);
         }
         (!queues.bins[Bin::Work as usize].is_empty()).then_some(Bin::Work)
     }
 
     /// Waits for the sweeps that have begun so far. False if there is none, and nothing is filed.
-    fn wait_for_sweeps(&self, deadline: Instant) -> bool {
+    fn wait_for_drops(&self, deadline: Instant) -> bool {
         let mut queues = self.queues.lock();
-        let newest = queues.sweeps.last().map(|(number, _)| *number);
+        let newest = queues.in_progress.last().map(|(number, _)| *number);
         let any = newest.is_some() || queues.len() > 0;
-        while queues.sweeps.first().is_some_and(|(number, _)| Some(*number) <= newest)
+        while queues.in_progress.first().is_some_and(|(number, _)| Some(*number) <= newest)
             && Instant::now() < deadline
         {
-            queues = self.swept.wait(queues, Some(deadline));
+            queues = self.drop_ended.wait(queues, Some(deadline));
         }
         any
     }
@@ -168,36 +168,36 @@ impl Garbage {
 impl Engine {
     /// Empties the bins up to `last`, again until they stay empty.
     pub fn collect(&self, last: Bin) {
-        while BINS[..=last as usize].iter().filter(|bin| self.empty(**bin)).count() > 0 {}
+        while BINS[..=last as usize].iter().filter(|bin| self.empty_bin(**bin)).count() > 0 {}
     }
 
     /// Whether it held anything. Takes one at a time, so that other threads can free what stands
     /// behind a destructor that blocks.
-    fn empty(&self, bin: Bin) -> bool {
+    fn empty_bin(&self, bin: Bin) -> bool {
         let queues = self.garbage.queues.lock();
-        let filed = queues.bins[bin as usize].len();
-        if filed == 0 {
+        let queued = queues.bins[bin as usize].len();
+        if queued == 0 {
             return false;
         }
-        let _sweep = self.garbage.begin(queues, bin);
+        let _dropping = self.garbage.begin(queues, bin);
         let take = || {
             // Freeing goes on while the exit waits for it, and stops for good after that.
             let _ = super::exit::checkpoint();
             self.garbage.queues.lock().take(bin)
         };
-        std::iter::from_fn(take).take(filed).for_each(|object| self.free(object));
+        std::iter::from_fn(take).take(queued).for_each(|object| self.free(object));
         true
     }
 
     /// Frees all that has been dropped, and waits for what other threads took, unless the caller is
     /// itself a destructor that a sweep is running.
     pub fn collect_all(&self) {
-        let deadline = Instant::now() + PATIENCE;
-        let nested = SWEEPING.try_with(Cell::get).unwrap_or(true);
+        let deadline = Instant::now() + DROP_TIMEOUT;
+        let nested = DROPPING.try_with(Cell::get).unwrap_or(true);
         // Each round gets through one more bin, whoever sweeps it. Later drops need not be awaited.
         for _ in BINS {
             self.collect(Bin::Memory);
-            if nested || !self.garbage.wait_for_sweeps(deadline) {
+            if nested || !self.garbage.wait_for_drops(deadline) {
                 return;
             }
         }

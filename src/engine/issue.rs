@@ -15,7 +15,7 @@ use crate::error::Result;
 use crate::sync::Guard;
 
 /// The most signals of its own that a job leaves pending, which bounds a host-driven loop's lead.
-const LEAD: usize = 64;
+const MAX_PENDING_SIGNALS: usize = 64;
 
 /// What a job does. It keeps alive all that it uses.
 pub(crate) trait Work: IntoLast + Send + Sync {
@@ -120,7 +120,7 @@ impl IssueContext {
         exit::checkpoint()?;
         let _inside = InsideJob::enter(&self.job);
         let lane = self.engine.borrow_lane()?;
-        self.job.state.lock().pending.side_lane = Some(lane.clone());
+        self.job.state.lock().resources.side_lane = Some(lane.clone());
         Ok(Self { lane, ..self.clone() })
     }
 
@@ -148,7 +148,7 @@ impl IssueContext {
         // Part of the work, or the signal, may have been appended all the same.
         appended.inspect_err(|_| self.drain(&self.lane))?;
         if !self.one_partition {
-            self.job.state.lock().pending.inner.push(lease.clone());
+            self.job.state.lock().resources.earlier_signals.push(lease.clone());
         }
         Ok(lease)
     }
@@ -156,8 +156,8 @@ impl IssueContext {
     /// Waits until no more than [`LEAD`] of the job's own signals are pending.
     pub async fn throttle(&self) -> Result<()> {
         let oldest = || {
-            let inner = &mut self.job.state.lock().pending.inner;
-            (inner.len() > LEAD).then(|| inner.remove(0))
+            let signals = &mut self.job.state.lock().resources.earlier_signals;
+            (signals.len() > MAX_PENDING_SIGNALS).then(|| signals.remove(0))
         };
         while let Some(lease) = oldest() {
             self.fired(&lease).await?;
@@ -185,8 +185,15 @@ impl IssueContext {
     pub fn wait(&self, lease: &SignalLease) -> Result<()> {
         let mut state = self.job.state.lock();
         // A loop waits for the same few signals at every turn.
-        if !state.pending.waited.iter().rev().take(LEAD).any(|kept| kept.is(lease)) {
-            state.pending.waited.push(lease.clone());
+        if !state
+            .resources
+            .followed_signals
+            .iter()
+            .rev()
+            .take(MAX_PENDING_SIGNALS)
+            .any(|kept| kept.is(lease))
+        {
+            state.resources.followed_signals.push(lease.clone());
         }
         drop(state);
         // SAFETY: the job keeps the lease until its final signal, which follows this lane's work.
@@ -213,7 +220,7 @@ impl IssueContext {
     /// Makes the lane wait for an issued job.
     fn follow(&self, job: &Job) -> Result<()> {
         let elsewhere = |(_, lane): &&(SignalLease, u64)| *lane != self.lane.id || *lane == 0;
-        let signal = job.state.lock().pending.signal.as_ref().filter(elsewhere).cloned();
+        let signal = job.state.lock().resources.final_signal.as_ref().filter(elsewhere).cloned();
         signal.map_or(Ok(()), |(lease, _)| self.wait(&lease))
     }
 
@@ -290,7 +297,7 @@ impl IssueContext {
 
     /// A signal that follows whatever a failed job had appended; if even that cannot be had, waits.
     fn close_after_failure(&self) -> Option<SignalLease> {
-        let side = self.job.state.lock().pending.side_lane.clone();
+        let side = self.job.state.lock().resources.side_lane.clone();
         side.inspect(|side| self.drain(side));
         self.signal().inspect_err(|_| self.drain(&self.lane)).ok()
     }
@@ -298,16 +305,16 @@ impl IssueContext {
 
 impl Job {
     /// The job's own lane, if it was submitted to a queue.
-    pub fn issuer(self: &Arc<Self>) -> Option<IssueContext> {
-        self.issuer_in(&self.state.lock())
+    pub fn issue_context(self: &Arc<Self>) -> Option<IssueContext> {
+        self.issue_context_in(&self.state.lock())
     }
 
-    fn issuer_in(self: &Arc<Self>, state: &State) -> Option<IssueContext> {
-        let work = state.pending.work.as_ref();
+    fn issue_context_in(self: &Arc<Self>, state: &State) -> Option<IssueContext> {
+        let work = state.resources.work.as_ref();
         let (reserved, one_partition) =
             work.map_or((false, false), |work| (work.is_reserved(), work.is_one_partition()));
-        let (backlog, lane) = state.pending.backlog.as_ref()?;
-        let (engine, lane) = (state.pending.engine.clone()?, backlog.lanes[*lane].clone());
+        let (backlog, lane) = state.resources.backlog.as_ref()?;
+        let (engine, lane) = (state.resources.engine.clone()?, backlog.lanes[*lane].clone());
         Some(IssueContext { engine, job: self.clone(), lane, reserved, one_partition })
     }
 
@@ -315,7 +322,7 @@ impl Job {
     /// ready for a worker: those that this frees, or itself if it is left to one.
     pub(super) fn issue(self: &Arc<Self>, issuer: Issuer) -> Jobs {
         let mut state = self.state.lock();
-        let (issue, work) = (self.issuer_in(&state), state.pending.work.clone());
+        let (issue, work) = (self.issue_context_in(&state), state.resources.work.clone());
         let dependencies = std::mem::take(&mut state.dependencies);
         drop(state);
         let is_quick = work.as_ref().is_none_or(|work| work.is_quick());

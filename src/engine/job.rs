@@ -28,7 +28,7 @@ use crate::sync::{Condvar, Mutex, Rank, pause};
 pub(crate) enum Phase {
     Held,
     Ready,
-    Running,
+    Issuing,
     Issued,
     Done,
 }
@@ -73,7 +73,7 @@ pub(crate) struct Job {
 
 #[derive(Default)]
 pub(super) struct State {
-    pub pending: InFlight,
+    pub resources: Resources,
     pub dependencies: Dependencies,
     /// The jobs that it holds back until it is issued, and until it is done.
     held_until_issued: Jobs,
@@ -88,17 +88,17 @@ pub(super) struct State {
 
 /// What a job keeps until it is done.
 #[derive(Default)]
-pub(super) struct InFlight {
+pub(super) struct Resources {
     /// None for a job that the host ends: a gate, a host access or a marker.
     pub work: Option<Arc<dyn Work>>,
     /// The queue that it was submitted to, and the index of its lane there.
     pub backlog: Option<(Arc<Backlog>, usize)>,
     /// The final signal, and the id of the lane that it stands on.
-    pub signal: Option<(SignalLease, u64)>,
+    pub final_signal: Option<(SignalLease, u64)>,
     /// Its own earlier signals, each of which may carry an error.
-    pub inner: SmallVec<[SignalLease; 8]>,
+    pub earlier_signals: SmallVec<[SignalLease; 8]>,
     /// Signals that its lanes wait for.
-    pub waited: SmallVec<[SignalLease; 4]>,
+    pub followed_signals: SmallVec<[SignalLease; 4]>,
     /// A second lane that it uses.
     pub side_lane: Option<Arc<Lane>>,
     pub is_watched: bool,
@@ -138,8 +138,8 @@ impl Job {
 
     #[inline]
     pub(super) fn phase(&self) -> Phase {
-        use Phase::{Done, Held, Issued, Ready, Running};
-        [Held, Ready, Running, Issued, Done][self.phase.load(Ordering::Acquire) as usize]
+        use Phase::{Done, Held, Issued, Issuing, Ready};
+        [Held, Ready, Issuing, Issued, Done][self.phase.load(Ordering::Acquire) as usize]
     }
 
     /// `_locked` is the proof that the lock is held.
@@ -190,7 +190,7 @@ impl Job {
 
     /// Gives work to a job that the caller has held back until now.
     pub fn set_work(&self, work: Arc<dyn Work>) {
-        self.state.lock().pending.work = Some(work);
+        self.state.lock().resources.work = Some(work);
     }
 
     pub fn with_outputs<T>(&self, access: impl FnOnce(&mut Outputs) -> T) -> T {
@@ -211,7 +211,7 @@ impl Job {
 
     /// Has each dependency hold this job back until it is issued. Where work `fails_late`, an explicit
     /// dependency does so until it is done, since its failure has to cancel this job.
-    pub(super) fn arm(self: &Arc<Self>, dependencies: &[Dependency], fails_late: bool) {
+    pub(super) fn add_blockers(self: &Arc<Self>, dependencies: &[Dependency], fails_late: bool) {
         for Dependency { job, explicit } in dependencies {
             let until = if *explicit && fails_late { Phase::Done } else { Phase::Issued };
             if job.phase() >= until {
@@ -273,25 +273,25 @@ impl Job {
 
     /// On a worker: issues a scheduled job, unless another thread has claimed it.
     pub(super) fn issue_if_ready(self: Arc<Self>) {
-        if self.claim() {
+        if self.take_if_ready() {
             Self::issue_all(smallvec::smallvec![self]);
         }
     }
 
     /// On a worker: issues one of the `freed` jobs and schedules the others, and goes on likewise with
     /// the jobs that this frees.
-    pub(super) fn issue_all(mut freed: Jobs) {
-        while let Some(job) = freed.pop() {
-            freed.iter().for_each(Self::schedule);
-            freed = job.issue(Issuer::Worker);
+    pub(super) fn issue_all(mut unblocked: Jobs) {
+        while let Some(job) = unblocked.pop() {
+            unblocked.iter().for_each(Self::schedule);
+            unblocked = job.issue(Issuer::Worker);
         }
     }
 
-    pub(super) fn claim(&self) -> bool {
+    pub(super) fn take_if_ready(&self) -> bool {
         let mut state = self.state.lock();
         let ready = self.phase() == Phase::Ready;
         if ready {
-            self.set_phase(&mut state, Phase::Running);
+            self.set_phase(&mut state, Phase::Issuing);
         }
         ready
     }
@@ -305,31 +305,31 @@ impl Job {
             return Jobs::new();
         }
         // The final signal is asked for its error anyway.
-        let last = signal.as_ref().zip(state.pending.inner.last());
-        if last.is_some_and(|((last, _), inner)| last.is(inner)) {
-            state.pending.inner.pop();
+        let last = signal.as_ref().zip(state.resources.earlier_signals.last());
+        if last.is_some_and(|((last, _), earlier)| last.is(earlier)) {
+            state.resources.earlier_signals.pop();
         }
         let markers = &state.outputs.markers;
         let markers =
             (!markers.is_empty()).then(|| (markers.clone(), state.error.clone(), signal.clone()));
-        let is_over = signal.is_none();
+        let has_no_signal = signal.is_none();
         let unordered =
-            state.pending.backlog.as_ref().filter(|it| !it.0.in_order && !is_over).cloned();
-        state.pending.signal = signal;
+            state.resources.backlog.as_ref().filter(|it| !it.0.in_order && !has_no_signal).cloned();
+        state.resources.final_signal = signal;
         self.set_phase(&mut state, Phase::Issued);
         self.watch_if_awaited(&mut state);
-        let mut freed = std::mem::take(&mut state.held_until_issued);
+        let mut unblocked = std::mem::take(&mut state.held_until_issued);
         let wakers = std::mem::take(&mut state.wake_when_issued);
         let dependencies = std::mem::take(&mut state.dependencies);
         drop((state, dependencies));
 
         unordered.inspect(|(backlog, lane)| backlog.note_issued(self, *lane));
         wakers.wake_all();
-        freed.retain(|job| job.unblock());
+        unblocked.retain(|job| job.unblock());
         if let Some((markers, failure, signal)) = markers {
             let failure = failure.map(|cause| cause.before_marker());
             // Ending a marker runs the user's wakers, which may wait for a job that is freed here.
-            freed.drain(..).for_each(|job| job.schedule());
+            unblocked.drain(..).for_each(|job| job.schedule());
             let unpassed = markers.iter().map(|it| &it.1).filter(|marker| !marker.is_issued());
             for marker in unpassed {
                 failure.iter().for_each(|failure| marker.fail(failure.clone()));
@@ -338,7 +338,7 @@ impl Job {
                 marker.poll();
             }
         }
-        if is_over { self.end(freed, Cleanup::Here) } else { freed }
+        if has_no_signal { self.end(unblocked, Cleanup::Here) } else { unblocked }
     }
 
     /// Ends a job whose final signal has fired with `outcome`. Returns the jobs that nothing holds back
@@ -356,26 +356,28 @@ impl Job {
     /// Marks the job done. Returns `freed` with the jobs that this frees, unless the user's wakers or
     /// destructors run here: those may wait for such a job, so all are scheduled first.
     #[inline]
-    fn end(&self, mut freed: Jobs, cleanup: Cleanup) -> Jobs {
+    fn end(&self, mut unblocked: Jobs, cleanup: Cleanup) -> Jobs {
         let mut state = self.state.lock();
         if self.is_done() {
-            return freed;
+            return unblocked;
         }
-        let mut pending = std::mem::take(&mut state.pending);
-        let engine = pending.engine.take();
+        let mut resources = std::mem::take(&mut state.resources);
+        let engine = resources.engine.take();
         // Whoever sees the job done finds what it alone kept either filed or in a sweep.
-        let (mut work, mut sweep) = (pending.work.take().and_then(IntoLast::into_last), None);
+        let (mut work, mut dropping) = (resources.work.take().and_then(IntoLast::into_last), None);
         if let Some(engine) = &engine {
             if let Some(work) = work.take_if(|_| cleanup == Cleanup::Deferred) {
                 engine.garbage.push(DeferredDrop::Work(work));
             }
-            sweep = work.is_some().then(|| engine.garbage.sweep_of_work());
-            let failure =
-                pending.inner.iter().find_map(|lease| engine.check(lease.signal().query()).err());
+            dropping = work.is_some().then(|| engine.garbage.begin_dropping_work());
+            let failure = resources
+                .earlier_signals
+                .iter()
+                .find_map(|lease| engine.check(lease.signal().query()).err());
             state.error = state.error.take().or(failure);
         }
         // Whoever sees the job done also finds room for another on its queue.
-        let has_blocked_submits = pending.backlog.as_ref().is_some_and(|it| it.0.make_room());
+        let has_blocked_submits = resources.backlog.as_ref().is_some_and(|it| it.0.note_done());
         let mut wakers = std::mem::take(&mut state.wake_when_done);
         let held = std::mem::take(&mut state.held_until_done);
         let markers = state.outputs.markers.clone();
@@ -386,18 +388,18 @@ impl Job {
         drop(state);
 
         if has_blocked_submits {
-            pending.backlog.iter().for_each(|(backlog, _)| backlog.wake_blocked_submits());
+            resources.backlog.iter().for_each(|(backlog, _)| backlog.wake_blocked_submits());
         }
-        freed.extend(held.into_iter().filter(|job| job.unblock()));
+        unblocked.extend(held.into_iter().filter(|job| job.unblock()));
         wakers.wake_internal();
         if work.is_some() || self.has_results() || !wakers.is_empty() {
-            freed.drain(..).for_each(|job| job.schedule());
+            unblocked.drain(..).for_each(|job| job.schedule());
         }
         self.drop_unclaimed_results();
         markers.iter().for_each(|(_, marker)| _ = marker.poll_with(cleanup));
         wakers.wake_all();
-        drop((work, pending, sweep));
-        freed
+        drop((work, resources, dropping));
+        unblocked
     }
 
     #[inline]

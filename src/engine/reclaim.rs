@@ -15,9 +15,10 @@ use crate::sync::{holds_lock, pause};
 
 /// How long to wait for work that has not reached the device, if nothing ends meanwhile. A host task
 /// in it may be waiting for the very thread that allocates.
-const PATIENCE: Duration = Duration::from_secs(5);
+const HELD_WORK_TIMEOUT: Duration = Duration::from_secs(5);
 /// The bounds of the time between two looks at the pending work.
-const PAUSES: [Duration; 2] = [Duration::from_micros(100), Duration::from_millis(50)];
+const SHORTEST_PAUSE: Duration = Duration::from_micros(100);
+const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
 fn is_out_of_memory<T>(result: &adapter::Result<T>) -> bool {
     result.as_ref().is_err_and(|error| error.fault == Fault::OutOfMemory)
@@ -64,11 +65,11 @@ fn wait_for_any(jobs: &mut Vec<Arc<Job>>) -> bool {
         }
         // Work that has not been issued may need a lock that this thread holds.
         let may_be_issued =
-            || start.elapsed() < PATIENCE && !holds_lock() && Job::any_can_proceed(jobs);
+            || start.elapsed() < HELD_WORK_TIMEOUT && !holds_lock() && Job::any_can_proceed(jobs);
         // In this order, so that a job which is issued between the two tests counts.
         if !may_be_issued() && !jobs.iter().any(|job| job.is_issued()) {
             return false;
         }
-        pause((start.elapsed() / 16).clamp(PAUSES[0], PAUSES[1]));
+        pause((start.elapsed() / 16).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
     }
 }

@@ -13,7 +13,7 @@ const BATCH: usize = 256;
 type PooledSignal = Arc<Box<dyn Signal>>;
 
 pub(crate) struct SignalPool {
-    stock: Mutex<FreeList>,
+    list: Mutex<FreeList>,
     device: Arc<dyn Device>,
 }
 
@@ -33,16 +33,16 @@ pub(crate) struct SignalCounts {
 
 impl SignalPool {
     pub fn new(device: Arc<dyn Device>) -> Arc<Self> {
-        Arc::new(Self { stock: Mutex::new(Rank::Pool, FreeList::default()), device })
+        Arc::new(Self { list: Mutex::new(Rank::Pool, FreeList::default()), device })
     }
 
     fn grow(&self, count: usize) -> cmdgraph_adapter::Result<()> {
         let batch = self.device.signals(count.max(BATCH))?;
-        let mut stock = self.stock.lock();
-        stock.created += batch.len();
-        let room = stock.created - stock.free.len();
-        stock.free.reserve(room);
-        stock.free.extend(batch.into_iter().map(Arc::new));
+        let mut list = self.list.lock();
+        list.created += batch.len();
+        let room = list.created - list.free.len();
+        list.free.reserve(room);
+        list.free.extend(batch.into_iter().map(Arc::new));
         Ok(())
     }
 
@@ -50,13 +50,13 @@ impl SignalPool {
     #[inline]
     pub fn take(self: &Arc<Self>, reserved: bool) -> cmdgraph_adapter::Result<SignalLease> {
         loop {
-            let mut stock = self.stock.lock();
-            if (reserved || stock.free.len() > stock.reserved)
-                && let Some(slot) = stock.free.pop()
+            let mut list = self.list.lock();
+            if (reserved || list.free.len() > list.reserved)
+                && let Some(slot) = list.free.pop()
             {
                 return Ok(SignalLease { slot: ManuallyDrop::new(slot), pool: self.clone() });
             }
-            drop(stock);
+            drop(list);
             self.grow(BATCH)?;
         }
     }
@@ -64,9 +64,9 @@ impl SignalPool {
     /// Sets `count` signals aside until the reservation is dropped.
     pub fn reserve(self: &Arc<Self>, count: usize) -> cmdgraph_adapter::Result<Reservation> {
         let missing = {
-            let mut stock = self.stock.lock();
-            stock.reserved += count;
-            stock.reserved.saturating_sub(stock.free.len())
+            let mut list = self.list.lock();
+            list.reserved += count;
+            list.reserved.saturating_sub(list.free.len())
         };
         let reservation = Reservation { pool: self.clone(), count };
         if missing > 0 {
@@ -76,7 +76,7 @@ impl SignalPool {
     }
 
     pub fn counts(&self) -> SignalCounts {
-        let FreeList { ref free, created, reserved } = *self.stock.lock();
+        let FreeList { ref free, created, reserved } = *self.list.lock();
         SignalCounts { created, reserved, in_use: created - free.len() }
     }
 }
@@ -89,7 +89,7 @@ pub(crate) struct Reservation {
 impl Drop for Reservation {
     fn drop(&mut self) {
         if !is_forked() {
-            self.pool.stock.lock().reserved -= self.count;
+            self.pool.list.lock().reserved -= self.count;
         }
     }
 }
@@ -118,11 +118,11 @@ impl Drop for SignalLease {
             return;
         }
         // Under the lock, so that of two last clones exactly one sees a count of 1.
-        let mut stock = self.pool.stock.lock();
+        let mut list = self.pool.list.lock();
         // SAFETY: the field is not used again.
         let slot = unsafe { ManuallyDrop::take(&mut self.slot) };
         if Arc::strong_count(&slot) == 1 {
-            stock.free.push(slot);
+            list.free.push(slot);
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::sync::{is_forked, unique_id};
 use crate::user_code::{UserOwned, contained};
 
 /// Set in the id of a waker of the user's, which may block.
-const USER: u64 = 1 << 63;
+const USER_BIT: u64 = 1 << 63;
 
 /// The wakers for one phase of a job, by id.
 #[derive(Default)]
@@ -30,7 +30,7 @@ impl Wakers {
     /// Wakes the engine's own waiters, so that none of them stands behind a waker of the user's.
     #[inline]
     pub fn wake_internal(&mut self) {
-        self.0.extract_if(|id, _| id & USER == 0).for_each(|(_, waker)| wake(waker));
+        self.0.extract_if(|id, _| id & USER_BIT == 0).for_each(|(_, waker)| wake(waker));
     }
 
     #[inline]
@@ -90,7 +90,7 @@ impl Job {
 
     /// As [`subscribe`](Self::subscribe) to `Done`, for a waker of the user's.
     pub(super) fn subscribe_user(self: &Arc<Self>, waker: &Waker) -> Option<Subscription> {
-        let id = self.add_waker(Phase::Done, unique_id() | USER, waker.clone())?;
+        let id = self.add_waker(Phase::Done, unique_id() | USER_BIT, waker.clone())?;
         Some(Subscription { job: self.clone(), phase: Phase::Done, id })
     }
 
@@ -127,13 +127,13 @@ impl Job {
     /// allocate.
     pub(super) fn watch(self: &Arc<Self>, state: &mut State) {
         if self.phase() == Phase::Issued
-            && state.pending.signal.is_some()
-            && !std::mem::replace(&mut state.pending.is_watched, true)
+            && state.resources.final_signal.is_some()
+            && !std::mem::replace(&mut state.resources.is_watched, true)
             && let Some(engine) = self.engine.upgrade()
         {
             engine.workers.push(Task::Watch(self.clone()));
             // The job keeps the reference, which must not be dropped under its lock.
-            state.pending.engine.get_or_insert(engine);
+            state.resources.engine.get_or_insert(engine);
         }
     }
 
@@ -141,7 +141,7 @@ impl Job {
     /// otherwise has itself called again then. Returns the jobs that this frees.
     pub(super) fn retire_or_watch(self: Arc<Self>) -> Jobs {
         let state = self.state.lock();
-        let watched = state.pending.engine.clone().zip(state.pending.signal.clone());
+        let watched = state.resources.engine.clone().zip(state.resources.final_signal.clone());
         drop(state);
         let Some((engine, (lease, _))) = watched else { return Jobs::new() };
         let fired = lease.signal().query();
@@ -154,7 +154,7 @@ impl Job {
         // The job owns the registration, so nothing is left of it whichever thread retires the job.
         let mut state = self.state.lock();
         if !self.is_done() {
-            std::mem::swap(&mut state.pending.registration, &mut registration);
+            std::mem::swap(&mut state.resources.registration, &mut registration);
         }
         drop((state, registration));
         Jobs::new()

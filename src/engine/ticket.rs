@@ -10,7 +10,7 @@ use super::{Engine, Job};
 use crate::sync::is_forked;
 
 /// The most tasks that one ticket wakes. A future owes a wake-up only to the last that polled it.
-const WAKERS: usize = 8;
+const MAX_WAKERS: usize = 8;
 
 /// An event's hold on a job's results.
 ///
@@ -42,7 +42,7 @@ impl Ticket {
         }
         let Some(subscription) = self.job.subscribe_user(waker) else { return false };
         own.push_back(subscription);
-        if own.len() > WAKERS {
+        if own.len() > MAX_WAKERS {
             // If that task still wants the result, it polls again.
             own.pop_front().into_iter().for_each(Subscription::wake_now);
         }

@@ -87,7 +87,7 @@ impl Job {
                 continue;
             }
             let state = job.state.lock();
-            let is_gate = state.pending.backlog.is_none() && state.dependencies.is_empty();
+            let is_gate = state.resources.backlog.is_none() && state.dependencies.is_empty();
             if (is_gate && !job.is_issued()) || inside.iter().any(|own| Arc::ptr_eq(own, &job)) {
                 stuck.push(id);
             }
@@ -106,7 +106,7 @@ impl Job {
 
     fn is_host_work(&self) -> bool {
         let state = self.state.lock();
-        !self.is_issued() && state.pending.work.as_ref().is_none_or(|work| work.needs_host())
+        !self.is_issued() && state.resources.work.as_ref().is_none_or(|work| work.needs_host())
     }
 
     pub fn refuse_deadlock(self: &Arc<Self>) -> Result<()> {
@@ -133,7 +133,7 @@ impl Job {
         while !self.is_issued() {
             if helps && self.phase() == Phase::Ready {
                 drop(state);
-                if self.claim() {
+                if self.take_if_ready() {
                     self.issue(Issuer::Blocking).iter().for_each(Self::schedule);
                 }
                 state = self.state.lock();
@@ -153,7 +153,8 @@ impl Job {
             return Ok(());
         }
         let state = self.state.lock();
-        let (signal, is_watched) = (state.pending.signal.clone(), state.pending.is_watched);
+        let (signal, is_watched) =
+            (state.resources.final_signal.clone(), state.resources.is_watched);
         drop(state);
         let Some((engine, (lease, _))) = self.engine.upgrade().zip(signal) else {
             self.poll();
@@ -219,7 +220,7 @@ impl Job {
             Phase::Issued => {}
             _ => return false,
         }
-        let signal = self.state.lock().pending.signal.clone();
+        let signal = self.state.lock().resources.final_signal.clone();
         let fired = signal.map_or(Ok(true), |(lease, _)| lease.signal().query());
         if matches!(fired, Ok(false)) {
             return false;

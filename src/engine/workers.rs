@@ -19,13 +19,13 @@ use super::exit::{self, EXIT, ExitGuard};
 use crate::sync::{Condvar, Mutex, Rank, pause, spawn};
 
 /// Idle threads that never end.
-const KEPT: usize = 2;
+const KEPT_THREADS: usize = 2;
 /// How long the pool must have had more idle threads than that before they end.
-const LINGER: Duration = Duration::from_secs(1);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 /// Threads outside host tasks that are started with no delay.
 const EAGERLY_STARTED: usize = 16;
 /// How long the queue must stand still before a further thread takes a task.
-const STALL: Duration = Duration::from_millis(2);
+const STALL_TIME: Duration = Duration::from_millis(2);
 
 pub(super) enum Task {
     /// Issues a job that is ready.
@@ -76,11 +76,11 @@ impl Workers {
     }
 
     pub fn push(&self, task: Task) {
-        let hold = (!matches!(task, Task::Adapter(_))).then(|| EXIT.hold());
+        let guard = (!matches!(task, Task::Adapter(_))).then(|| EXIT.guard());
         let mut state = self.state.lock();
         // Only a late callback of the driver's comes after the close, and it has nothing to do.
         if !state.closed {
-            state.tasks.push_back((task, hold));
+            state.tasks.push_back((task, guard));
         }
         drop(state);
         self.posted.notify_one();
@@ -106,12 +106,12 @@ impl Workers {
         drop(state);
         let workers = self.clone();
         spawn("cmdgraph-worker", move || workers.serve())
-            .inspect_err(|_| self.state.lock().retire())
+            .inspect_err(|_| self.state.lock().remove_idle_thread())
     }
 
     fn serve(self: &Arc<Self>) {
         self.wait_until_needed();
-        while let Some((task, hold, was_last)) = self.next() {
+        while let Some((task, guard, was_last)) = self.next() {
             if was_last && let Err(error) = self.add_thread() {
                 tracing::warn!(%error, "no spare worker; held work waits for a busy one");
             }
@@ -120,8 +120,8 @@ impl Workers {
                     tracing::error!(%error, "a panic was ignored");
                 }
             };
-            match hold {
-                Some(_hold) => drop(exit::in_background(run)),
+            match guard {
+                Some(_guard) => drop(exit::in_background(run)),
                 None => run(),
             }
             self.state.lock().idle += 1;
@@ -140,7 +140,7 @@ impl Workers {
                 return;
             }
             drop(state);
-            pause(STALL);
+            pause(STALL_TIME);
         }
     }
 
@@ -148,19 +148,19 @@ impl Workers {
     fn next(&self) -> Option<(Task, Option<ExitGuard<'static>>, bool)> {
         let mut state = self.state.lock();
         loop {
-            if let Some((task, hold)) = state.tasks.pop_front() {
+            if let Some((task, guard)) = state.tasks.pop_front() {
                 (state.taken, state.idle) = (state.taken + 1, state.idle - 1);
-                if state.idle < KEPT {
+                if state.idle < KEPT_THREADS {
                     state.busy_at = Instant::now();
                 }
                 if !state.tasks.is_empty() {
                     self.posted.notify_one();
                 }
-                return Some((task, hold, state.idle == 0));
+                return Some((task, guard, state.idle == 0));
             }
-            let surplus_until = (state.idle > KEPT).then(|| state.busy_at + LINGER);
+            let surplus_until = (state.idle > KEPT_THREADS).then(|| state.busy_at + IDLE_TIMEOUT);
             if state.closed || surplus_until.is_some_and(|until| Instant::now() >= until) {
-                state.retire();
+                state.remove_idle_thread();
                 // Another surplus thread may be sleeping with no deadline.
                 self.posted.notify_one();
                 return None;
@@ -171,7 +171,7 @@ impl Workers {
 }
 
 impl State {
-    fn retire(&mut self) {
+    fn remove_idle_thread(&mut self) {
         (self.threads, self.idle) = (self.threads - 1, self.idle - 1);
     }
 }

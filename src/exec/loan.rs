@@ -62,7 +62,7 @@ impl Executable {
         // From here on, an error drops the loan, which releases the job.
         let mut loan = Loan { _inside: InsideJob::enter(&job), job, version, graph: 0, stream: 0 };
         loan.job.wait_for_dependencies(Job::wait_issued)?;
-        if let Some(issue) = loan.job.issuer() {
+        if let Some(issue) = loan.job.issue_context() {
             issue.follow_dependencies()?;
             loan.stream = issue.lane.native;
         }

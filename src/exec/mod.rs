@@ -30,7 +30,7 @@ use crate::lower::{FinalizeOptions, RUNS_READY, UpdateReport, Variant, first_low
 use crate::sync::{Mutex, Rank};
 
 /// Jobs for the runs in flight, for those that have ended unnoticed, and for events that are kept.
-const RING: usize = 3 * RUNS_READY;
+const RING_SIZE: usize = 3 * RUNS_READY;
 
 /// What the clones of one public `ExecutableGraph` share.
 pub(crate) struct Executable {
@@ -49,7 +49,7 @@ impl Executable {
         let deadline = options.timeout.and_then(deadline);
         engine.collect(Bin::DriverObjects);
         let lowered = first_lowering(engine, &graph, options, None)?;
-        let state = State::new(engine, graph, lowered, JobRing::new(engine, RING));
+        let state = State::new(engine, graph, lowered, JobRing::new(engine, RING_SIZE));
         let prerequisites = engine.ledger.lock().eager_work(state.claims.id);
         for job in prerequisites {
             job.settle(deadline)
@@ -71,7 +71,7 @@ impl Executable {
         let _span =
             tracing::info_span!("finalize scope", nodes = graph.structure.nodes.len()).entered();
         let lowered = first_lowering(engine, &graph, options, Some(pool))?;
-        let ring = JobRing::new(engine, if relaunched { RING } else { 0 });
+        let ring = JobRing::new(engine, if relaunched { RING_SIZE } else { 0 });
         Ok(Self::from_state(State::new(engine, graph, lowered, ring)))
     }
 

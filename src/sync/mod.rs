@@ -49,7 +49,7 @@ pub(crate) struct Mutex<T> {
 
 pub(crate) struct Guard<'a, T> {
     inner: primitive::MutexGuard<'a, T>,
-    _held: order::RankGuard,
+    _rank: order::RankGuard,
     /// Dropped last, since that may run code which was waiting for the unlock.
     _depth: postpone::Depth,
     #[cfg(feature = "test-shuttle")]
@@ -63,14 +63,14 @@ impl<T> Mutex<T> {
 
     #[inline]
     pub fn lock(&self) -> Guard<'_, T> {
-        let held = order::RankGuard::new(self.rank);
+        let rank = order::RankGuard::new(self.rank);
         Guard {
             inner: if is_forked() {
                 self.lock_after_fork()
             } else {
                 self.inner.lock().unwrap_or_else(PoisonError::into_inner)
             },
-            _held: held,
+            _rank: rank,
             _depth: postpone::Depth::enter(),
             #[cfg(feature = "test-shuttle")]
             mutex: self,

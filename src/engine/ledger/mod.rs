@@ -38,7 +38,7 @@ pub(crate) struct Ledger {
     /// The claimants whose zones the reaper should try to merge. It has room for all of them.
     fragmented: Vec<ClaimantId>,
     /// The number of zones at which the idle ones are next dropped.
-    sweep_at: usize,
+    drop_idle_at: usize,
 }
 
 #[derive(Default)]
@@ -75,7 +75,7 @@ impl Ledger {
 
     /// Notes eager work. Jobs that share a `chain` run in the order in which they are noted.
     pub fn note_uses(&mut self, uses: &[Use], job: &Arc<Job>, chain: u64) {
-        self.sweep_if_due();
+        self.drop_idle_zones_if_due();
         for it in uses {
             let (writes, zones) = (it.mode.writes(), self.isolate(&[it.extent]));
             for zone in &zones {
@@ -149,7 +149,7 @@ impl Ledger {
     /// Sets how a claimant's later runs use `extents`, which do not overlap: they write them, only
     /// read them, or for `None` do not use them. Its pending runs stay ordered as they were.
     pub fn claim(&mut self, id: ClaimantId, extents: &[Extent], writes: Option<bool>) {
-        self.sweep_if_due();
+        self.drop_idle_zones_if_due();
         self.claimant_mut(id);
         for zone in self.isolate(extents) {
             self.set_claim(zone, id, writes);

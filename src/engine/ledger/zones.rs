@@ -155,9 +155,9 @@ impl Ledger {
             zone.prune();
             match kept.entry((zone.signature, zone.runs.digest(), zone.eager.digest())) {
                 Entry::Vacant(first) => drop(first.insert(id)),
-                Entry::Occupied(mut twin) => {
-                    if self.zones[&id].equals(&self.zones[twin.get()]) {
-                        twin.insert(self.merge(id, *twin.get()));
+                Entry::Occupied(mut candidate) => {
+                    if self.zones[&id].equals(&self.zones[candidate.get()]) {
+                        candidate.insert(self.merge(id, *candidate.get()));
                     }
                 }
             }
@@ -199,13 +199,13 @@ impl Ledger {
     /// Drops the idle zones each time that the zones have doubled, so that eager work on ever new
     /// slices of one buffer leaves nothing behind.
     #[inline]
-    pub(super) fn sweep_if_due(&mut self) {
-        if self.zones.len() > self.sweep_at + SPARE_ZONES {
+    pub(super) fn drop_idle_zones_if_due(&mut self) {
+        if self.zones.len() > self.drop_idle_at + SPARE_ZONES {
             for (_, zone) in self.zones.extract_if(|_, zone| zone.is_idle()) {
                 zone.cells.into_iter().for_each(|key| self.cells.remove(key));
             }
-            self.sweep_at = 2 * self.zones.len();
-            self.zones.shrink_to(self.sweep_at + SPARE_ZONES);
+            self.drop_idle_at = 2 * self.zones.len();
+            self.zones.shrink_to(self.drop_idle_at + SPARE_ZONES);
         }
     }
 }
