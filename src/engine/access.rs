@@ -1,4 +1,7 @@
-//! The host's own access to memory, ordered as any other job is.
+//! Lets the user's closure read or write a buffer on the host.
+//!
+//! The access is a job in the ledger, so it follows earlier conflicting jobs, and holds back later
+//! ones until the closure returns. All of it runs on the calling thread.
 
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -9,7 +12,7 @@ use super::{Dependencies, InsideJob, Job, JobOrder, Region, Submission, block_on
 use crate::error::{Result, ensure};
 use crate::extent::Mode;
 
-/// Lets the job's dependants go, even if the user's closure panics.
+/// Releases the job, and so its dependants, even if the user's closure panics.
 struct ReleaseOnDrop(Arc<Job>);
 
 impl Drop for ReleaseOnDrop {
@@ -19,8 +22,9 @@ impl Drop for ReleaseOnDrop {
 }
 
 impl Region {
-    /// Calls `body` with the address of the bytes, or None if there are none, once no earlier job
-    /// conflicts with `mode`. Later jobs that conflict wait until it returns.
+    /// Waits for the earlier jobs that conflict with `mode`, then calls `body` with the region's
+    /// host address, or with `None` if the region is empty. Later conflicting jobs wait until
+    /// `body` returns.
     pub fn with_host<R>(
         &self,
         mode: Mode,

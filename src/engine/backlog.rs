@@ -1,8 +1,9 @@
 //! One queue's pending jobs: their order, their cap, and the errors that nobody has seen.
 //!
-//! [`Backlog::enter`] is the one place where a job gets its dependencies. It holds the backlog's lock
-//! and the ledger's throughout, so all queues of a device agree on one order of submissions. It runs on
-//! the submitting thread. The queue and its pending jobs keep a backlog alive, and the engine does not.
+//! [`Backlog::enter`] is the one place where a job gets the dependencies that hold it back. It runs
+//! on the submitting thread, and holds the backlog's lock and the ledger's throughout, so all
+//! queues of a device agree on one order of submissions. A queue's backlog lives as long as the
+//! queue or any of its pending jobs; the engine refers to it weakly.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -21,9 +22,9 @@ use crate::error::{Error, ErrorKind, Result, ensure, error};
 use crate::extent::Use;
 use crate::sync::{Condvar, Mutex, Rank, unique_id};
 
-/// A submit asks the driver about old jobs each time this many have piled up.
+/// A submit polls the driver for finished jobs each time the list has grown by this many.
 const POLL_EVERY: usize = 16;
-/// The room that the lists of jobs start with, so that a submit does not allocate.
+/// The initial capacity of the job lists, so that a submit does not allocate.
 const INITIAL_CAPACITY: usize = 4 * POLL_EVERY;
 
 /// How a job is ordered against others by the memory that it uses.
@@ -38,11 +39,12 @@ pub(crate) enum JobOrder<'a> {
 }
 
 pub(crate) struct Submission<'a> {
-    /// None for a job that the caller does itself.
+    /// None if the caller does the job's work itself, as in a host access or a loan.
     pub work: Option<Arc<dyn Work>>,
     pub order: JobOrder<'a>,
     pub after: Dependencies,
-    /// Whether it is refused at the in-flight cap. An epilogue, which may not wait, is not.
+    /// Whether the submission is refused at the in-flight cap. A scope's epilogue must not block,
+    /// so it is exempt.
     pub is_capped: bool,
 }
 
@@ -68,14 +70,15 @@ pub(crate) struct Backlog {
 }
 
 struct State {
-    /// In the order of submission. Some may be done.
+    /// The queue's jobs in order of submission, including finished ones that are not pruned yet.
     jobs: VecDeque<QueueEntry>,
-    /// Out of order only: each lane's issued jobs, in the order in which they will end.
+    /// On an out-of-order queue, each lane's issued jobs, oldest first. Empty on an in-order queue.
     issued_by_lane: Vec<VecDeque<Arc<Job>>>,
+    /// On an out-of-order queue, the latest barrier, which every later job follows.
     barrier: Option<Arc<Job>>,
     /// The first job that was pruned with an error that nobody had been given.
     unreported: Option<QueueEntry>,
-    /// How many jobs have been entered, and how many issued out of order.
+    /// How many jobs have been entered, and how many have been added to `issued_by_lane`.
     entered: u64,
     issued: u64,
     /// The length of `jobs` at which a submit next asks the driver about them.
@@ -83,7 +86,8 @@ struct State {
 }
 
 impl State {
-    /// Forgets the finished jobs at the front, or everywhere.
+    /// Removes the finished jobs at the front of the list or, with `everywhere`, all of them. Keeps
+    /// the first whose error the user has not seen.
     #[inline]
     fn prune(&mut self, everywhere: bool) {
         let unreported = &mut self.unreported;
@@ -153,8 +157,8 @@ impl Backlog {
     pub fn poll(&self, cleanup: Cleanup) -> usize {
         loop {
             let (mut state, left) = (self.state.lock(), self.in_flight());
-            // Out of order, finished jobs can stand behind a pending one. Removing them only once they
-            // are the majority keeps the cost of a job constant.
+            // On an out-of-order queue, finished jobs can be listed behind a pending one. Scanning
+            // for them only once they are the majority keeps the amortized cost per job constant.
             let everywhere = !self.in_order && state.jobs.len() > 2 * left;
             state.prune(everywhere);
             state.poll_at = state.jobs.len() + POLL_EVERY;
@@ -228,8 +232,9 @@ impl Backlog {
         Ok(())
     }
 
-    /// Out of order: sleeps until a job ends, or until more than `issued` jobs have been issued, since
-    /// a new one may end before the `candidates` do.
+    /// On an out-of-order queue, sleeps until a job ends or the count of issued jobs passes
+    /// `issued`. A newly issued job may end before the `candidates` do, so the caller must then
+    /// watch it too.
     fn wait_for_any(&self, candidates: &[Arc<Job>], issued: u64) -> Result<()> {
         if candidates.is_empty() {
             refuse_wait_at_exit()?;
@@ -252,8 +257,9 @@ impl Backlog {
         Ok(())
     }
 
-    /// Notes that a job is done. Returns whether [`wake_blocked_submits`](Self::wake_blocked_submits)
-    /// has to follow, which the caller's lock on the job does not allow here.
+    /// Lowers the in-flight count. If this returns true, the caller must call
+    /// [`wake_blocked_submits`](Self::wake_blocked_submits) after it has unlocked the job: the lock
+    /// order forbids taking the backlog's lock under a job's.
     #[inline]
     pub(super) fn note_done(&self) -> bool {
         self.in_flight.fetch_sub(1, SeqCst);
@@ -265,7 +271,7 @@ impl Backlog {
         self.changed.notify_all();
     }
 
-    /// Out of order: notes that a job has reached one of the lanes.
+    /// On an out-of-order queue, records that a job has been issued to `lane`.
     pub(super) fn note_issued(&self, job: &Arc<Job>, lane: usize) {
         let mut state = self.state.lock();
         state.issued_by_lane[lane].push_back(job.clone());
@@ -273,8 +279,9 @@ impl Backlog {
         self.changed.notify_all();
     }
 
-    /// Gives `job` its place among all work on the device. The caller then calls
-    /// [`start`](Self::start) or, having done the job itself, `release`.
+    /// Finds `job`'s dependencies, and records the job in this backlog and the ledger. The job
+    /// stays held until the caller calls [`start`](Self::start) or, having done the work itself,
+    /// [`Job::release`].
     pub fn enter(
         self: &Arc<Self>,
         engine: &Arc<Engine>,
@@ -334,13 +341,15 @@ impl Backlog {
         Ok(())
     }
 
-    /// Lets an entered job go. No lock may be held.
+    /// Releases an entered job. On a wrapped stream, blocks until the job is issued. The caller
+    /// must hold no lock.
     #[inline]
     pub fn start(&self, job: &Arc<Job>) {
         if !self.wrapped {
             return job.release();
         }
-        // None of them needs the host, so the wait cannot be a deadlock. It fails only at exit.
+        // `enter` has refused dependencies that need the host, so this wait cannot deadlock. It
+        // fails only while the process exits.
         if job.wait_for_dependencies(Job::wait_issued).is_ok() {
             job.wait_unblocked();
         }
@@ -362,7 +371,7 @@ impl Backlog {
     /// Blocks until every job entered so far is done.
     pub fn settle(&self, deadline: Option<Instant>) -> Result<()> {
         let pending = self.pending();
-        // The last first: in order, it makes the others' waits trivial.
+        // Wait for the last job first: on an in-order queue, the other waits then return at once.
         pending.last().into_iter().chain(&pending).try_for_each(|job| job.settle(deadline))
     }
 
@@ -375,14 +384,14 @@ impl Backlog {
     }
 }
 
-/// Adds `job` to the dependencies of a new job, unless it is done or one of them stands for it.
+/// Adds `job` to a new job's dependencies, unless it is done or another dependency implies it.
 #[inline]
 fn add_dependency(dependencies: &mut Dependencies, job: &Arc<Job>) {
     if job.is_done() {
         return;
     }
-    // Duplicates are harmless, and come close together. Of two jobs of one in-order queue, the later
-    // stands for the earlier.
+    // Duplicates are harmless and tend to be adjacent, so only the last few entries are searched.
+    // Of two jobs of one in-order queue, waiting for the later implies the earlier.
     let chain = job.chain.load(Relaxed);
     for known in dependencies.iter_mut().rev().take(8) {
         if Arc::ptr_eq(&known.job, job) {

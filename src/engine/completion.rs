@@ -1,8 +1,11 @@
-//! Learning that a signal has fired, promptly and without keeping a core busy.
+//! Detects that a signal has fired, promptly and without keeping a core busy.
 //!
-//! The driver calls back if it can. Otherwise the reaper polls, at intervals that grow with the time
-//! waited. A wake-up from sleep takes up to a millisecond on an idle machine, so where the driver's own
-//! wait would spin, ours spins too, but only through a short wait.
+//! The driver calls a waker back if it can. Otherwise the reaper polls, at intervals that grow with
+//! the time waited. A signal stays in [`AwaitedSignals`] until its [`Registration`] is dropped, so
+//! a waker may be called more than once.
+//!
+//! Waking from sleep takes up to a millisecond on an idle machine. So where the driver's own wait
+//! would spin, the waiting thread spins too, but only through a short wait.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -15,13 +18,14 @@ use rustc_hash::FxHashMap;
 use super::{Engine, SignalLease};
 use crate::sync::{Mutex, Rank, pause, unique_id};
 
-/// A wait that takes longer than this is a long one, and is not spun through.
+/// The longest spin. A wait that outlasts it counts as long.
 const SHORT_WAIT: Duration = Duration::from_millis(10);
-/// The spin where the wait is expected to be long, or the driver's own wait would not spin.
+/// The length of the spin if the wait is expected to be long, or the driver's own wait would not
+/// spin.
 const BRIEF_SPIN: Duration = Duration::from_micros(100);
-/// A polled signal is seen at most this fraction of the time waited after it fired...
+/// The polling interval is the time waited so far divided by this, which bounds the added latency.
 const POLL_DIVISOR: u32 = 64;
-/// ...within these bounds.
+/// The bounds of the polling interval.
 const SHORTEST_POLL: Duration = Duration::from_micros(100);
 const LONGEST_POLL: Duration = Duration::from_millis(20);
 /// The least interval for each signal that is polled, which bounds the reaper's share of a core.
@@ -47,7 +51,7 @@ pub(super) struct Registration(Arc<Engine>, u64);
 impl Drop for Registration {
     fn drop(&mut self) {
         let entry = self.0.awaited.entries.lock().remove(&self.1);
-        // Returning the lease takes a lock of the same rank.
+        // Drop the entry after the unlock: returning its lease takes another lock of the same rank.
         drop(entry);
     }
 }
@@ -62,8 +66,9 @@ impl AwaitedSignals {
         self.entries.lock().len()
     }
 
-    /// Calls the wakers whose signals have fired, and returns how soon a poll is due again. With
-    /// `all`, it also asks about signals that should call back, as a lost device's will not.
+    /// Calls the wakers whose signals have fired, and returns the time until the next poll, if one
+    /// is needed. With `all`, also queries the signals that have a driver callback, because a lost
+    /// device never calls back.
     pub fn poll(&self, all: bool) -> Option<Duration> {
         let entries = self.entries.lock();
         let due = entries.values().filter(|entry| all || entry.polled_since.is_some());
@@ -83,7 +88,8 @@ impl AwaitedSignals {
 }
 
 impl Engine {
-    /// Has `waker` called once the signal has fired, and perhaps again until the result is dropped.
+    /// Arranges for `waker` to be called once the signal has fired. It may be called again until
+    /// the registration is dropped.
     pub(super) fn wake_when_fired(
         self: &Arc<Self>,
         lease: &SignalLease,
@@ -99,7 +105,8 @@ impl Engine {
         Registration(self.clone(), id)
     }
 
-    /// Ends once the signal has fired, with its error. No thread is held meanwhile.
+    /// Completes once the signal has fired, and returns the signal's error. No thread blocks
+    /// meanwhile.
     pub(super) async fn fired(self: &Arc<Self>, lease: &SignalLease) -> adapter::Result<()> {
         let mut registration = None;
         std::future::poll_fn(|context| {
@@ -112,8 +119,8 @@ impl Engine {
         .await
     }
 
-    /// Calls `is_over` until it holds, which is returned, or the wait has become a long one. After a
-    /// long wait the next is expected to be long too, and gets only a brief spin.
+    /// Spins until `is_over` holds, and returns false if the spin's time or `deadline` runs out
+    /// first. After a long wait the next is expected to be long too, and gets only a brief spin.
     pub(super) fn spin(
         &self,
         start: Instant,
@@ -137,7 +144,8 @@ impl Engine {
         true
     }
 
-    /// Notes the end of a wait that a [`spin`](Self::spin) did not see through.
+    /// Records whether a wait that outlasted its [`spin`](Self::spin) was long, which sets the
+    /// length of the next spin.
     pub(super) fn note_wait(&self, start: Instant) {
         self.awaited.last_wait_was_long.store(start.elapsed() >= SHORT_WAIT, Relaxed);
     }

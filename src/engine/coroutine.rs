@@ -1,8 +1,8 @@
-//! Work that waits without holding a thread.
+//! A small executor for work that has to wait without occupying a thread.
 //!
-//! A run that has to wait, for the device, an outside event or a `TaskThread`, is a Rust future. While
-//! it waits it is only data. Its waker queues it for a worker, and does nothing else, so a driver may
-//! call that waker from any thread.
+//! A run that waits for the device, an outside event or a `TaskThread` is a Rust future, which the
+//! workers poll, one at a time. Its waker only queues it for a worker, so a driver may call that
+//! waker from any thread. [`block_on`] polls such a future on the calling thread instead.
 
 use std::collections::VecDeque;
 use std::pin::{Pin, pin};
@@ -17,14 +17,15 @@ use crate::sync::{Condvar, Mutex, Rank};
 
 pub(crate) type BoxFuture<'a, T> = Pin<Box<dyn Future<Output = T> + Send + 'a>>;
 
-/// A future on the workers. It ends with the jobs that it has freed for issue.
+/// A future that the workers poll. Its output is the jobs that it has unblocked, which the worker
+/// then issues.
 pub(super) struct Coroutine {
     state: Mutex<State>,
     workers: Arc<Workers>,
 }
 
 struct State {
-    /// None while a thread polls it, and once it has ended.
+    /// None while a thread polls the future, and once it has completed.
     future: Option<BoxFuture<'static, Jobs>>,
     was_woken_meanwhile: bool,
 }
@@ -35,7 +36,8 @@ impl Coroutine {
         Arc::new(Self { state: Mutex::new(Rank::Pool, state), workers: engine.workers.clone() })
     }
 
-    /// Runs it on this thread until it ends or has to wait.
+    /// Polls the future on this thread until it completes or has to wait. If another thread is
+    /// polling it, makes that thread poll once more.
     pub fn resume(self: Arc<Self>) -> Jobs {
         let waker = Waker::from(self.clone());
         let mut state = self.state.lock();
@@ -84,7 +86,8 @@ impl Wake for ThreadWaker {
     }
 }
 
-/// Runs a future on a thread that has to wait for it anyway. It may wait only for the device.
+/// Polls `future` on the calling thread, and blocks between polls. The future may wait only for
+/// signals: during the exit, no background thread is left to end any other wait.
 pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
     let thread =
         Arc::new(ThreadWaker { woken: Mutex::new(Rank::Pool, false), changed: Condvar::default() });

@@ -1,9 +1,11 @@
 //! Keeps background threads out of a driver that the process's exit is tearing down.
 //!
-//! The exit handler first has them stop their work, and gives them half a second to release what they
-//! hold. After that they call no driver anew; dropping work counts as a call, since it may hold the last
-//! handle of a device. The user's own threads may go on, as an earlier `atexit` handler does, but a wait
-//! that only a background thread could end is then an error.
+//! The `atexit` handler runs on the exiting thread, in two stages that share half a second. While
+//! *closing*, workers and the reaper drop their tasks instead of running them. Once *closed*, they
+//! start no driver call and drop no task, since a task may hold the last handle of a device.
+//!
+//! The user's own threads may go on, as an earlier `atexit` handler does, but a wait that only a
+//! background thread could end is then an error.
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -14,27 +16,27 @@ use crate::error::{Result, ensure};
 /// Bounds the wait at exit, since a host task may never return.
 const EXIT_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// How often a blocked thread looks whether the process is exiting, and how often once it is.
+/// How often a blocked thread checks whether the process is exiting.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// How often a blocked thread polls after the background threads have stopped.
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 crate::sync::per_thread! {
-    /// Whether this thread is the reaper or a worker, at a task of the library's own.
+    /// Whether this thread is the reaper or a worker, and is inside [`in_background`].
     static IN_BACKGROUND: Cell<bool> = const { Cell::new(false) };
 }
 
 pub(super) static EXIT: Exit = Exit::new();
 
 pub(super) struct Exit {
-    /// Work is dropped and not run.
+    /// The first stage has begun: background tasks are dropped instead of run.
     closing: AtomicBool,
-    /// Work is not even dropped.
+    /// The second stage has begun: background tasks are leaked, since a drop may call the driver.
     closed: AtomicBool,
     guards: AtomicUsize,
 }
 
-/// Makes the exit wait.
+/// The exit handler waits, up to its timeout, until every guard has been dropped.
 pub(super) struct ExitGuard<'a>(&'a Exit);
 
 impl Drop for ExitGuard<'_> {
@@ -94,8 +96,8 @@ pub(crate) fn must_stop() -> bool {
     EXIT.closing.load(SeqCst) && IN_BACKGROUND.try_with(Cell::get).unwrap_or(false)
 }
 
-/// Comes before a call into the driver, with no lock held if possible. On a background thread it fails
-/// once the exit has begun, and never returns once the exit's time is up.
+/// Call this before a driver call, with no lock held if possible. On a background thread it fails
+/// once the exit is closing, and never returns once the exit is closed.
 #[inline]
 pub(crate) fn checkpoint() -> Result<()> {
     if must_stop() {
@@ -123,13 +125,15 @@ pub(crate) fn next_check(deadline: Option<Instant>) -> Option<Instant> {
     Some(deadline.map_or(check, |deadline| deadline.min(check)))
 }
 
-/// Handlers run in reverse order, so this follows a driver's start-up to precede its teardown.
+/// Registers the exit handler. Call this after a driver has started: `atexit` handlers run in
+/// reverse order, so this one then runs before the driver's teardown.
 pub(super) fn register() {
     unsafe extern "C" {
         safe fn atexit(handler: extern "C" fn()) -> std::ffi::c_int;
     }
     extern "C" fn handler() {
-        // A host task may have called `exit`. Its worker is then the user's thread, which goes on.
+        // If a host task called `exit`, this is a worker. Treat it as a thread of the user's from
+        // here on, or a later handler that calls the library would park at a checkpoint.
         let _ = IN_BACKGROUND.try_with(|flag| flag.set(false));
         // The child of a `fork` has no background thread to wait for.
         if !crate::sync::is_forked() {

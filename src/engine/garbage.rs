@@ -1,5 +1,11 @@
-//! What was dropped and is not freed yet. Freeing can take milliseconds or wait for the device, so
-//! a drop only files the object here.
+//! Deferred destruction of finished work, driver objects and memory.
+//!
+//! Freeing can take milliseconds or wait for the device, so a drop, on any thread, only queues the
+//! object here. A worker frees it when the reaper asks, or a thread of the user's does so earlier,
+//! as in a finalize or an allocation that is short of memory.
+//!
+//! Until it is freed, an object is either in a [`Bin`] or covered by a [`DropInProgress`]. That
+//! lets [`Engine::collect_all`] wait for the objects that other threads have taken.
 
 use std::any::Any;
 use std::cell::Cell;
@@ -13,13 +19,13 @@ use super::{Engine, Work};
 use crate::extent::Extent;
 use crate::sync::{Condvar, Guard, Mutex, Rank, is_forked, per_thread, unique_id};
 
-/// The room that the pile keeps for what submits retire.
+/// The initial capacity of the work bin, so that a submit can retire jobs without allocating.
 const WORK_CAPACITY: usize = 256;
-/// Bounds a wait for other threads' sweeps: a destructor may be waiting for the caller.
+/// Bounds the wait for other threads' drops, since a destructor may be waiting for the caller.
 const DROP_TIMEOUT: Duration = Duration::from_secs(1);
 
 per_thread! {
-    /// Whether this thread is in a [`Sweep`].
+    /// Whether this thread has a [`DropInProgress`].
     static DROPPING: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -33,7 +39,8 @@ pub(crate) enum DeferredDrop {
     Memory { extent: Option<Extent>, bytes: usize, _memory: Box<dyn Any + Send> },
 }
 
-/// The kinds of [`DeferredDrop`]. Freeing one kind files more of the later ones.
+/// The kinds of [`DeferredDrop`], in the order in which they are freed: dropping one kind can queue
+/// objects of the later kinds.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Bin {
     Work,
@@ -55,9 +62,9 @@ pub(crate) struct Garbage {
 struct DropQueues {
     bins: [VecDeque<DeferredDrop>; BINS.len()],
     bytes: usize,
-    /// When the oldest graph or allocation came.
+    /// When the bins of driver objects and memory stopped being empty. None while both are empty.
     since: Option<Instant>,
-    /// The sweeps under way, in ascending order of their numbers.
+    /// The number and bin of each [`DropInProgress`], in ascending order of number.
     in_progress: Vec<(u64, Bin)>,
 }
 
@@ -66,7 +73,7 @@ impl DropQueues {
         self.bins.iter().map(VecDeque::len).sum()
     }
 
-    /// The oldest in a bin.
+    /// Takes the oldest object of `bin`.
     fn take(&mut self, bin: Bin) -> Option<DeferredDrop> {
         let taken = self.bins[bin as usize].pop_front()?;
         if let DeferredDrop::Memory { bytes, .. } = taken {
@@ -78,7 +85,8 @@ impl DropQueues {
     }
 }
 
-/// Stands for objects that a thread is freeing, which are in no job and in no bin any longer.
+/// Records that a thread is freeing objects that no job or bin holds any longer, so that other
+/// threads can wait for them.
 pub(super) struct DropInProgress<'a> {
     garbage: &'a Garbage,
     number: u64,
@@ -120,7 +128,7 @@ impl Garbage {
         self.reaper.note_activity();
     }
 
-    /// Announces that this thread will drop a job's work without filing it.
+    /// Records that this thread will drop a job's work directly, without queueing it.
     pub(super) fn begin_dropping_work(&self) -> DropInProgress<'_> {
         self.begin(self.queues.lock(), Bin::Work)
     }
@@ -132,8 +140,8 @@ impl Garbage {
         DropInProgress { garbage: self, number, nested }
     }
 
-    /// The last bin that a worker should empty now. Graphs and memory are left until the oldest has
-    /// `age`, and while another thread is freeing some.
+    /// The last bin that a worker should empty now, if any. Work is due at once. Driver objects and
+    /// memory are due once they have waited for `age`, unless another thread is freeing some.
     pub(super) fn due(&self, age: Duration) -> Option<Bin> {
         let queues = self.queues.lock();
         let only_work_is_dropping = queues.in_progress.iter().all(|(_, bin)| *bin == Bin::Work);
@@ -143,7 +151,8 @@ impl Garbage {
         (!queues.bins[Bin::Work as usize].is_empty()).then_some(Bin::Work)
     }
 
-    /// Waits for the sweeps that have begun so far. False if there is none, and nothing is filed.
+    /// Waits for the drops that are in progress now. Returns false if there were none and every bin
+    /// was empty.
     fn wait_for_drops(&self, deadline: Instant) -> bool {
         let mut queues = self.queues.lock();
         let newest = queues.in_progress.last().map(|(number, _)| *number);
@@ -166,13 +175,13 @@ impl Garbage {
 }
 
 impl Engine {
-    /// Empties the bins up to `last`, again until they stay empty.
+    /// Empties the bins up to and including `last`, and repeats until they stay empty.
     pub fn collect(&self, last: Bin) {
         while BINS[..=last as usize].iter().filter(|bin| self.empty_bin(**bin)).count() > 0 {}
     }
 
-    /// Whether it held anything. Takes one at a time, so that other threads can free what stands
-    /// behind a destructor that blocks.
+    /// Frees what `bin` holds now, and returns whether it held anything. Objects are taken one at a
+    /// time, so that other threads can free the rest if a destructor blocks.
     fn empty_bin(&self, bin: Bin) -> bool {
         let queues = self.garbage.queues.lock();
         let queued = queues.bins[bin as usize].len();
@@ -181,7 +190,8 @@ impl Engine {
         }
         let _dropping = self.garbage.begin(queues, bin);
         let take = || {
-            // Freeing goes on while the exit waits for it, and stops for good after that.
+            // At exit, a worker goes on freeing while the exit handler waits, and parks here for
+            // good once the handler's time is up.
             let _ = super::exit::checkpoint();
             self.garbage.queues.lock().take(bin)
         };
@@ -189,12 +199,13 @@ impl Engine {
         true
     }
 
-    /// Frees all that has been dropped, and waits for what other threads took, unless the caller is
-    /// itself a destructor that a sweep is running.
+    /// Frees all garbage, and waits for the objects that other threads are freeing. A call from a
+    /// destructor that is itself run as garbage does not wait, since it would wait for itself.
     pub fn collect_all(&self) {
         let deadline = Instant::now() + DROP_TIMEOUT;
         let nested = DROPPING.try_with(Cell::get).unwrap_or(true);
-        // Each round gets through one more bin, whoever sweeps it. Later drops need not be awaited.
+        // Another thread's drop can refill the next bin, so one round per bin frees all that was
+        // dropped before this call.
         for _ in BINS {
             self.collect(Bin::Memory);
             if nested || !self.garbage.wait_for_drops(deadline) {

@@ -1,7 +1,7 @@
 //! The queue of host tasks that wait for a thread of the user's, behind the public `TaskThread`.
 //!
-//! Workers post tasks and go on; the user's thread runs them one at a time. Every posted task gets a
-//! reply, even if that thread goes away, so no run waits for ever.
+//! Workers post tasks and go on; the user's thread runs them one at a time. Every posted task gets
+//! a reply, even if that thread goes away, so no run waits for ever.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::sync::{Condvar, Mutex, Rank, is_forked};
 type Request = Box<dyn FnOnce() + Send>;
 
 pub(crate) struct Inbox {
-    /// None once the thread is gone.
+    /// None once the `TaskThread` has been dropped.
     requests: Mutex<Option<VecDeque<Request>>>,
     posted: Condvar,
 }
@@ -27,7 +27,8 @@ impl Wake for Inbox {
     }
 }
 
-/// Answers when dropped, so that a request that never runs does not leave its sender waiting.
+/// Posts the task's result when dropped, or `None` if the task never ran, so that the run is not
+/// left waiting.
 struct Reply {
     to: Arc<Mailbox<Option<Result<()>>>>,
     result: Option<Result<()>>,
@@ -51,7 +52,7 @@ impl Inbox {
         let mut requests = self.requests.lock();
         while !job.is_done() {
             match requests.as_mut().and_then(VecDeque::pop_front) {
-                // No background thread is left to post a task, or to wake this one.
+                // The process is exiting: no worker is left to post a task, or to wake this thread.
                 None if refuse_wait_at_exit().is_err() => break,
                 None => requests = self.posted.wait(requests, next_check(None)),
                 Some(request) => {
@@ -65,7 +66,7 @@ impl Inbox {
         job.wait(None)
     }
 
-    /// Cancels the tasks that wait, and all later ones.
+    /// Cancels the queued tasks, and any that are posted later.
     pub fn close(&self) {
         if !is_forked() {
             // Dropping a request posts its reply, which takes another lock.
@@ -74,7 +75,7 @@ impl Inbox {
         }
     }
 
-    /// Runs `task` on the user's thread, and ends with its result.
+    /// Posts `task` to the user's thread, and completes with its result.
     pub async fn call(&self, task: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
         let mailbox = Mailbox::new();
         let reply = Reply { to: mailbox.clone(), result: None };

@@ -1,7 +1,11 @@
-//! Handing a job's work to the driver.
+//! Hands a job's work to the driver.
 //!
-//! All appends to a stream go through [`IssueContext`], on whichever thread issues the job. Work that has to
-//! wait half-way does so as a future, so it holds no thread meanwhile.
+//! Every append to a stream goes through an [`IssueContext`], on the thread that issues the job:
+//! the submitter for quick work, and otherwise a worker or a thread that waits for the job. Work
+//! that has to wait part-way does so as a future, which occupies no worker meanwhile.
+//!
+//! Issuing always ends in [`Job::issued`], even after a failure: with a signal that follows all
+//! that was appended or, if no signal can be appended, after the lane has drained.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -14,26 +18,29 @@ use super::{Dependency, Engine, InsideJob, Job, Lane, SignalLease, Staging, exit
 use crate::error::Result;
 use crate::sync::Guard;
 
-/// The most signals of its own that a job leaves pending, which bounds a host-driven loop's lead.
+/// The most signals that a job keeps before it waits for the oldest. This bounds how far a
+/// host-driven loop runs ahead of the device.
 const MAX_PENDING_SIGNALS: usize = 64;
 
-/// What a job does. It keeps alive all that it uses.
+/// What a job hands to the driver. An implementor keeps alive every object that its commands use.
 pub(crate) trait Work: IntoLast + Send + Sync {
-    /// Whether issuing it now would take only a few driver calls, none of which waits.
+    /// Whether issuing the work now would take only a few driver calls, none of which waits.
     fn is_quick(&self) -> bool {
         true
     }
 
-    /// Whether it has host tasks, or other waits that only the host can end. Takes no lock.
+    /// Whether the work has host tasks, or other waits that only the host can end. This is called
+    /// under a job's lock, so it must take none.
     fn needs_host(&self) -> bool {
         false
     }
 
-    /// Appends [quick](Self::is_quick) work to the job's lane, and returns a signal that follows all of
-    /// it there.
+    /// Appends [quick](Self::is_quick) work to the job's lane, and returns a signal that follows
+    /// all of it there.
     fn issue(self: Arc<Self>, issue: &IssueContext) -> Result<SignalLease>;
 
-    /// As [`issue`](Self::issue), for work that is not quick and may have to wait between its steps.
+    /// As [`issue`](Self::issue), for work that is not quick and may have to wait between its
+    /// partitions.
     fn issue_slowly<'a>(
         self: Arc<Self>,
         issue: &'a IssueContext,
@@ -41,20 +48,22 @@ pub(crate) trait Work: IntoLast + Send + Sync {
         Box::pin(std::future::ready(self.issue(issue)))
     }
 
-    /// Whether it takes just one signal, which is then its last.
+    /// Whether the work appends only its final signal, so that no earlier signal has to be
+    /// recorded.
     fn is_one_partition(&self) -> bool {
         false
     }
 
-    /// Whether signals were set aside for it.
+    /// Whether the work may take signals that executables have reserved in the pool.
     fn is_reserved(&self) -> bool {
         false
     }
 }
 
-/// Letting go of work without running its destructor.
+/// Drops a reference to work without running its destructor, so that the caller can choose the
+/// thread that runs it.
 pub(crate) trait IntoLast {
-    /// Gives the reference up, unless it is the last.
+    /// Returns the work if this was the last reference, and otherwise drops the reference.
     fn into_last(self: Arc<Self>) -> Option<Arc<dyn Work>>;
 }
 
@@ -63,19 +72,20 @@ impl<W: Work + 'static> IntoLast for W {
         if Arc::strong_count(&self) == 1 {
             return Some(self);
         }
-        // The other holders may let go at this very moment.
+        // Another thread may drop its reference after the test above. `into_inner` is atomic, so
+        // the destructor cannot run here by accident.
         Arc::into_inner(self).map(|work| Arc::new(work) as _)
     }
 }
 
-/// One command.
+/// The work of one eager command.
 pub(crate) struct SingleOp<K> {
     op: Op,
     _keep: K,
 }
 
 impl<K: Send + Sync + 'static> SingleOp<K> {
-    /// `keep` holds all that `op` names.
+    /// `keep` owns every object that `op` refers to.
     #[expect(clippy::new_ret_no_self, reason = "jobs hold their work as a trait object")]
     pub fn new(op: Op, keep: K) -> Arc<dyn Work> {
         Arc::new(Self { op, _keep: keep })
@@ -95,11 +105,12 @@ impl<K: Send + Sync + 'static> Work for SingleOp<K> {
 /// The thread that issues a job, which decides what becomes of work that is not quick.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Issuer {
-    /// It must return at once, so it leaves such work to a worker.
+    /// A submit, which must not block. It leaves slow work to a worker.
     Submitter,
-    /// It starts the work, and other workers resume it after each wait.
+    /// A worker. It starts slow work as a coroutine, which any worker resumes after each wait.
     Worker,
-    /// It needs the job issued before it can go on, so it blocks at each wait.
+    /// A thread that cannot go on until the job is issued. It runs slow work itself, and blocks at
+    /// each wait.
     Blocking,
 }
 
@@ -115,7 +126,7 @@ pub(crate) struct IssueContext {
 }
 
 impl IssueContext {
-    /// The same job on a lane of its own, which is idle.
+    /// Borrows an idle lane, and returns a context for the same job on that lane.
     pub fn on_side_lane(&self) -> Result<Self> {
         exit::checkpoint()?;
         let _inside = InsideJob::enter(&self.job);
@@ -135,7 +146,8 @@ impl IssueContext {
         let _ = self.engine.check(lane.stream.lock().drain());
     }
 
-    /// Has `append` add work and the given signal to the lane.
+    /// Locks the lane and calls `append`, which must append the given signal after its work.
+    /// Returns that signal.
     #[inline]
     pub fn signalled(
         &self,
@@ -145,7 +157,8 @@ impl IssueContext {
         let lease = self.engine.check(self.engine.signals.take(self.reserved))?;
         let appended = append(&mut **stream, lease.signal());
         drop(stream);
-        // Part of the work, or the signal, may have been appended all the same.
+        // A failed call may still have appended work or the signal, so drain the lane before the
+        // lease returns to the pool.
         appended.inspect_err(|_| self.drain(&self.lane))?;
         if !self.one_partition {
             self.job.state.lock().resources.earlier_signals.push(lease.clone());
@@ -153,7 +166,7 @@ impl IssueContext {
         Ok(lease)
     }
 
-    /// Waits until no more than [`LEAD`] of the job's own signals are pending.
+    /// Waits until the job keeps no more than [`MAX_PENDING_SIGNALS`] signals of its own.
     pub async fn throttle(&self) -> Result<()> {
         let oldest = || {
             let signals = &mut self.job.state.lock().resources.earlier_signals;
@@ -184,7 +197,8 @@ impl IssueContext {
     /// Makes the lane wait for a signal.
     pub fn wait(&self, lease: &SignalLease) -> Result<()> {
         let mut state = self.job.state.lock();
-        // A loop waits for the same few signals at every turn.
+        // A host-driven loop waits for the same few signals at every iteration; keep each only
+        // once.
         if !state
             .resources
             .followed_signals
@@ -198,11 +212,11 @@ impl IssueContext {
         drop(state);
         // SAFETY: the job keeps the lease until its final signal, which follows this lane's work.
         let result: adapter::Result<()> = unsafe { self.stream()?.wait(lease.signal()) };
-        // The order must hold even if the driver refuses.
+        // If the driver refuses the wait, block this thread instead, so that the order still holds.
         self.engine.check(result).inspect_err(|_| _ = lease.signal().wait())
     }
 
-    /// Ends once a signal has fired, with its error.
+    /// Completes once the signal has fired, and returns the signal's error.
     pub async fn fired(&self, lease: &SignalLease) -> Result<()> {
         let (engine, start, mut fired) = (&self.engine, Instant::now(), Ok(false));
         let is_over = || {
@@ -224,15 +238,16 @@ impl IssueContext {
         signal.map_or(Ok(()), |(lease, _)| self.wait(&lease))
     }
 
-    /// As [`follow`](Self::follow), for an event that the user named: its failure cancels this work.
+    /// As [`follow`](Self::follow), for an event that the user named: its failure cancels this
+    /// work.
     fn follow_event(&self, job: &Job) -> Result<()> {
         self.follow(job)?;
         let failure = job.state.lock().error.clone();
         failure.map_or(Ok(()), |cause| Err(cause.cancelling()))
     }
 
-    /// Makes the lane wait for an event of any device, which need not have been issued yet. Fails if
-    /// the event's work does.
+    /// Makes the lane wait for an event of any device, which need not have been issued yet. Fails
+    /// if the event's work does.
     pub async fn await_event(&self, event: &Arc<Job>) -> Result<()> {
         let job = event.seen_from(&self.engine);
         self.job.note_waits_for(&job);
@@ -240,7 +255,8 @@ impl IssueContext {
         self.follow_event(&job)
     }
 
-    /// Takes staging memory. If none is left, this does not wait for work that follows the job.
+    /// Takes staging memory. An allocation that runs out of memory waits for pending jobs, so the
+    /// thread is marked as inside this job, which keeps it from waiting for the job's dependants.
     pub fn staging(&self, bytes: usize) -> Result<Staging> {
         self.engine.pooled_staging(bytes).map_or_else(
             || {
@@ -264,7 +280,8 @@ impl IssueContext {
         self.fired(&copied).await
     }
 
-    /// Lets a marker of this run fire with `lease`, unless it has been passed already.
+    /// Issues this run's marker `id` with `lease` as its final signal, unless the run has passed
+    /// that marker already.
     pub fn pass_marker(&self, id: u64, lease: &SignalLease) {
         let marker = self.job.with_outputs(|outputs| outputs.marker(id));
         if let Some(marker) = marker.filter(|marker| !marker.is_issued()) {
@@ -272,7 +289,7 @@ impl IssueContext {
         }
     }
 
-    /// Makes the lane wait for the job's dependencies. Fails if an explicit one has.
+    /// Makes the lane wait for the job's dependencies. Fails if an explicit dependency has failed.
     pub fn follow_dependencies(&self) -> Result<()> {
         let dependencies = std::mem::take(&mut self.job.state.lock().dependencies);
         self.follow_all(&dependencies)
@@ -287,7 +304,7 @@ impl IssueContext {
         result
     }
 
-    /// Publishes how issuing went, and returns the jobs that this frees.
+    /// Records `result` in the job and marks it issued. Returns the dependants that this unblocks.
     #[inline]
     fn finish(&self, result: Result<SignalLease>) -> Jobs {
         let lease = result.map_err(|error| self.job.fail(error)).ok();
@@ -295,7 +312,8 @@ impl IssueContext {
         self.job.issued(lease.map(|lease| (lease, self.lane.id)))
     }
 
-    /// A signal that follows whatever a failed job had appended; if even that cannot be had, waits.
+    /// Returns a signal that follows whatever a failed job has appended. If that cannot be appended
+    /// either, drains the lane and returns `None`.
     fn close_after_failure(&self) -> Option<SignalLease> {
         let side = self.job.state.lock().resources.side_lane.clone();
         side.inspect(|side| self.drain(side));
@@ -304,7 +322,7 @@ impl IssueContext {
 }
 
 impl Job {
-    /// The job's own lane, if it was submitted to a queue.
+    /// A context for the job's own lane. `None` if the job is in no backlog, or is done.
     pub fn issue_context(self: &Arc<Self>) -> Option<IssueContext> {
         self.issue_context_in(&self.state.lock())
     }
@@ -318,8 +336,9 @@ impl Job {
         Some(IssueContext { engine, job: self.clone(), lane, reserved, one_partition })
     }
 
-    /// Issues a job that nothing holds back and no other thread will take. Returns the jobs that are
-    /// ready for a worker: those that this frees, or itself if it is left to one.
+    /// Issues an unblocked job that no other thread will take. Returns the jobs that the caller
+    /// must issue or schedule: the dependants that this unblocks, or the job itself if its work is
+    /// too slow for `issuer`.
     pub(super) fn issue(self: &Arc<Self>, issuer: Issuer) -> Jobs {
         let mut state = self.state.lock();
         let (issue, work) = (self.issue_context_in(&state), state.resources.work.clone());

@@ -1,13 +1,16 @@
-//! One submission, from held to done.
+//! The state of one submission, and its transitions from held to done.
 //!
 //! ```text
-//! Held -> (Ready -> Running ->) Issued -> Done
+//! Held -> (Ready -> Issuing ->) Issued -> Done
 //! ```
 //!
-//! A job is held until its dependencies are issued. The thread that frees it issues it, or makes it
-//! ready for whichever thread claims it first. It is issued once all its work and a final
-//! signal have reached the driver, which follows its dependencies there even if it failed: later
-//! jobs rely on that order. Whichever thread first sees that signal fired retires the job.
+//! A job is held until its dependencies are issued. The thread that removes its last blocker either
+//! issues it or makes it ready, and then the first worker or waiting thread to take it issues it.
+//! The first thread to see that the final signal has fired retires the job. Any thread may make any
+//! of these transitions, under the job's lock.
+//!
+//! The final signal follows the job's work and all its dependencies on the device, even if the job
+//! has failed. Later jobs rely on that, since they wait only for their direct dependencies.
 
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
@@ -26,26 +29,33 @@ use crate::sync::{Condvar, Mutex, Rank, pause};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Phase {
+    /// Blocked by a dependency or by its creator. The thread that unblocks a job may also issue it
+    /// straight from this phase.
     Held,
+    /// Unblocked, and queued for a worker.
     Ready,
+    /// Taken from `Ready` by one thread, which is handing the work to the driver.
     Issuing,
+    /// The work and the final signal have reached the driver.
     Issued,
+    /// Retired: the device has finished the work, and the error and outputs are final.
     Done,
 }
 
-/// Who drops what only a finished job kept alive.
+/// Which thread drops a finished job's [`Work`], if the job had the last reference to it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Cleanup {
     /// The thread that retires the job, which was waiting for it anyway.
     Here,
-    /// A worker, later. This is for the submit path and for background threads that others rely on.
+    /// A worker, by way of the garbage. Destructors can be slow, so the submit path and the
+    /// background threads that retire other jobs defer them.
     Deferred,
 }
 
 #[derive(Clone)]
 pub(crate) struct Dependency {
     pub job: Arc<Job>,
-    /// Named by the user, so that its failure cancels the dependant.
+    /// Whether the user named this dependency. Only then does its failure cancel the dependant.
     pub explicit: bool,
 }
 
@@ -54,17 +64,19 @@ pub(super) type Jobs = SmallVec<[Arc<Job>; 2]>;
 
 pub(crate) struct Job {
     pub(super) engine: Weak<Engine>,
-    /// Written under `state`'s lock.
+    /// A [`Phase`]. It is written under `state`'s lock, and may be read without it.
     phase: AtomicU8,
-    /// Dependencies that still hold it back, plus one while the submitter does.
+    /// The number of dependencies that still hold this job back, plus one until its creator calls
+    /// [`release`](Self::release).
     blockers: AtomicUsize,
-    /// How many `Ticket`s and `QueueEntry`s hold its results.
+    /// How many `Ticket`s and `QueueEntry`s refer to this job, and so keep its results.
     pub(super) tickets: AtomicUsize,
     pub(super) queue_entries: AtomicUsize,
-    /// Whether it is done with an error or an output, which most jobs are not.
+    /// Whether the job ended with an error or an output. Most jobs have neither, and this flag lets
+    /// their readers skip the lock.
     has_results: AtomicBool,
-    /// The id of its queue if that is in order, else zero; and its number there. Both are written and
-    /// read under the ledger's lock.
+    /// The id of the job's backlog if that is in order, else zero; and the job's sequence number in
+    /// its backlog. Both are written and read under the ledger's lock.
     pub(super) chain: AtomicU64,
     pub(super) number: AtomicU64,
     pub(super) state: Mutex<State>,
@@ -75,7 +87,8 @@ pub(crate) struct Job {
 pub(super) struct State {
     pub resources: Resources,
     pub dependencies: Dependencies,
-    /// The jobs that it holds back until it is issued, and until it is done.
+    /// The dependants that this job holds back until it is issued, and those that it holds back
+    /// until it is done.
     held_until_issued: Jobs,
     pub held_until_done: Jobs,
     pub wake_when_issued: Wakers,
@@ -86,24 +99,30 @@ pub(super) struct State {
     pub outputs: Outputs,
 }
 
-/// What a job keeps until it is done.
+/// What a job keeps alive while it is pending. [`Job::end`] takes all of it.
 #[derive(Default)]
 pub(super) struct Resources {
-    /// None for a job that the host ends: a gate, a host access or a marker.
+    /// None if the job has nothing to hand to the driver, as with a gate, a host access or a
+    /// marker.
     pub work: Option<Arc<dyn Work>>,
-    /// The queue that it was submitted to, and the index of its lane there.
+    /// The backlog that the job was submitted to, and the index of the job's lane there.
     pub backlog: Option<(Arc<Backlog>, usize)>,
-    /// The final signal, and the id of the lane that it stands on.
+    /// The signal that follows all of the job's work, and the id of the lane that it was appended
+    /// to.
     pub final_signal: Option<(SignalLease, u64)>,
-    /// Its own earlier signals, each of which may carry an error.
+    /// The job's signals before the final one. Each may carry the error of the work before it.
     pub earlier_signals: SmallVec<[SignalLease; 8]>,
-    /// Signals that its lanes wait for.
+    /// Signals that the job's lanes wait for. They must not be reused until those waits have ended.
     pub followed_signals: SmallVec<[SignalLease; 4]>,
-    /// A second lane that it uses.
+    /// The lane that a run has borrowed for the partitions that feed its host partitions.
     pub side_lane: Option<Arc<Lane>>,
+    /// Whether a worker has been asked to retire the job when its final signal fires.
     pub is_watched: bool,
-    /// Its place among the awaited signals, once a worker has begun to watch it.
+    /// The final signal's entry among the awaited signals, once a worker has begun to watch the
+    /// job.
     pub registration: Option<Registration>,
+    /// Keeps the device open while the job is pending. `Job::engine` is weak, because the ledger
+    /// refers to finished jobs.
     pub engine: Option<Arc<Engine>>,
 }
 
@@ -124,7 +143,7 @@ impl Job {
         })
     }
 
-    /// Makes a job that nobody else refers to as new.
+    /// Returns a job to the state that [`new`](Self::new) gives it, for reuse by a `JobRing`.
     #[inline]
     pub(super) fn reset(&mut self) {
         *self.phase.get_mut() = Phase::Held as u8;
@@ -153,7 +172,7 @@ impl Job {
         self.phase() >= Phase::Issued
     }
 
-    /// Whether it is known to be done, with no question to the driver.
+    /// Whether the job has been retired. Unlike [`poll`](Self::poll), this does not ask the driver.
     #[inline]
     pub fn is_done(&self) -> bool {
         self.phase() == Phase::Done
@@ -163,7 +182,8 @@ impl Job {
         std::ptr::eq(self.engine.as_ptr(), Arc::as_ptr(engine))
     }
 
-    /// Its error so far, which then counts as reported.
+    /// Returns the job's error so far, and marks it as reported so that the queue does not repeat
+    /// it.
     pub fn error(&self) -> Option<Error> {
         if self.is_done() && !self.has_results() {
             return None;
@@ -197,11 +217,11 @@ impl Job {
         access(&mut self.state.lock().outputs)
     }
 
-    /// Notes that this job cannot end before `other` has got far enough, for whoever asks if a wait
-    /// could end. Unlike a dependency from [`arm`](Self::arm), this holds nothing back.
+    /// Records that this job waits for `other`, so that deadlock detection and memory reclamation
+    /// can see that edge. Unlike [`add_blockers`](Self::add_blockers), this holds nothing back.
     pub fn note_waits_for(&self, other: &Arc<Self>) {
         let dependencies = &mut self.state.lock().dependencies;
-        // A loop notes an event at each turn, so the list is pruned whenever it would grow.
+        // A host-driven loop adds an event at each iteration, so prune the list before it grows.
         if dependencies.len() == dependencies.capacity() {
             dependencies.retain(|it| !it.job.is_issued());
             dependencies.reserve(dependencies.len());
@@ -209,8 +229,9 @@ impl Job {
         dependencies.push(Dependency { job: other.clone(), explicit: false });
     }
 
-    /// Has each dependency hold this job back until it is issued. Where work `fails_late`, an explicit
-    /// dependency does so until it is done, since its failure has to cancel this job.
+    /// Makes each dependency hold this job back until that dependency is issued. On a device whose
+    /// work can fail after it is issued (`fails_late`), an explicit dependency holds the job until
+    /// it is done, since its failure has to cancel the job.
     pub(super) fn add_blockers(self: &Arc<Self>, dependencies: &[Dependency], fails_late: bool) {
         for Dependency { job, explicit } in dependencies {
             let until = if *explicit && fails_late { Phase::Done } else { Phase::Issued };
@@ -234,15 +255,16 @@ impl Job {
         self.blockers.fetch_sub(1, Ordering::AcqRel) == 1
     }
 
-    /// Waits out the moment between a dependency being issued and its taking its blocker away.
+    /// Spins until only the caller holds this job back. A dependency becomes `Issued` just before
+    /// it unblocks its dependants, so having seen every dependency issued is not enough.
     pub(super) fn wait_unblocked(&self) {
         while self.blockers.load(Ordering::Acquire) > 1 {
             pause(Duration::ZERO);
         }
     }
 
-    /// Stops holding the job back. With nothing else in its way it is issued on this thread if that is
-    /// quick, and otherwise on a worker.
+    /// Removes the creator's blocker. If that was the last, quick work is issued on this thread and
+    /// other work on a worker.
     #[inline]
     pub fn release(self: &Arc<Self>) {
         self.release_as(Issuer::Submitter);
@@ -261,7 +283,8 @@ impl Job {
         self.release();
     }
 
-    /// Leaves a job that nothing holds back to a worker, or to a thread that waits for it.
+    /// Makes an unblocked job `Ready` and queues it for a worker. A thread that waits for the job
+    /// may take it first.
     pub(super) fn schedule(self: &Arc<Self>) {
         self.set_phase(&mut self.state.lock(), Phase::Ready);
         match self.engine.upgrade() {
@@ -271,15 +294,15 @@ impl Job {
         }
     }
 
-    /// On a worker: issues a scheduled job, unless another thread has claimed it.
+    /// On a worker: issues a scheduled job, unless a waiting thread has taken it.
     pub(super) fn issue_if_ready(self: Arc<Self>) {
         if self.take_if_ready() {
             Self::issue_all(smallvec::smallvec![self]);
         }
     }
 
-    /// On a worker: issues one of the `freed` jobs and schedules the others, and goes on likewise with
-    /// the jobs that this frees.
+    /// On a worker: issues one of the `unblocked` jobs and schedules the others, then repeats with
+    /// the jobs that the issued one unblocks. A chain of jobs thus stays on one thread.
     pub(super) fn issue_all(mut unblocked: Jobs) {
         while let Some(job) = unblocked.pop() {
             unblocked.iter().for_each(Self::schedule);
@@ -287,6 +310,7 @@ impl Job {
         }
     }
 
+    /// Moves a `Ready` job to `Issuing`. Returns whether the caller did so, and must issue the job.
     pub(super) fn take_if_ready(&self) -> bool {
         let mut state = self.state.lock();
         let ready = self.phase() == Phase::Ready;
@@ -296,15 +320,15 @@ impl Job {
         ready
     }
 
-    /// Publishes the final signal, or ends the job if there is none. Returns the jobs that nothing
-    /// holds back any longer.
+    /// Marks the job issued and publishes its final signal; with no signal, also ends the job.
+    /// Returns the dependants that this unblocks, which the caller must issue or schedule.
     pub(super) fn issued(self: &Arc<Self>, signal: Option<(SignalLease, u64)>) -> Jobs {
         let mut state = self.state.lock();
-        // Two lanes may pass one marker at once.
+        // Two threads may pass the same marker at once; the first one counts.
         if self.is_issued() {
             return Jobs::new();
         }
-        // The final signal is asked for its error anyway.
+        // Retiring queries the final signal for its error, so `end` need not query it again.
         let last = signal.as_ref().zip(state.resources.earlier_signals.last());
         if last.is_some_and(|((last, _), earlier)| last.is(earlier)) {
             state.resources.earlier_signals.pop();
@@ -328,21 +352,24 @@ impl Job {
         unblocked.retain(|job| job.unblock());
         if let Some((markers, failure, signal)) = markers {
             let failure = failure.map(|cause| cause.before_marker());
-            // Ending a marker runs the user's wakers, which may wait for a job that is freed here.
+            // Markers that the run has not passed, as after a failure, get its final signal and its
+            // error. Ending a marker runs the user's wakers, which may wait for an unblocked job,
+            // so schedule those jobs first.
             unblocked.drain(..).for_each(|job| job.schedule());
             let unpassed = markers.iter().map(|it| &it.1).filter(|marker| !marker.is_issued());
             for marker in unpassed {
                 failure.iter().for_each(|failure| marker.fail(failure.clone()));
                 marker.issued(signal.clone()).iter().for_each(Self::schedule);
-                // The run may have been retired in the meantime.
+                // If another thread has already retired the run, its poll of this marker came too
+                // early.
                 marker.poll();
             }
         }
         if has_no_signal { self.end(unblocked, Cleanup::Here) } else { unblocked }
     }
 
-    /// Ends a job whose final signal has fired with `outcome`. Returns the jobs that nothing holds back
-    /// any longer.
+    /// Ends a job whose final signal has fired with `outcome`. Returns the dependants that this
+    /// unblocks, which the caller must issue or schedule.
     #[must_use]
     pub(super) fn retire(&self, outcome: adapter::Result<()>, cleanup: Cleanup) -> Jobs {
         if outcome.is_err()
@@ -353,8 +380,11 @@ impl Job {
         self.end(Jobs::new(), cleanup)
     }
 
-    /// Marks the job done. Returns `freed` with the jobs that this frees, unless the user's wakers or
-    /// destructors run here: those may wait for such a job, so all are scheduled first.
+    /// Marks the job done, wakes its waiters and drops its resources. Only the first call does so.
+    ///
+    /// Returns `unblocked` plus the dependants that this unblocks. If the user's wakers or
+    /// destructors may run here, it schedules those jobs first and returns none, because the user's
+    /// code may wait for one of them.
     #[inline]
     fn end(&self, mut unblocked: Jobs, cleanup: Cleanup) -> Jobs {
         let mut state = self.state.lock();
@@ -363,7 +393,8 @@ impl Job {
         }
         let mut resources = std::mem::take(&mut state.resources);
         let engine = resources.engine.take();
-        // Whoever sees the job done finds what it alone kept either filed or in a sweep.
+        // Before the job is seen as done, its work must be in the garbage or registered as being
+        // dropped. Otherwise `collect_all` could return with that memory still allocated.
         let (mut work, mut dropping) = (resources.work.take().and_then(IntoLast::into_last), None);
         if let Some(engine) = &engine {
             if let Some(work) = work.take_if(|_| cleanup == Cleanup::Deferred) {
@@ -376,12 +407,13 @@ impl Job {
                 .find_map(|lease| engine.check(lease.signal().query()).err());
             state.error = state.error.take().or(failure);
         }
-        // Whoever sees the job done also finds room for another on its queue.
+        // Likewise lower the in-flight count first, so that a submit after a wait is not `Busy`.
         let has_blocked_submits = resources.backlog.as_ref().is_some_and(|it| it.0.note_done());
         let mut wakers = std::mem::take(&mut state.wake_when_done);
         let held = std::mem::take(&mut state.held_until_done);
         let markers = state.outputs.markers.clone();
-        // Set before the phase, and read by a ticket's drop after it has left the count.
+        // This store precedes our read of `tickets`, and a ticket's drop reads the flag after it
+        // has lowered `tickets`. So at least one of the two drops the unclaimed results.
         self.has_results
             .store(state.error.is_some() || !state.outputs.is_empty(), Ordering::SeqCst);
         self.set_phase(&mut state, Phase::Done);
@@ -407,8 +439,8 @@ impl Job {
         self.has_results.load(Ordering::SeqCst)
     }
 
-    /// Drops the outputs of a finished job that has no ticket left, and the user's own value inside its
-    /// error unless a queue still has to report that.
+    /// Drops the outputs of a finished job that has no ticket left. Also drops its error's source,
+    /// which is a value of the user's, unless a queue still has to report that error.
     #[inline]
     pub(super) fn drop_unclaimed_results(&self) {
         if self.has_results() && self.tickets.load(Ordering::SeqCst) == 0 {

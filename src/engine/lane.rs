@@ -1,4 +1,7 @@
-//! The driver's streams, as the engine shares them.
+//! The driver's streams, wrapped so that threads can share them.
+//!
+//! Any thread that issues a job may append to a lane, under the lane's lock. Dropping a lane never
+//! calls the driver: the stream goes to the garbage.
 
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
@@ -9,13 +12,14 @@ use super::{DeferredDrop, Engine, Garbage};
 use crate::error::Result;
 use crate::sync::{Mutex, Rank, unique_id};
 
-/// The most idle lanes that are kept for runs with host steps.
+/// The most side lanes that are kept for runs with host partitions.
 const SPARE_LANES: usize = 16;
 
 /// One of the driver's in-order streams, which threads take turns to append to.
 pub(crate) struct Lane {
     pub(super) stream: ManuallyDrop<Mutex<Box<dyn Stream>>>,
-    /// Equal only for work that the driver keeps in order; zero equals nothing.
+    /// Work appended under the same nonzero id runs in order, and needs no wait. The id is zero for
+    /// a per-thread stream, where the order depends on the appending thread.
     pub id: u64,
     /// The driver's handle.
     pub native: usize,
@@ -34,7 +38,8 @@ impl Lane {
 }
 
 impl Drop for Lane {
-    /// Destroying a stream may wait for the driver, and a lane may go with a job that a submit retires.
+    /// Defers the stream's destruction, which may wait for the driver: a submit that retires a job
+    /// may drop the last reference to a lane.
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
         let stream = unsafe { ManuallyDrop::take(&mut self.stream) };
@@ -48,7 +53,8 @@ impl Engine {
         Ok(Lane::new(self.reclaiming(|| self.device.stream())?, &self.garbage))
     }
 
-    /// A lane that no pending run uses. Making a stream is slow, so lanes are kept.
+    /// Returns a lane that no pending run uses. Creating a stream is slow, so these lanes are
+    /// pooled.
     pub(super) fn borrow_lane(&self) -> Result<Arc<Lane>> {
         let spare =
             self.spare_lanes.lock().iter().find(|lane| Arc::strong_count(lane) == 1).cloned();

@@ -1,4 +1,8 @@
-//! Allocations, and ranges of them.
+//! Allocates or adopts the memory behind buffers, and names ranges of it.
+//!
+//! Allocation runs on the calling thread. New memory is filled by a job in the ledger, so no later
+//! job sees its old contents. Dropping the last [`Region`] of an allocation, on any thread, only
+//! moves the memory to the garbage.
 
 use std::any::Any;
 use std::ptr::NonNull;
@@ -15,7 +19,7 @@ use crate::extent::{Extent, Mode, Use};
 use crate::sync::unique_id;
 use crate::user_code::UserOwned;
 
-/// An allocation frees garbage first once this much is waiting.
+/// An allocation first frees the garbage if that holds more than this many bytes.
 const GARBAGE_BYTES: usize = 256 << 20;
 
 pub(crate) struct Allocation {
@@ -24,10 +28,11 @@ pub(crate) struct Allocation {
     pub kind: MemoryKind,
     pub host: Option<NonNull<u8>>,
     pub engine: Arc<Engine>,
-    /// The first upload or the clearing.
+    /// The job that first fills the memory, with the user's data or with zeros.
     pub upload: OnceLock<Arc<Job>>,
     extent: Extent,
-    /// Bytes that count as this device's; none for wrapped memory.
+    /// The bytes to subtract from the device's total when this is freed. Zero for wrapped memory,
+    /// and for a pooled block, which is counted with its slab.
     owned_bytes: usize,
     memory: Option<Box<dyn Any + Send + Sync>>,
 }
@@ -53,7 +58,7 @@ impl Allocation {
     }
 }
 
-/// Bytes of an allocation, which it keeps alive.
+/// A byte range of an allocation. It keeps the allocation alive.
 #[derive(Clone)]
 pub(crate) struct Region {
     pub allocation: Arc<Allocation>,
@@ -79,7 +84,7 @@ impl Region {
         self.allocation.upload.get().map_or(Ok(()), |job| job.wait(None))
     }
 
-    /// The bytes from `offset` on, which the caller has checked.
+    /// A sub-range of this region. The caller has checked the bounds.
     pub fn part(&self, offset: usize, bytes: usize) -> Self {
         Self { allocation: self.allocation.clone(), offset: self.offset + offset, bytes }
     }
@@ -95,7 +100,8 @@ impl Engine {
             "{bytes} bytes is more than the {limit} that {} allocates at once",
             self.name
         );
-        // A buffer that was dropped during its first upload is garbage only once that job is retired.
+        // A buffer that was dropped during its first upload is garbage only once that job is
+        // retired.
         self.utility.poll(Cleanup::Deferred);
         if self.garbage.bytes() > GARBAGE_BYTES {
             self.collect(Bin::Memory);
@@ -152,7 +158,7 @@ impl Engine {
         Ok(region)
     }
 
-    /// Takes foreign memory in; `host` is its host address if it has one.
+    /// Wraps memory that the user allocated. `host` is its host address, if it has one.
     pub fn adopt(
         self: &Arc<Self>,
         base: Base,

@@ -1,8 +1,14 @@
 //! The dispatcher: what one device shares among its queues and executables.
 //!
-//! A [`Job`] is held until all that it depends on has reached the driver, so a driver never waits
-//! for the host. The [`Ledger`] says what that is, [`Workers`] run what was held, and the reaper
-//! retires finished jobs and frees what was dropped. Nothing here knows of graphs.
+//! The engine orders submissions, hands them to the driver, notices their completion, and frees
+//! what they kept alive. It knows nothing of graphs: an executable is just one kind of [`Work`].
+//!
+//! A [`Job`] is held until all its dependencies have reached the driver, so a driver never waits
+//! for the host. The [`Ledger`] derives those dependencies from the bytes that jobs use.
+//!
+//! Three kinds of thread run this code. The user's threads submit and wait, and issue quick work
+//! themselves. [`Workers`] issue all other work, run host tasks and free garbage. The [`reaper`]
+//! retires the jobs that nobody waits for. Start reading at [`job`], [`backlog`] and [`issue`].
 
 mod access;
 mod backlog;
@@ -50,18 +56,18 @@ use self::workers::{Task, Workers};
 use crate::error::{Error, Result, driver, error};
 use crate::sync::{Mutex, Rank, is_forked, postponing, watch_for_forks};
 
-/// One opened device. Every handle and every pending job holds it.
+/// One opened device. Every public handle and every pending job keeps its engine alive.
 pub(crate) struct Engine {
     pub info: adapter::DeviceInfo,
-    /// As users write it: `cuda:0`.
+    /// The device's name as users write it, such as `cuda:0`.
     pub name: String,
     pub ledger: Mutex<Ledger>,
     pub garbage: Arc<Garbage>,
     pub signals: Arc<SignalPool>,
     pub counters: Counters,
-    /// First uploads and host accesses, which belong to no queue.
+    /// The backlog for first uploads and host accesses, which belong to no queue.
     utility: Arc<Backlog>,
-    /// Every backlog that is alive, and some that are not.
+    /// Every backlog of the device. [`Engine::backlogs`] removes the dead references.
     backlogs: Mutex<Vec<Weak<Backlog>>>,
     staging: staging::StagingPool,
     workers: Arc<Workers>,
@@ -75,7 +81,8 @@ pub(crate) struct Engine {
 impl Drop for Engine {
     fn drop(&mut self) {
         if is_forked() {
-            // Closing the device would call a driver whose threads are gone.
+            // In the child of a `fork`, leak the device: closing it would call a driver whose
+            // threads are gone.
             return std::mem::forget((
                 self.device.clone(),
                 self.signals.clone(),
@@ -168,7 +175,7 @@ impl Engine {
         Ok(())
     }
 
-    /// Has the reaper and `synchronize` look after a queue's jobs.
+    /// Registers a queue's backlog, so that the reaper and `Device::synchronize` see its jobs.
     pub fn add_backlog(&self, backlog: &Arc<Backlog>) {
         self.backlogs.lock().push(Arc::downgrade(backlog));
         self.reaper.note_activity();
@@ -193,7 +200,8 @@ impl Engine {
         result
     }
 
-    /// Runs a host task on the calling worker, which the pool then does not count on.
+    /// Runs a host task on the calling worker. The task may block, so the pool may start another
+    /// thread in this one's place.
     pub fn run_host_task<T>(&self, task: impl FnOnce() -> T) -> T {
         self.workers.run_host_task(task)
     }

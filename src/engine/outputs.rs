@@ -1,4 +1,7 @@
-//! What a job leaves for whoever holds its event.
+//! What a job leaves for the holder of its event: the results of reads, markers and a profile.
+//!
+//! Outputs are kept under the job's lock. The submitting and issuing threads add them, and they are
+//! dropped once the job is done and has no ticket.
 
 use std::any::Any;
 use std::collections::BTreeMap;

@@ -1,8 +1,8 @@
-//! The background thread that retires finished jobs, polls awaited signals and has garbage freed, so
-//! that all of that happens in bounded time even if the user never calls again.
+//! The background thread that retires finished jobs, polls awaited signals and has garbage freed,
+//! so that all of that happens in bounded time even if the user never calls again.
 //!
-//! It runs none of the user's code, which might block: workers do that. Its rounds come further apart
-//! while nothing changes, and stop while nothing is pending.
+//! It runs none of the user's code, which might block: workers do that. Its rounds come further
+//! apart while nothing changes, and stop while nothing is pending.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
@@ -11,7 +11,8 @@ use std::time::{Duration, Instant};
 use super::{Cleanup, Engine, exit};
 use crate::sync::{Condvar, Mutex, Rank, spawn};
 
-/// The time between rounds after a submit or a drop. It doubles with each round that follows none.
+/// The time between rounds after a submit or a drop. It doubles after each round with no such
+/// activity, up to [`LONGEST_TICK`].
 const SHORTEST_TICK: Duration = Duration::from_millis(10);
 const LONGEST_TICK: Duration = Duration::from_millis(160);
 /// The least tick for each queue or signal that a round looks at, which bounds its share of a core.
@@ -19,7 +20,8 @@ const TICK_PER_OBJECT: Duration = Duration::from_micros(100);
 /// How long garbage is left for a finalize to free: a free that runs beside a launch stalls it on
 /// the driver's lock.
 const GARBAGE_AGE: Duration = Duration::from_millis(25);
-/// How long the thread goes on ticking with nothing pending. Waking it costs a submit a system call.
+/// How long the reaper keeps ticking with nothing pending, before it sleeps with no deadline.
+/// Waking it from that sleep costs a submit a system call.
 const IDLE_TIME: Duration = Duration::from_secs(1);
 
 /// What other threads wake the reaper with.
@@ -28,7 +30,7 @@ pub(super) struct ReaperWaker {
     changed: Condvar,
     /// Whether the reaper waits with no deadline.
     asleep: AtomicBool,
-    /// Whether anything was submitted or dropped since its last round.
+    /// Whether anything was submitted or dropped since the reaper's last round.
     active: AtomicBool,
 }
 
@@ -42,7 +44,8 @@ impl ReaperWaker {
         }
     }
 
-    /// Makes sure that the reaper is ticking. While it is, this makes no system call.
+    /// Records a submit or a drop, and wakes the reaper if it sleeps with no deadline. While the
+    /// reaper is ticking, this makes no system call.
     #[inline]
     pub fn note_activity(&self) {
         if !self.active.load(SeqCst) {
@@ -71,7 +74,9 @@ impl ReaperWaker {
 }
 
 impl Engine {
-    /// Does one round. Returns whether anything is left pending, and how many objects it looked at.
+    /// One round of the reaper: retires finished jobs, merges ledger zones, and passes due garbage
+    /// to a worker. Returns whether anything is still pending, and how many queues and signals
+    /// there are to poll.
     fn reap(self: &Arc<Self>) -> (bool, usize) {
         let (backlogs, awaited) = (self.backlogs(), self.awaited.len());
         let in_flight: usize = backlogs.iter().map(|it| it.poll(Cleanup::Deferred)).sum();
@@ -105,7 +110,7 @@ fn run(engine: &Weak<Engine>, waker: &ReaperWaker) {
 }
 
 struct Backoff {
-    /// None while the reaper sleeps.
+    /// None while the reaper is idle and waits to be woken.
     next_round: Option<Instant>,
     tick: Duration,
     /// When a round last found anything new or pending.
@@ -113,7 +118,8 @@ struct Backoff {
 }
 
 impl Backoff {
-    /// Does what is due, and returns when to call again.
+    /// Runs a round if one is due, and polls the awaited signals. Returns when to call again, or
+    /// `None` to wait for a wake-up.
     fn advance(&mut self, engine: &Arc<Engine>) -> Option<Instant> {
         // `shuttle` has no clock, so there each wake-up stands for a whole tick.
         let (now, has_clock) = (Instant::now(), !cfg!(feature = "test-shuttle"));

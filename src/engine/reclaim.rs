@@ -1,8 +1,9 @@
-//! What the engine does before it reports `OutOfMemory`.
+//! Frees what memory it can before the engine reports `OutOfMemory`.
 //!
-//! Dropped memory is freed late: when the jobs that use it have ended, and then by a worker. So the
-//! thread that ran out frees all garbage itself, and then tries again each time that pending work ends.
-//! The engine cannot tell which jobs hold dropped memory, so it waits for any that will end by itself.
+//! Dropped memory is freed late: after the jobs that use it have ended, and then by a worker. So
+//! the thread that ran out frees all garbage itself, and tries again each time a pending job ends.
+//! The engine cannot tell which jobs keep dropped memory alive, so it waits for any of them, but
+//! never for one that only the allocating thread could unblock.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -13,10 +14,10 @@ use super::{Cleanup, Engine, Job};
 use crate::error::Result;
 use crate::sync::{holds_lock, pause};
 
-/// How long to wait for work that has not reached the device, if nothing ends meanwhile. A host task
-/// in it may be waiting for the very thread that allocates.
+/// How long to wait for work that has not reached the device, if nothing ends meanwhile. A host
+/// task in it may be waiting for the very thread that allocates.
 const HELD_WORK_TIMEOUT: Duration = Duration::from_secs(5);
-/// The bounds of the time between two looks at the pending work.
+/// The bounds of the pause between two polls of the pending jobs.
 const SHORTEST_PAUSE: Duration = Duration::from_micros(100);
 const LONGEST_PAUSE: Duration = Duration::from_millis(50);
 
@@ -25,8 +26,8 @@ fn is_out_of_memory<T>(result: &adapter::Result<T>) -> bool {
 }
 
 impl Engine {
-    /// Makes a driver call that allocates. While it runs out of memory and more can be freed, frees
-    /// that and makes it again.
+    /// Makes a driver call that allocates. While the call runs out of memory and more can be freed,
+    /// frees that memory and retries.
     pub fn reclaiming<T>(&self, mut call: impl FnMut() -> adapter::Result<T>) -> Result<T> {
         let mut result = call();
         if is_out_of_memory(&result) {
@@ -66,7 +67,8 @@ fn wait_for_any(jobs: &mut Vec<Arc<Job>>) -> bool {
         // Work that has not been issued may need a lock that this thread holds.
         let may_be_issued =
             || start.elapsed() < HELD_WORK_TIMEOUT && !holds_lock() && Job::any_can_proceed(jobs);
-        // In this order, so that a job which is issued between the two tests counts.
+        // Test for issued jobs last, so that a job which is issued between the two tests is not
+        // missed.
         if !may_be_issued() && !jobs.iter().any(|job| job.is_issued()) {
             return false;
         }

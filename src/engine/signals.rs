@@ -1,5 +1,8 @@
 //! The device's pool of signals. They are made in batches and destroyed only with the device, so
-//! that no launch pays for making or freeing one.
+//! that a launch seldom pays for making one and never for freeing one.
+//!
+//! A signal returns to the pool only when its last [`SignalLease`] is dropped, so it is not reused
+//! while a stream or a thread may still wait for it. Any thread may take or drop a lease.
 
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
@@ -24,7 +27,7 @@ struct FreeList {
     reserved: usize,
 }
 
-/// How many signals exist, are set aside for executables, and stand in pending work.
+/// How many signals exist, how many are reserved for executables, and how many are leased.
 pub(crate) struct SignalCounts {
     pub created: usize,
     pub reserved: usize,
@@ -46,7 +49,8 @@ impl SignalPool {
         Ok(())
     }
 
-    /// Takes a signal. Only an executable's run may dip into what is `reserved`.
+    /// Leases a signal, growing the pool if necessary. Only an executable's run passes `reserved`,
+    /// which lets it take the signals that [`reserve`](Self::reserve) has set aside.
     #[inline]
     pub fn take(self: &Arc<Self>, reserved: bool) -> cmdgraph_adapter::Result<SignalLease> {
         loop {
@@ -117,7 +121,8 @@ impl Drop for SignalLease {
         if is_forked() {
             return;
         }
-        // Under the lock, so that of two last clones exactly one sees a count of 1.
+        // Drop the reference under the lock, so that if the last two clones are dropped at once,
+        // exactly one sees a count of 1.
         let mut list = self.pool.list.lock();
         // SAFETY: the field is not used again.
         let slot = unsafe { ManuallyDrop::take(&mut self.slot) };

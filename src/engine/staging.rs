@@ -1,8 +1,9 @@
 //! Pooled pinned memory for uploads, read results and, if the adapter asks, host buffers.
 //!
-//! Pinning is slow and may wait for the device, so blocks are cut from slabs, in powers of two, and used
-//! again. A slab whose blocks are all free is *idle*; idle slabs are freed beyond a fixed number of
-//! bytes, and all of them when memory runs out. Any thread may take or return a block.
+//! Pinning is slow and may wait for the device, so blocks are cut from slabs, in powers of two, and
+//! reused. A slab whose blocks are all free is *idle*; idle slabs are freed beyond a fixed number
+//! of bytes, and all of them when memory runs out. Any thread may take or return a block, and
+//! returning one never calls the driver.
 
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering;
@@ -37,7 +38,8 @@ struct Slab {
     address: usize,
     bytes: usize,
     block_size: usize,
-    /// The offsets of its free blocks. It has room for all of them.
+    /// The offsets of the free blocks. Its capacity covers every block, so a push does not
+    /// allocate.
     free: Vec<usize>,
     _memory: Box<dyn Memory>,
 }
@@ -95,7 +97,8 @@ impl Slabs {
         self.by_id.insert(id, slab);
     }
 
-    /// Takes a block back, and returns its slab if that is no longer to be kept.
+    /// Returns a block to its slab. If the slab is then idle and the pool will not keep it, returns
+    /// the slab for the caller to discard.
     fn give_back(&mut self, block: Span) -> Option<Slab> {
         let slab = self.by_id.get_mut(&block.id)?;
         slab.free.push(block.offset);
@@ -112,7 +115,8 @@ impl Slabs {
     }
 }
 
-/// Host memory that a copy can name. It owns its bytes, which are always initialized.
+/// A block of pinned host memory for a copy to read or write. It owns its bytes, which are always
+/// initialized.
 pub(crate) struct Staging {
     span: Span,
     pub engine: Arc<Engine>,
@@ -214,14 +218,15 @@ impl Engine {
         Ok(staging)
     }
 
-    /// Fills the pool, so that `runs` runs with results of these sizes allocate none, within reason.
+    /// Fills the pool, so that `runs` runs with results of these `sizes` allocate no staging
+    /// memory. It stocks fewer runs if their results would exceed [`LARGEST_POOLED`] bytes.
     pub fn stock_staging(self: &Arc<Self>, sizes: &[usize], runs: usize) -> Result<()> {
         let each = sizes.iter().fold(1usize, |sum, bytes| sum.saturating_add(*bytes));
         let sizes = std::iter::repeat_n(sizes, runs.min(LARGEST_POOLED / each)).flatten();
         sizes.map(|bytes| self.staging(*bytes)).collect::<Result<Vec<_>>>().map(drop)
     }
 
-    /// Files all idle slabs as garbage.
+    /// Moves all idle slabs to the garbage.
     pub(super) fn trim_staging(&self) {
         let slabs = &mut *self.staging.0.lock();
         slabs.idle_bytes = 0;

@@ -1,7 +1,9 @@
-//! Waiting for a job without a thread: wakers that are called when it is issued or done.
+//! Waits for a job without a thread, by wakers that are called when the job is issued or done.
 //!
-//! Nothing tells the engine by itself that the device has finished a job. So an issued job that anybody
-//! waits for in this way is *watched*: when its signal fires, a worker retires it.
+//! A driver does not report completion unasked. So an issued job with a waker or a dependant that
+//! waits for its end is always *watched*: a worker retires it when its final signal fires. Wakers
+//! run outside the job's lock, on the thread that issues or retires the job; the submit path and
+//! the reaper pass them to a worker.
 
 use std::sync::Arc;
 use std::task::{Poll, Wake, Waker};
@@ -15,7 +17,7 @@ use crate::error::Error;
 use crate::sync::{is_forked, unique_id};
 use crate::user_code::{UserOwned, contained};
 
-/// Set in the id of a waker of the user's, which may block.
+/// Set in the id of a waker that the user supplied. Such a waker may block.
 const USER_BIT: u64 = 1 << 63;
 
 /// The wakers for one phase of a job, by id.
@@ -27,7 +29,8 @@ impl Wakers {
         self.0.is_empty()
     }
 
-    /// Wakes the engine's own waiters, so that none of them stands behind a waker of the user's.
+    /// Wakes only the engine's own wakers. They go first, so that a blocking waker of the user's
+    /// cannot delay them.
     #[inline]
     pub fn wake_internal(&mut self) {
         self.0.extract_if(|id, _| id & USER_BIT == 0).for_each(|(_, waker)| wake(waker));
@@ -49,8 +52,8 @@ impl State {
     }
 }
 
-/// One waker's place in a job. Dropping it takes the waker out, so a job that is pending for long does
-/// not keep the tasks that have stopped waiting for it.
+/// One waker's registration with a job. Dropping it removes the waker, so that a long-pending job
+/// does not keep alive the tasks that have stopped waiting for it.
 pub(crate) struct Subscription {
     job: Arc<Job>,
     phase: Phase,
@@ -82,7 +85,8 @@ impl Drop for Subscription {
 }
 
 impl Job {
-    /// Has `waker` woken when the job is `Issued`, or `Done`. None if it is already.
+    /// Registers `waker` to be woken when the job reaches `phase`, which is `Issued` or `Done`.
+    /// Returns `None` if the job has reached that phase already.
     pub(crate) fn subscribe(self: &Arc<Self>, phase: Phase, waker: &Waker) -> Option<Subscription> {
         let id = self.add_waker(phase, unique_id(), waker.clone())?;
         Some(Subscription { job: self.clone(), phase, id })
@@ -105,7 +109,7 @@ impl Job {
         Some(id)
     }
 
-    /// Ends once the job is `Issued`, or `Done`.
+    /// Completes once the job has reached `phase`, which is `Issued` or `Done`.
     pub(super) async fn reached(self: &Arc<Self>, phase: Phase) {
         let mut subscription = None;
         std::future::poll_fn(|context| {
@@ -115,7 +119,7 @@ impl Job {
         .await;
     }
 
-    /// Has the job watched if it is issued and its end is awaited.
+    /// Calls [`watch`](Self::watch) if a waker or a dependant waits for the job to be done.
     #[inline]
     pub(super) fn watch_if_awaited(self: &Arc<Self>, state: &mut State) {
         if !state.wake_when_done.is_empty() || !state.held_until_done.is_empty() {
@@ -123,8 +127,8 @@ impl Job {
         }
     }
 
-    /// Has the job retired as soon as the device has finished it, if it is issued. This does not
-    /// allocate.
+    /// Asks a worker to retire the job as soon as its final signal fires. Does nothing if the job
+    /// is not issued, or is watched already. This does not allocate.
     pub(super) fn watch(self: &Arc<Self>, state: &mut State) {
         if self.phase() == Phase::Issued
             && state.resources.final_signal.is_some()
@@ -132,13 +136,15 @@ impl Job {
             && let Some(engine) = self.engine.upgrade()
         {
             engine.workers.push(Task::Watch(self.clone()));
-            // The job keeps the reference, which must not be dropped under its lock.
+            // This may be the last reference to the engine, whose destructor must not run under the
+            // job's lock, so the job keeps it.
             state.resources.engine.get_or_insert(engine);
         }
     }
 
-    /// A worker's part of [`watch`](Self::watch): retires the job if its signal has fired, and
-    /// otherwise has itself called again then. Returns the jobs that this frees.
+    /// The worker's half of [`watch`](Self::watch). Retires the job if its signal has fired, and
+    /// otherwise registers a [`Watcher`] that queues this call again. Returns the dependants that
+    /// retiring unblocks.
     pub(super) fn retire_or_watch(self: Arc<Self>) -> Jobs {
         let state = self.state.lock();
         let watched = state.resources.engine.clone().zip(state.resources.final_signal.clone());
@@ -151,7 +157,8 @@ impl Job {
         }
         let watcher = Arc::new(Watcher { job: self.clone(), workers: engine.workers.clone() });
         let mut registration = Some(engine.wake_when_fired(&lease, watcher.into()));
-        // The job owns the registration, so nothing is left of it whichever thread retires the job.
+        // The job owns the registration, so whichever thread retires the job drops it. If one has
+        // done so meanwhile, the registration is dropped here.
         let mut state = self.state.lock();
         if !self.is_done() {
             std::mem::swap(&mut state.resources.registration, &mut registration);
@@ -160,7 +167,8 @@ impl Job {
         Jobs::new()
     }
 
-    /// A job of `engine` that ends when this one does: itself, unless it is another device's.
+    /// Returns a job of `engine` that ends when this one does: this job itself, or a proxy if it
+    /// belongs to another device.
     pub fn seen_from(self: &Arc<Self>, engine: &Arc<Engine>) -> Arc<Self> {
         if self.belongs_to(engine) {
             return self.clone();
@@ -176,7 +184,8 @@ impl Job {
     }
 }
 
-/// Hands a job whose signal has fired to a worker. A driver's thread may do no more than that.
+/// Queues a job for a worker when its signal fires. It may be called on a driver's callback thread,
+/// so it must not retire the job itself.
 struct Watcher {
     job: Arc<Job>,
     workers: Arc<Workers>,

@@ -1,4 +1,10 @@
-//! The holds on a job that keep its outputs, and the ring of jobs that an executable reuses.
+//! The counted references that keep a job's results, and the ring of jobs that an executable
+//! reuses.
+//!
+//! The ledger may refer to a finished job for a long time, so a plain `Arc<Job>` keeps no results:
+//! outputs live only while a [`Ticket`] does, and an error's source only while a ticket or a
+//! [`QueueEntry`] may still report it. The thread that ends the job or drops the last such
+//! reference drops them.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -9,16 +15,15 @@ use super::subscription::Subscription;
 use super::{Engine, Job};
 use crate::sync::is_forked;
 
-/// The most tasks that one ticket wakes. A future owes a wake-up only to the last that polled it.
+/// The most wakers that one ticket keeps. `Future` requires only the latest to be woken; the others
+/// are kept for tasks that share one event.
 const MAX_WAKERS: usize = 8;
 
-/// An event's hold on a job's results.
-///
-/// The ledger may keep a finished job for long. So the job's outputs, and the user's own value inside
-/// its error, live only while a ticket does.
+/// An event's reference to a job, which keeps the job's outputs and its error's source.
 pub(crate) struct Ticket {
     job: Arc<Job>,
-    /// The wakers that were given to this ticket, and not to a clone. They go with it.
+    /// The wakers registered through this ticket. Clones do not share them, and dropping the ticket
+    /// unregisters them.
     #[expect(clippy::box_collection, reason = "few tickets have any, and all are moved often")]
     subscriptions: Option<Box<VecDeque<Subscription>>>,
 }
@@ -34,7 +39,8 @@ impl Ticket {
         &self.job
     }
 
-    /// Has `waker` woken when the job is done. False if it is done already.
+    /// Registers `waker` to be woken when the job is done. Returns false if the job is done
+    /// already.
     pub fn wake_when_done(&mut self, waker: &Waker) -> bool {
         let own = self.subscriptions.get_or_insert_default();
         if own.iter().any(|known| known.will_wake(waker)) {
@@ -43,7 +49,7 @@ impl Ticket {
         let Some(subscription) = self.job.subscribe_user(waker) else { return false };
         own.push_back(subscription);
         if own.len() > MAX_WAKERS {
-            // If that task still wants the result, it polls again.
+            // Wake the evicted task, so that it registers again if it still wants the result.
             own.pop_front().into_iter().for_each(Subscription::wake_now);
         }
         true
@@ -65,8 +71,8 @@ impl Drop for Ticket {
     }
 }
 
-/// A queue's hold on a job. It keeps an error that the queue may have to report, and no outputs: out
-/// of order, a finished job can stay in the queue's list for long, behind one that is pending.
+/// A backlog's reference to a job. It keeps an error that the queue may have to report, but no
+/// outputs: on an out-of-order queue, a finished job can stay listed for long behind a pending one.
 pub(super) struct QueueEntry(Arc<Job>);
 
 impl QueueEntry {
@@ -90,7 +96,7 @@ impl Drop for QueueEntry {
     }
 }
 
-/// Jobs made ahead and used in turn, so that a submit allocates none.
+/// Preallocated jobs that are reused in turn, so that a submit allocates none.
 #[derive(Default)]
 pub(crate) struct JobRing {
     jobs: Vec<Arc<Job>>,
@@ -102,7 +108,8 @@ impl JobRing {
         Self { jobs: (0..count).map(|_| Job::new(engine)).collect(), next: 0 }
     }
 
-    /// As [`Job::new`].
+    /// Returns a job that only the ring refers to, reset as by [`Job::new`]. Allocates one if all
+    /// are in use.
     #[inline]
     pub fn take(&mut self, engine: &Arc<Engine>) -> Arc<Job> {
         for _ in 0..self.jobs.len() {

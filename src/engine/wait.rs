@@ -1,4 +1,8 @@
-//! Blocking a thread until a job is issued or done, and refusing a wait that could never end.
+//! Blocks a thread until a job is issued or done, and refuses a wait that could never end.
+//!
+//! This code runs on the waiting thread, which may issue or retire the job itself. A thread records
+//! the jobs that it is *inside*, which cannot end until it returns from a host task, host access or
+//! loan. Waiting for such a job, or for one that depends on it, is a `Deadlock` error.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -41,7 +45,7 @@ impl Drop for InsideJob {
     }
 }
 
-/// When a timeout ends; one too long to represent never does.
+/// The instant at which `timeout` expires, or `None` for no deadline if that overflows.
 pub(crate) fn deadline(timeout: Duration) -> Option<Instant> {
     Instant::now().checked_add(timeout)
 }
@@ -75,8 +79,8 @@ impl Job {
         !self.is_issued() && self.is_held_by(|job| job.is_host_work())
     }
 
-    /// Whether any of `jobs` can be issued with no help from this thread: it stands behind no shut
-    /// gate, and behind no job that this thread is inside. It visits each job once.
+    /// Whether any of `jobs` can be issued without this thread's help: it depends on no unopened
+    /// gate, and on no job that this thread is inside. The search visits each job once.
     pub(super) fn any_can_proceed(jobs: &[Arc<Self>]) -> bool {
         let inside = INSIDE.try_with(|jobs| jobs.borrow().clone()).unwrap_or_default();
         let (mut seen, mut stack) = (FxHashMap::default(), jobs.to_vec());
@@ -109,6 +113,7 @@ impl Job {
         !self.is_issued() && state.resources.work.as_ref().is_none_or(|work| work.needs_host())
     }
 
+    /// Fails if this job is, or waits for, a job that the calling thread is inside.
     pub fn refuse_deadlock(self: &Arc<Self>) -> Result<()> {
         // Thread-local storage is gone while a thread ends, and so is any task on that thread.
         let inside = INSIDE.try_with(|jobs| jobs.borrow().clone()).unwrap_or_default();
@@ -127,7 +132,8 @@ impl Job {
             return Ok(());
         }
         self.refuse_deadlock()?;
-        // A thread that would only sleep issues the job itself, which saves two thread hops.
+        // Issuing a ready job here saves the hand-over to a worker and back. That is ruled out by a
+        // deadline, since issuing may overrun it, and for work that needs the host.
         let helps = deadline.is_none() && !self.is_host_work();
         let mut state = self.state.lock();
         while !self.is_issued() {
@@ -160,7 +166,8 @@ impl Job {
             self.poll();
             return Ok(());
         };
-        // The driver's own wait serves unless it would spin. Not every driver's takes a timeout.
+        // Use the driver's blocking wait unless it would spin, or there is a deadline: not every
+        // driver's wait takes a timeout.
         let (start, signal) = (Instant::now(), lease.signal());
         let mut fired = Ok(false);
         if deadline.is_none() && !engine.info.waits_spin {
@@ -182,7 +189,8 @@ impl Job {
     }
 
     fn sleep_until_done(self: &Arc<Self>, deadline: Option<Instant>) -> Result<()> {
-        // Polling serves once the process exits, when no worker watches the job any longer.
+        // A worker normally retires the watched job. Once the process exits no worker does, so poll
+        // too.
         while !self.poll() {
             let mut state = self.state.lock();
             self.watch(&mut state);

@@ -1,10 +1,10 @@
-//! The worker threads of one device. They issue jobs that were held, run host tasks, resume runs whose
-//! wait has ended, and free what was dropped.
+//! The worker threads of one device. They issue jobs that were held, run host tasks, resume runs
+//! whose wait has ended, and free what was dropped.
 //!
-//! One thread is always spare, so tasks that wait for each other cannot starve, and handing work over
-//! never starts a thread on the caller's time. The pool grows freely while its threads are inside host
-//! tasks. Otherwise it grows past a few threads only when the queue has stopped moving, so a burst of
-//! short tasks does not get a thread each.
+//! One thread is always spare, so tasks that wait for each other cannot starve, and handing work
+//! over never starts a thread on the caller's time. The pool grows freely while its threads are
+//! inside host tasks. Otherwise it grows past a few threads only when the queue has stopped moving,
+//! so a burst of short tasks does not get a thread each.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -18,13 +18,13 @@ use super::coroutine::Coroutine;
 use super::exit::{self, EXIT, ExitGuard};
 use crate::sync::{Condvar, Mutex, Rank, pause, spawn};
 
-/// Idle threads that never end.
+/// The number of idle threads that are kept until the device closes.
 const KEPT_THREADS: usize = 2;
-/// How long the pool must have had more idle threads than that before they end.
+/// How long the pool must have had more than [`KEPT_THREADS`] idle threads before the surplus ends.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
-/// Threads outside host tasks that are started with no delay.
+/// Up to this many threads, not counting those in host tasks, take tasks as soon as they start.
 const EAGERLY_STARTED: usize = 16;
-/// How long the queue must stand still before a further thread takes a task.
+/// In a larger pool, how long no task must have been taken before a new thread joins in.
 const STALL_TIME: Duration = Duration::from_millis(2);
 
 pub(super) enum Task {
@@ -45,14 +45,15 @@ pub(super) struct Workers {
 }
 
 struct State {
-    /// The exit waits for each task but an adapter's, which goes on as a GPU would.
+    /// Each task has a guard that delays the process's exit, except an adapter's: that is device
+    /// work, and goes on during the exit as a GPU's would.
     tasks: VecDeque<(Task, Option<ExitGuard<'static>>)>,
     /// How many tasks have been taken from the queue.
     taken: u64,
     threads: usize,
     /// Threads that are starting or looking for a task.
     idle: usize,
-    /// When the pool last had no thread to spare beyond those that it keeps.
+    /// When taking a task last left fewer than [`KEPT_THREADS`] idle threads.
     busy_at: Instant,
     closed: bool,
 }
@@ -78,7 +79,8 @@ impl Workers {
     pub fn push(&self, task: Task) {
         let guard = (!matches!(task, Task::Adapter(_))).then(|| EXIT.guard());
         let mut state = self.state.lock();
-        // Only a late callback of the driver's comes after the close, and it has nothing to do.
+        // After the close, only a late driver callback can push a task, and its job has ended
+        // already.
         if !state.closed {
             state.tasks.push_back((task, guard));
         }
@@ -128,8 +130,8 @@ impl Workers {
         }
     }
 
-    /// Keeps a new thread out of a large pool's work for as long as the others get through the queue.
-    /// It counts as the spare thread meanwhile, so no further one is started.
+    /// In a large pool, delays a new thread for as long as the others keep taking tasks. The new
+    /// thread counts as the spare one meanwhile, so no further thread is started.
     fn wait_until_needed(&self) {
         let mut last_seen = None;
         loop {
@@ -144,7 +146,8 @@ impl Workers {
         }
     }
 
-    /// The next task, and whether this was the last idle thread. None ends the thread.
+    /// Blocks for the next task. Returns it with its exit guard and whether the caller was the last
+    /// idle thread, or `None` if the thread should end.
     fn next(&self) -> Option<(Task, Option<ExitGuard<'static>>, bool)> {
         let mut state = self.state.lock();
         loop {

@@ -1,4 +1,7 @@
 //! The pending jobs that the next user of some bytes must follow.
+//!
+//! A job is forgotten only when it is done or a recorded job follows it. Histories are used under
+//! the ledger's lock.
 
 use std::sync::Arc;
 
@@ -6,12 +9,13 @@ use rustc_hash::FxHashMap;
 
 use crate::engine::Job;
 
-/// The last writer of some bytes, and their readers since. A writer follows all that came before it,
-/// so it stands for them.
+/// The last writer of some bytes, and their readers since. A writer follows all earlier users, so
+/// waiting for it implies them.
 #[derive(Clone, Default)]
 pub(super) struct History {
     writer: Option<Arc<Job>>,
-    /// By chain. The jobs of one chain run in order, so the latest stands for the others.
+    /// The latest reader of each chain: an in-order queue, an executable's runs, or a single job.
+    /// The jobs of one chain run in order, so waiting for the latest implies the others.
     readers: FxHashMap<u64, Arc<Job>>,
 }
 
@@ -43,7 +47,8 @@ impl History {
     pub fn make_room(&mut self, count: usize) {
         if self.readers.capacity() - self.readers.len() < count {
             self.prune();
-            // A pruning that frees little must not be due again at once.
+            // Reserve extra, so that a prune which removed little is not repeated at the next
+            // insert.
             self.readers.reserve(2 * count + self.readers.len());
         }
     }
@@ -65,7 +70,7 @@ impl History {
         self.writer.is_none() && self.readers.is_empty()
     }
 
-    /// A number that equal histories share.
+    /// A cheap hash: equal histories have equal digests.
     pub fn digest(&self) -> usize {
         let jobs = self.writer.iter().chain(self.readers.values());
         jobs.fold(0, |sum, job| sum.wrapping_add(Arc::as_ptr(job) as usize))

@@ -1,15 +1,16 @@
 //! Orders jobs by the bytes that they use, across all queues of a device.
 //!
 //! The ledger divides memory into *zones*. All bytes of a zone have the same pending users, and are
-//! claimed by the same executables in the same mode, so order is exact by the byte. A zone need not be
-//! contiguous: the thousand buffers that only one executable uses are one zone.
+//! claimed by the same executables in the same mode, so order is exact by the byte. A zone need not
+//! be contiguous: the thousand buffers that only one executable uses are one zone.
 //!
 //! Eager work looks its ranges up as it is submitted. An executable is a *claimant*: it claims its
-//! bytes at finalize and commit, and its runs visit only its list of zones. A submit therefore looks at
-//! no buffer. It has one zone for each distinct set of other claimants that its bytes have.
+//! bytes at finalize and commit, and its runs visit only its list of zones. A submit therefore
+//! looks at no buffer. It has one zone for each distinct set of other claimants that its bytes
+//! have.
 //!
-//! Any thread may call it, under the engine's ledger lock. Zones are split by whoever uses a part of
-//! one, and merged again by the reaper.
+//! Any thread may call it, under the engine's ledger lock. Zones are split by whoever uses a part
+//! of one, and merged again by the reaper.
 
 mod history;
 #[cfg(all(test, feature = "host", not(feature = "test-shuttle")))]
@@ -27,7 +28,7 @@ use crate::range_map::RangeMap;
 
 pub(crate) type ClaimantId = u64;
 
-/// A claimant with more zones than this has the reaper try to merge them.
+/// The reaper tries to merge the zones of a claimant that has more than this many.
 const FEW_ZONES: usize = 8;
 
 #[derive(Default)]
@@ -35,7 +36,8 @@ pub(crate) struct Ledger {
     cells: RangeMap<ZoneId>,
     zones: FxHashMap<ZoneId, Zone>,
     claimants: FxHashMap<ClaimantId, Claimant>,
-    /// The claimants whose zones the reaper should try to merge. It has room for all of them.
+    /// The claimants whose zones the reaper should try to merge. Its capacity covers every
+    /// claimant, so that a submit can push without allocating.
     fragmented: Vec<ClaimantId>,
     /// The number of zones at which the idle ones are next dropped.
     drop_idle_at: usize,
@@ -43,10 +45,10 @@ pub(crate) struct Ledger {
 
 #[derive(Default)]
 struct Claimant {
-    /// Each zone that its runs use, and whether they write it.
+    /// Each zone that the executable's runs use, and whether they write it.
     zones: FxHashMap<ZoneId, bool>,
     last_run: Option<Arc<Job>>,
-    /// Other jobs that its next run must follow.
+    /// Jobs that the next run must follow, besides those that its zones name.
     inherited: Vec<Arc<Job>>,
     is_listed_as_fragmented: bool,
 }
@@ -73,7 +75,8 @@ impl Ledger {
         }
     }
 
-    /// Notes eager work. Jobs that share a `chain` run in the order in which they are noted.
+    /// Records that the eager `job` has these `uses`. Jobs that share a `chain` must run in the
+    /// order in which they are recorded.
     pub fn note_uses(&mut self, uses: &[Use], job: &Arc<Job>, chain: u64) {
         self.drop_idle_zones_if_due();
         for it in uses {
@@ -86,7 +89,8 @@ impl Ledger {
                     zone.superseded.clear();
                 }
             }
-            // A write gives all that it covers one history.
+            // After a write, the zones that it covers have the same history, so they may be
+            // mergeable.
             if writes && zones.len() > 1 {
                 self.merge_equal(zones);
             }
@@ -103,7 +107,8 @@ impl Ledger {
         }
     }
 
-    /// Notes a run. This allocates nothing.
+    /// Records `job` as the claimant's latest run. This is on the submit path, and allocates
+    /// nothing.
     #[inline]
     pub fn note_run(&mut self, id: ClaimantId, job: &Arc<Job>) {
         let Some(claimant) = self.claimants.get_mut(&id) else { return };
@@ -112,7 +117,9 @@ impl Ledger {
         for (zone, writes) in &claimant.zones {
             if let Some(zone) = self.zones.get_mut(zone) {
                 zone.runs.note(job, *writes, id);
-                // Any eager job here follows the run that superseded the ones before it.
+                // This run follows the zone's eager jobs, so later jobs need only follow the run.
+                // The old `superseded` jobs can be forgotten: the jobs in `eager` follow the run
+                // that superseded them, so a finalize still waits for them indirectly.
                 if *writes && !zone.eager.is_empty() {
                     std::mem::swap(&mut zone.eager, &mut zone.superseded);
                     zone.eager.clear();
@@ -146,8 +153,9 @@ impl Ledger {
         jobs
     }
 
-    /// Sets how a claimant's later runs use `extents`, which do not overlap: they write them, only
-    /// read them, or for `None` do not use them. Its pending runs stay ordered as they were.
+    /// Sets how a claimant's later runs use `extents`, which must not overlap: `Some(true)` writes
+    /// them, `Some(false)` only reads them, and `None` does not use them. Pending runs keep their
+    /// order.
     pub fn claim(&mut self, id: ClaimantId, extents: &[Extent], writes: Option<bool>) {
         self.drop_idle_zones_if_due();
         self.claimant_mut(id);

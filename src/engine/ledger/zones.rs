@@ -1,7 +1,8 @@
-//! Splitting, merging and dropping the ledger's zones.
+//! Splits, merges and drops the ledger's zones, under the ledger's lock.
 //!
-//! The links run both ways and are kept in step here: a cell names its zone and the zone lists its
-//! cells; a zone lists its claimants and each claimant lists the zone.
+//! A *cell* is one contiguous range of a zone. The links run both ways, and this module keeps them
+//! consistent: a cell names its zone and the zone lists its cells; a zone lists its claimants and
+//! each claimant lists the zone.
 
 use std::collections::hash_map::Entry;
 use std::hash::BuildHasher;
@@ -33,8 +34,8 @@ pub(super) struct Zone {
     /// Runs and eager work are kept apart, because a finalize waits for eager work alone.
     pub runs: History,
     pub eager: History,
-    /// Eager work that a writing run has followed. Later jobs follow that run in its place, but a
-    /// finalize still waits for this.
+    /// Eager jobs that a later run has followed and overwritten. Later jobs follow that run
+    /// instead, but a finalize, which does not wait for runs, still waits for these.
     pub superseded: History,
 }
 
@@ -51,7 +52,7 @@ impl Zone {
         self.superseded.prune();
     }
 
-    /// Whether it says nothing: nobody claims its bytes, and no pending job uses them.
+    /// Whether the zone can be dropped: nobody claims its bytes, and no pending job uses them.
     fn is_idle(&mut self) -> bool {
         self.claimants.is_empty() && {
             self.prune();
@@ -72,8 +73,8 @@ impl Ledger {
         self.zones.entry(id).or_default()
     }
 
-    /// Splits zones until `extents`, which do not overlap, are the bytes of whole zones, and returns
-    /// those zones.
+    /// Splits zones until `extents`, which do not overlap, are the bytes of whole zones, and
+    /// returns those zones.
     #[inline]
     pub(super) fn isolate(&mut self, extents: &[Extent]) -> ZoneIds {
         if let [extent] = extents
@@ -98,7 +99,8 @@ impl Ledger {
         inside.chunk_by(|a, b| a.0 == b.0).map(|cells| self.split_off(cells)).collect()
     }
 
-    /// A zone of just these cells, which are some or all of one zone's.
+    /// Returns a zone of exactly `cells`, which all belong to one zone, splitting that zone if it
+    /// has others.
     fn split_off(&mut self, cells: &[(ZoneId, CellKey)]) -> ZoneId {
         let (old_id, new_id) = (cells[0].0, unique_id());
         let old = self.zone_mut(old_id);
@@ -135,7 +137,7 @@ impl Ledger {
             zone.signature ^= FxBuildHasher.hash_one((id, writes));
         }
         if writes == Some(false) {
-            // Every claimant's run has to find room here, since a submit may not allocate.
+            // Reserve a reader entry for every claimant now, since a submit must not allocate.
             zone.runs.make_room(zone.claimants.len());
         }
         if let Some(claimant) = self.claimants.get_mut(&id) {
@@ -164,7 +166,7 @@ impl Ledger {
         }
     }
 
-    /// Moves the cells of the smaller zone to the larger, and returns that.
+    /// Moves the cells of the smaller zone to the larger, and returns the larger.
     fn merge(&mut self, a: ZoneId, b: ZoneId) -> ZoneId {
         let a_is_smaller = self.zones[&a].cells.len() < self.zones[&b].cells.len();
         let (gone_id, kept_id) = if a_is_smaller { (a, b) } else { (b, a) };
@@ -181,8 +183,8 @@ impl Ledger {
         kept_id
     }
 
-    /// Drops what is known of memory that is being freed, but for what another wrap of the same bytes
-    /// still needs.
+    /// Removes the cells of memory that is being freed. Cells that are still claimed or in use
+    /// stay, since another buffer may wrap the same foreign memory.
     pub fn forget(&mut self, extent: Extent) {
         for (cell, id) in self.cells.overlapping(extent).collect::<SmallVec<[_; 4]>>() {
             let (zone, key) = (self.zone_mut(id), (cell.space, cell.start));
@@ -196,8 +198,8 @@ impl Ledger {
         }
     }
 
-    /// Drops the idle zones each time that the zones have doubled, so that eager work on ever new
-    /// slices of one buffer leaves nothing behind.
+    /// Drops the idle zones each time the number of zones has doubled, so that eager work on ever
+    /// new slices of one buffer does not grow the ledger without bound.
     #[inline]
     pub(super) fn drop_idle_zones_if_due(&mut self) {
         if self.zones.len() > self.drop_idle_at + SPARE_ZONES {
