@@ -1,9 +1,8 @@
 //! The user's code that runs where no caller can be told of its panic: destructors and wakers.
 //!
-//! Such code may panic, block, or call the library. So it runs behind
-//! [`catch_panic`], and never while its thread holds one of the library's
-//! locks. Every value of the user's that the library keeps is a [`UserOwned`], which makes that true
-//! wherever the last reference happens to be dropped.
+//! Such code may panic, block, or call the library. So it runs behind [`catch_panic`], and never
+//! while its thread holds one of the library's locks. Every value of the user's that the library
+//! keeps is a [`UserOwned`], which ensures both on whichever thread drops the last reference.
 
 use std::ops::Deref;
 

@@ -1,7 +1,8 @@
 //! Lends an executable's native graph, for the user to launch by hand.
 //!
-//! A loan is a job with no work yet. It takes a run's place in the ledger, so it is ordered as a run
-//! is, and it gets its completion signal when it is dropped. All of it runs on the user's thread.
+//! A loan is a job with no work yet. It takes a run's place in the ledger, so later conflicting
+//! jobs are held until the loan is dropped, which appends its final signal. The loan is taken and
+//! dropped on the user's thread.
 
 use std::sync::Arc;
 
@@ -31,7 +32,7 @@ impl Drop for Loan {
     }
 }
 
-/// The signal after the launches made by hand.
+/// The work of a loan that has been dropped: one signal, which follows the user's own launches.
 struct Returned(Arc<Version>);
 
 impl Work for Returned {
@@ -47,7 +48,7 @@ impl Executable {
         self.with(|state| Ok(state.lowered.version.only_native()?.handle()))
     }
 
-    /// Blocks until earlier conflicting work has reached the driver.
+    /// Lends the native graph. Blocks until earlier conflicting work has reached the driver.
     pub fn lend(&self, backlog: &Arc<Backlog>) -> Result<Loan> {
         let enter = |state: &mut State| {
             let (job, version) = (Job::new(&self.engine), state.lowered.version.clone());

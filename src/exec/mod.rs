@@ -1,8 +1,9 @@
 //! An executable's versions, commits and runs.
 //!
-//! A commit makes a new immutable version under the executable's lock, and a submit takes the current
-//! one under the same lock. So a pending run never sees a later commit, and no commit waits for a run.
-//! Both happen on the caller's thread; `run` and `walk` are called by whichever thread issues the run.
+//! A commit makes a new immutable version under the executable's lock, and a submit takes the
+//! current one under the same lock. So a pending run never sees a later commit, and no commit waits
+//! for a run. Both happen on the caller's thread; `run` and `walk` are called by whichever thread
+//! issues the run.
 
 mod checks;
 mod claims;
@@ -29,13 +30,14 @@ use crate::ir::{Key, Snapshot, Value};
 use crate::lower::{FinalizeOptions, RUNS_READY, UpdateReport, Variant, first_lowering, flatten};
 use crate::sync::{Mutex, Rank};
 
-/// Jobs for the runs in flight, for those that have ended unnoticed, and for events that are kept.
+/// The jobs preallocated per executable: enough for the runs in flight, for as many that have ended
+/// but are not pruned yet, and for as many whose events the user keeps.
 const RING_SIZE: usize = 3 * RUNS_READY;
 
 /// What the clones of one public `ExecutableGraph` share.
 pub(crate) struct Executable {
     pub engine: Arc<Engine>,
-    /// None after a scope's epilogue.
+    /// None once [`close`](Self::close) has been called, as it is at the end of a scope.
     state: Mutex<Option<State>>,
 }
 
@@ -59,8 +61,11 @@ impl Executable {
         engine.alive().map(|()| Self::from_state(state))
     }
 
-    /// An executable for a scope. It waits for nothing: pending work becomes a dependency of its
-    /// first run. It patches a native graph of `pool` where one fits.
+    /// Builds the executable for a scope, or for an eager command that only a run can execute.
+    ///
+    /// Unlike [`finalize`](Self::finalize), it does not wait for earlier work on the graph's
+    /// buffers, which its first run follows instead. It patches a native graph from `pool` where
+    /// one fits. With `relaunched`, jobs are preallocated for repeated submits.
     pub fn for_queue(
         engine: &Arc<Engine>,
         graph: Snapshot,
@@ -85,8 +90,8 @@ impl Executable {
         body(state.as_mut().ok_or_else(|| error!(InvalidState, "the scope's epilogue has run"))?)
     }
 
-    /// As [`with`](Self::with), for a change. The old version is dropped outside the lock, since that
-    /// can take as long as the graph is large, and submits would wait meanwhile.
+    /// As [`with`](Self::with), for a change. The old version is dropped outside the lock, since
+    /// that can take as long as the graph is large, and submits would wait meanwhile.
     fn change<T>(&self, body: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
         self.engine.alive()?;
         let mut old = None;
@@ -124,8 +129,9 @@ impl Executable {
         Ok(self.commit_expecting(&mut sets, &[])?.unwrap_or_else(UpdateReport::unchanged))
     }
 
-    /// Commits `sets` only if each key of `expected` still has that value, and otherwise gives none.
-    /// This lets a caller derive the new values from the current ones under no lock.
+    /// Commits `sets` only if each key of `expected` still has that value, and otherwise returns
+    /// `None`. This lets a caller derive the new values from the current ones without holding the
+    /// lock.
     pub fn commit_expecting(
         &self,
         sets: &mut [(Arc<Key>, Value)],
@@ -155,7 +161,8 @@ impl Executable {
         }
     }
 
-    /// Submits one run. The queue has admitted it.
+    /// Submits one run. The caller has waited for room in `backlog`; if another thread has taken
+    /// that room, this fails with `Busy`.
     #[inline]
     pub fn submit(&self, backlog: &Arc<Backlog>, after: Dependencies) -> Result<Ticket> {
         let ticket = self.with(|state| {
@@ -181,7 +188,8 @@ impl Executable {
         Ok(ticket)
     }
 
-    /// Makes every later use an error, and gives its native graphs and its last run.
+    /// Makes every later use an error. Returns the executable's native graphs, for the queue to
+    /// reuse, and its last run.
     pub fn close(&self) -> Result<(Vec<Variant>, Option<Arc<Job>>)> {
         let state = self.state.lock().take();
         let mut state =
@@ -189,7 +197,7 @@ impl Executable {
         Ok((state.take_variants(), state.last_run.take()))
     }
 
-    /// Whether it runs on the native graph of `variant`.
+    /// Whether this executable runs on the native graph of `variant`.
     pub fn uses(&self, variant: &Variant) -> bool {
         let uses = |state: &mut State| {
             Ok(state.lowered.variants.iter().flatten().any(|it| it.active.shares_graph(variant)))

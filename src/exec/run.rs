@@ -1,7 +1,9 @@
-//! Issuing one run of an executable: what each kind of step appends to a lane, or does on the host.
+//! Issues one run of an executable: what each kind of partition appends to a lane, or does on the
+//! host.
 //!
-//! A short run is a plain loop on the submitting thread. Any other is a future on the workers, and
-//! holds no thread while it waits. Either way it reads only its immutable [`Version`].
+//! A short run is a plain loop on the thread that issues it, usually the submitter. Any other run
+//! is a future, which the workers poll unless a waiting thread has taken the job. Either way the
+//! run reads only its own immutable [`Version`], so it never sees a later commit.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -22,10 +24,10 @@ pub(super) struct Runner {
     pub trace: Option<Arc<Trace>>,
 }
 
-/// How a step ended: with a signal if the device may still be at work on it.
+/// The result of issuing a partition, with a signal if the device may still be working on it.
 pub(super) type Outcome = Result<Option<SignalLease>>;
 
-/// A step that needs the host, with its operands resolved.
+/// A partition that needs the host, with its operands resolved.
 enum HostPartition<'a> {
     Task(&'a Call<TaskBody>, Vec<ClosureArg>),
     Wait(Arc<Job>),
@@ -79,7 +81,7 @@ impl engine::Work for Version {
 }
 
 impl Runner {
-    /// Issues a run none of whose steps has to wait, and returns a signal that follows all of it.
+    /// Issues a run in which no partition has to wait, and returns a signal that follows all of it.
     #[inline]
     pub fn short_run(&self, issue: &IssueContext) -> Result<SignalLease> {
         let mut last = None;
@@ -89,7 +91,8 @@ impl Runner {
         last.map_or_else(|| issue.signal(), Ok)
     }
 
-    /// Ends a run whose steps `last` follows, and returns its final signal.
+    /// Returns the run's final signal. That is `last`, which follows all partitions, unless
+    /// profiling has to append a timestamp after it.
     #[inline]
     pub fn finish(&self, issue: &IssueContext, last: SignalLease) -> Result<SignalLease> {
         let Some(trace) = &self.trace else { return Ok(last) };
@@ -119,7 +122,8 @@ impl Runner {
         self.trace.as_deref().filter(|trace| trace.times_nodes())
     }
 
-    /// Calls `body` with an item and its resolver, unless a group around it has it deselected.
+    /// Calls `body` with the item at `index` and its resolver. Returns `None` if the item is in a
+    /// group's alternative that is not selected.
     fn if_active<'a, T>(
         &'a self,
         index: u32,
@@ -135,14 +139,15 @@ impl Runner {
         body(item, resolver).map_err(|error| error.at(plan.layout.name(index)))
     }
 
-    /// As [`append`](Self::append), after waiting for whatever would make that block.
+    /// As [`append`](Self::append), but first awaits what would otherwise block the thread: the
+    /// bound on pending signals, and an earlier run that still uses the native graph.
     pub async fn append_in_turn(&self, issue: &IssueContext, kind: PartitionKind) -> Outcome {
         issue.throttle().await?;
         let PartitionKind::Segment(segment) = kind else { return self.append(issue, kind) };
         match &self.version.natives[segment as usize] {
             Some(native) => {
                 if let Some(earlier_run) = native.busy_until(&issue.engine) {
-                    // The error, if any, is the earlier run's.
+                    // An error here belongs to the earlier run, which reports it.
                     let _ = issue.fired(&earlier_run).await;
                 }
             }
@@ -159,7 +164,7 @@ impl Runner {
         self.append(issue, kind)
     }
 
-    /// Appends a step that does not need the host.
+    /// Appends a partition that does not need the host.
     #[inline]
     fn append(&self, issue: &IssueContext, kind: PartitionKind) -> Outcome {
         let segment = match kind {
@@ -184,7 +189,8 @@ impl Runner {
                 _ => issue.run(&resolver.op(&item.spec)?).map(Some),
             };
             match self.node_trace() {
-                // The signal follows the last reading, so that no successor starts before that is taken.
+                // Append a signal after the closing timestamp, so that no successor starts before
+                // that timestamp is taken.
                 Some(trace) if !item.spec.is_composite() => {
                     trace.on_device(issue, index, append).and_then(|_| issue.signal()).map(Some)
                 }
@@ -193,7 +199,8 @@ impl Runner {
         })
     }
 
-    /// Runs a step that needs the host. What it follows on the device is `after`, all on its lane.
+    /// Runs a partition that needs the host. `after` holds the signals of its predecessors, which
+    /// have all been appended to `issue`'s lane.
     pub async fn host_partition(
         &self,
         issue: &IssueContext,
@@ -220,7 +227,8 @@ impl Runner {
             None => Ok(()),
         };
         result.map_err(|error| error.at(self.version.plan.layout.name(index)))?;
-        // Only a task that ran has seen its predecessors end; any other step hands them on.
+        // A task has waited for its predecessors, so its successors need no signal. Any other
+        // partition, or an inactive task, has not, so it returns a signal that follows them.
         if is_task { Ok(None) } else { issue.signal().map(Some) }
     }
 
@@ -306,7 +314,7 @@ pub(crate) fn read(
 ) -> Result<SignalLease> {
     let Kind::Read { id, .. } = spec.kind else { return issue.run(&Op::Nothing) };
     let key = (id, position);
-    // Each turn of a loop overwrites the same result.
+    // Each iteration of a loop overwrites the same result.
     let earlier = issue.job.with_outputs(|outputs| outputs.last_read(key..=key).map(Staging::span));
     let span = match earlier {
         Some(span) => span,

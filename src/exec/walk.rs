@@ -1,8 +1,9 @@
-//! Walking a block that has host steps, in the order that its edges allow.
+//! Issues a block that has host partitions, in an order that its edges allow.
 //!
-//! The walk is a future on the workers. Device steps are appended as their turn comes. Each host step
-//! that may overlap another becomes a coroutine of its own, which holds a thread only while the user's
-//! task runs. A failure skips the steps that follow it, and no others.
+//! The walk is a future on the workers. A device partition is appended once its predecessors have
+//! been issued. Each host partition that may overlap another partition becomes a coroutine of its
+//! own, which occupies a thread only while the user's task runs. A failure skips the partitions
+//! that depend on the failed one, and no others.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -13,17 +14,18 @@ use crate::engine::{IssueContext, Mailbox, SignalLease};
 use crate::error::{Error, Result};
 use crate::plan::{ItemClass, PartitionKind, Partitions};
 
-/// One walk of a block. Steps that feed the host go on a lane of their own, so that
-/// no other device work stands between them and their tasks.
+/// One walk of a block. Partitions that a host partition depends on go on the `feed` lane, so that
+/// unrelated device work on `main` does not delay the host. The two are the same lane in a nested
+/// block, and if every partition feeds the host.
 pub(super) struct PartitionWalk<'a> {
     runner: &'a Runner,
     partitions: &'a Partitions,
     main: &'a IssueContext,
     feed: IssueContext,
-    /// Follows all that came before the block.
+    /// A signal that follows all work before the block.
     entry: SignalLease,
-    /// For each step: its unfinished predecessors, whether one failed, and the signals of those
-    /// that have finished.
+    /// Indexed by partition: how many predecessors are unfinished, whether one failed or was
+    /// skipped, and the signals of the finished ones.
     waiting: Vec<usize>,
     skipped: Vec<bool>,
     signals: Vec<Vec<SignalLease>>,
@@ -109,8 +111,8 @@ impl<'a> PartitionWalk<'a> {
         self.failure.map_or_else(|| self.main.signal(), Err)
     }
 
-    /// Keeps the first failure. A later one may own a value of the user's whose destructor waits for
-    /// this run, so another worker drops it.
+    /// Keeps the first failure. A later one may own a value of the user's whose destructor waits
+    /// for this run, so another worker drops it.
     fn fail(&mut self, error: Error) {
         self.main.engine.without_user_code(|| _ = self.failure.get_or_insert(error));
     }
@@ -119,7 +121,8 @@ impl<'a> PartitionWalk<'a> {
         !Arc::ptr_eq(&self.feed.lane, &self.main.lane)
     }
 
-    /// The signals of the feeding lane that a step must follow.
+    /// Takes the signals that `partition` must follow: its predecessors', or `entry` if it has no
+    /// predecessor.
     fn take_signals(&mut self, partition: u32) -> Vec<SignalLease> {
         if self.partitions.preds.of(partition).is_empty() {
             vec![self.entry.clone()]
@@ -135,7 +138,8 @@ impl<'a> PartitionWalk<'a> {
         after: &[SignalLease],
     ) -> Outcome {
         if self.partitions.list[partition as usize].feeds_host {
-            // A step that appended nothing still has to hand its predecessors on.
+            // A partition that appended nothing still needs a signal, so that its successors follow
+            // its predecessors.
             return self
                 .runner
                 .append_in_turn(&self.feed, kind)

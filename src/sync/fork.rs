@@ -1,7 +1,9 @@
-//! Notices that this process is the child of a `fork`.
+//! Detects that this process is the child of a `fork`.
 //!
-//! The child has none of the library's threads or the drivers', and a lock that one of them held stays
-//! locked. So there every call that can fail does, before it takes a lock, and destructors leak.
+//! The child has none of the library's threads or the drivers', and a lock that one of them held
+//! stays locked. So in the child, every fallible call returns an error before it takes a lock, and
+//! destructors leak their objects. A `pthread_atfork` handler sets the flag, which any thread may
+//! read and none clears.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -13,7 +15,7 @@ pub(crate) fn is_forked() -> bool {
     FORKED.load(Relaxed)
 }
 
-/// Has [`is_forked`] hold in the child of any later `fork`.
+/// Registers the handler that makes [`is_forked`] true in the child of any later `fork`.
 pub(crate) fn watch_for_forks() {
     #[cfg(unix)]
     {

@@ -1,8 +1,9 @@
 //! Locks with one global order, and the other primitives that threads share.
 //!
-//! A thread takes locks in ascending [`Rank`] and never two of one rank. The `test-hooks` feature
-//! checks that at every acquisition. Locks do not poison, since the user's code runs behind
-//! `catch_panic`. Destructors and wakers are [put off](outside_locks) until no lock is held.
+//! A thread takes locks in ascending [`Rank`] and never two of one rank. In debug builds, the
+//! `test-hooks` feature checks that at every acquisition. Locks do not poison, since the user's
+//! code runs behind `catch_panic`. The user's destructors and wakers are [postponed](outside_locks)
+//! until the thread holds no lock.
 //!
 //! The `test-shuttle` feature puts these locks and threads under `shuttle`'s scheduler.
 
@@ -50,7 +51,7 @@ pub(crate) struct Mutex<T> {
 pub(crate) struct Guard<'a, T> {
     inner: primitive::MutexGuard<'a, T>,
     _rank: order::RankGuard,
-    /// Dropped last, since that may run code which was waiting for the unlock.
+    /// Declared after `inner`, so that the mutex is unlocked before this runs postponed code.
     _depth: postpone::Depth,
     #[cfg(feature = "test-shuttle")]
     mutex: &'a Mutex<T>,
@@ -77,8 +78,9 @@ impl<T> Mutex<T> {
         }
     }
 
-    /// In the child of a `fork`, only calls that cannot return an error get as far as a lock. If a
-    /// thread of the parent held it, it stays locked, and a panic is the one way out besides a hang.
+    /// In the child of a `fork`, only calls that cannot return an error reach a lock. A lock that a
+    /// thread of the parent held is never released, so this panics after a second instead of
+    /// hanging.
     #[cold]
     fn lock_after_fork(&self) -> primitive::MutexGuard<'_, T> {
         let start = Instant::now();
@@ -162,7 +164,7 @@ pub(crate) fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> std::io
     thread::Builder::new().name(name.to_owned()).spawn(body).map(drop)
 }
 
-/// Lets other threads run, in a loop that polls: for about `time`, or if that is zero only in turn.
+/// Pauses a polling loop: sleeps for `time`, or only yields if `time` is zero.
 pub(crate) fn pause(time: Duration) {
     // Only a yield tells `shuttle` that this thread cannot go on by itself.
     if time.is_zero() || cfg!(feature = "test-shuttle") {

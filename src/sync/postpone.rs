@@ -1,7 +1,8 @@
-//! Puts the user's code off until its thread holds no lock.
+//! Postpones the user's code until its thread holds no lock, since that code may call the library.
 //!
-//! Each thread counts the library's locks that it holds. Code that is given to [`outside_locks`] while
-//! the count is above zero waits in a list, which the last unlock runs.
+//! Each thread counts the library's locks that it holds. Code that is given to [`outside_locks`]
+//! while the count is above zero waits in a thread-local list, which the last unlock runs.
+//! [`postponing`] takes the list instead, so that a worker can run it.
 
 use std::cell::{Cell, RefCell};
 use std::marker::PhantomData;
@@ -60,7 +61,8 @@ pub(crate) fn holds_lock() -> bool {
 /// Runs `code` now, or else when this thread releases the last lock that it holds.
 #[inline]
 pub(crate) fn outside_locks(code: impl FnOnce() + Send + 'static) {
-    // The list is gone while its thread ends.
+    // Thread-local storage may already be destroyed while a thread ends; the code then runs at
+    // once.
     if !holds_lock() || POSTPONED.try_with(|_| ()).is_err() {
         return code();
     }
@@ -68,7 +70,8 @@ pub(crate) fn outside_locks(code: impl FnOnce() + Send + 'static) {
     DEPTH.with(|depth| depth.set(depth.get() | HAS_POSTPONED));
 }
 
-/// Runs `body` as if under a lock, and returns what it put off, for another thread to run.
+/// Runs `body` as if under a lock, and returns the code that it postponed, for another thread to
+/// run.
 #[inline]
 pub(crate) fn postponing<T>(body: impl FnOnce() -> T) -> (T, Postponed) {
     let _depth = Depth::enter();

@@ -1,4 +1,8 @@
-//! Kernel code as people save it, made fit for a driver.
+//! Reads, checks and normalizes kernel code before a driver sees it.
+//!
+//! Code is limited in size, text is decoded to UTF-8 with `\n` line ends, and SPIR-V is checked to
+//! be whole. These functions keep no state, and run on the thread that builds a source or a
+//! program.
 
 use std::fs::File;
 use std::io::{ErrorKind, Read};
