@@ -1,5 +1,11 @@
-//! What was dropped and is not freed yet. Freeing can take milliseconds or wait for the device, so
-//! a drop only files the object here.
+//! Deferred destruction of finished work, driver objects and memory.
+//!
+//! Freeing can take milliseconds or wait for the device, so a drop, on any thread, only queues the
+//! object here. A worker frees it when the reaper asks, or a thread of the user's does so earlier,
+//! as in a finalize or an allocation that is short of memory.
+//!
+//! Until it is freed, an object is either in a [`Bin`] or covered by a [`DropInProgress`]. That
+//! lets [`Engine::collect_all`] wait for the objects that other threads have taken.
 
 use std::any::Any;
 use std::cell::Cell;
@@ -13,14 +19,14 @@ use super::{Engine, Work};
 use crate::extent::Extent;
 use crate::sync::{Condvar, Guard, Mutex, Rank, is_forked, per_thread, unique_id};
 
-/// The room that the pile keeps for what submits retire.
-const ROOM: usize = 256;
-/// Bounds a wait for other threads' sweeps: a destructor may be waiting for the caller.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// The initial capacity of the work bin, so that a submit can retire jobs without allocating.
+const WORK_CAPACITY: usize = 256;
+/// Bounds the wait for other threads' drops, since a destructor may be waiting for the caller.
+const DROP_TIMEOUT: Duration = Duration::from_secs(1);
 
 per_thread! {
-    /// Whether this thread is in a [`Sweep`].
-    static SWEEPING: Cell<bool> = const { Cell::new(false) };
+    /// Whether this thread has a [`DropInProgress`].
+    static DROPPING: Cell<bool> = const { Cell::new(false) };
 }
 
 pub(crate) enum DeferredDrop {
@@ -33,7 +39,8 @@ pub(crate) enum DeferredDrop {
     Memory { extent: Option<Extent>, bytes: usize, _memory: Box<dyn Any + Send> },
 }
 
-/// The kinds of [`DeferredDrop`]. Freeing one kind files more of the later ones.
+/// The kinds of [`DeferredDrop`], in the order in which they are freed: dropping one kind can queue
+/// objects of the later kinds.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Bin {
     Work,
@@ -45,7 +52,7 @@ const BINS: [Bin; 3] = [Bin::Work, Bin::DriverObjects, Bin::Memory];
 
 pub(crate) struct Garbage {
     queues: Mutex<DropQueues>,
-    swept: Condvar,
+    drop_ended: Condvar,
     reaper: Arc<ReaperWaker>,
     /// Bytes allocated by this device and not freed yet.
     pub allocated: AtomicU64,
@@ -55,10 +62,10 @@ pub(crate) struct Garbage {
 struct DropQueues {
     bins: [VecDeque<DeferredDrop>; BINS.len()],
     bytes: usize,
-    /// When the oldest graph or allocation came.
+    /// When the bins of driver objects and memory stopped being empty. None while both are empty.
     since: Option<Instant>,
-    /// The sweeps under way, in ascending order of their numbers.
-    sweeps: Vec<(u64, Bin)>,
+    /// The number and bin of each [`DropInProgress`], in ascending order of number.
+    in_progress: Vec<(u64, Bin)>,
 }
 
 impl DropQueues {
@@ -66,7 +73,7 @@ impl DropQueues {
         self.bins.iter().map(VecDeque::len).sum()
     }
 
-    /// The oldest in a bin.
+    /// Takes the oldest object of `bin`.
     fn take(&mut self, bin: Bin) -> Option<DeferredDrop> {
         let taken = self.bins[bin as usize].pop_front()?;
         if let DeferredDrop::Memory { bytes, .. } = taken {
@@ -78,27 +85,28 @@ impl DropQueues {
     }
 }
 
-/// Stands for objects that a thread is freeing, which are in no job and in no bin any longer.
-pub(super) struct Sweep<'a> {
+/// Records that a thread is freeing objects that no job or bin holds any longer, so that other
+/// threads can wait for them.
+pub(super) struct DropInProgress<'a> {
     garbage: &'a Garbage,
     number: u64,
     nested: bool,
 }
 
-impl Drop for Sweep<'_> {
+impl Drop for DropInProgress<'_> {
     fn drop(&mut self) {
-        let _ = SWEEPING.try_with(|sweeping| sweeping.set(self.nested));
-        self.garbage.queues.lock().sweeps.retain(|(number, _)| *number != self.number);
-        self.garbage.swept.notify_all();
+        let _ = DROPPING.try_with(|dropping| dropping.set(self.nested));
+        self.garbage.queues.lock().in_progress.retain(|(number, _)| *number != self.number);
+        self.garbage.drop_ended.notify_all();
     }
 }
 
 impl Garbage {
     pub(super) fn new(reaper: Arc<ReaperWaker>) -> Self {
         let mut queues = DropQueues::default();
-        queues.bins[Bin::Work as usize].reserve(ROOM);
+        queues.bins[Bin::Work as usize].reserve(WORK_CAPACITY);
         let queues = Mutex::new(Rank::Garbage, queues);
-        Self { queues, swept: Condvar::default(), reaper, allocated: AtomicU64::new(0) }
+        Self { queues, drop_ended: Condvar::default(), reaper, allocated: AtomicU64::new(0) }
     }
 
     pub fn push(&self, object: DeferredDrop) {
@@ -120,38 +128,39 @@ impl Garbage {
         self.reaper.note_activity();
     }
 
-    /// Announces that this thread will drop a job's work without filing it.
-    pub(super) fn sweep_of_work(&self) -> Sweep<'_> {
+    /// Records that this thread will drop a job's work directly, without queueing it.
+    pub(super) fn begin_dropping_work(&self) -> DropInProgress<'_> {
         self.begin(self.queues.lock(), Bin::Work)
     }
 
-    fn begin(&self, mut queues: Guard<'_, DropQueues>, bin: Bin) -> Sweep<'_> {
+    fn begin(&self, mut queues: Guard<'_, DropQueues>, bin: Bin) -> DropInProgress<'_> {
         let number = unique_id();
-        queues.sweeps.push((number, bin));
-        let nested = SWEEPING.try_with(|sweeping| sweeping.replace(true)).unwrap_or(true);
-        Sweep { garbage: self, number, nested }
+        queues.in_progress.push((number, bin));
+        let nested = DROPPING.try_with(|dropping| dropping.replace(true)).unwrap_or(true);
+        DropInProgress { garbage: self, number, nested }
     }
 
-    /// The last bin that a worker should empty now. Graphs and memory are left until the oldest has
-    /// `age`, and while another thread is freeing some.
+    /// The last bin that a worker should empty now, if any. Work is due at once. Driver objects and
+    /// memory are due once they have waited for `age`, unless another thread is freeing some.
     pub(super) fn due(&self, age: Duration) -> Option<Bin> {
         let queues = self.queues.lock();
-        let undisturbed = queues.sweeps.iter().all(|(_, bin)| *bin == Bin::Work);
-        if undisturbed && queues.since.is_some_and(|since| since.elapsed() >= age) {
+        let only_work_is_dropping = queues.in_progress.iter().all(|(_, bin)| *bin == Bin::Work);
+        if only_work_is_dropping && queues.since.is_some_and(|since| since.elapsed() >= age) {
             return Some(Bin::Memory);
         }
         (!queues.bins[Bin::Work as usize].is_empty()).then_some(Bin::Work)
     }
 
-    /// Waits for the sweeps that have begun so far. False if there is none, and nothing is filed.
-    fn wait_for_sweeps(&self, deadline: Instant) -> bool {
+    /// Waits for the drops that are in progress now. Returns false if there were none and every bin
+    /// was empty.
+    fn wait_for_drops(&self, deadline: Instant) -> bool {
         let mut queues = self.queues.lock();
-        let newest = queues.sweeps.last().map(|(number, _)| *number);
+        let newest = queues.in_progress.last().map(|(number, _)| *number);
         let any = newest.is_some() || queues.len() > 0;
-        while queues.sweeps.first().is_some_and(|(number, _)| Some(*number) <= newest)
+        while queues.in_progress.first().is_some_and(|(number, _)| Some(*number) <= newest)
             && Instant::now() < deadline
         {
-            queues = self.swept.wait(queues, Some(deadline));
+            queues = self.drop_ended.wait(queues, Some(deadline));
         }
         any
     }
@@ -166,38 +175,40 @@ impl Garbage {
 }
 
 impl Engine {
-    /// Empties the bins up to `last`, again until they stay empty.
+    /// Empties the bins up to and including `last`, and repeats until they stay empty.
     pub fn collect(&self, last: Bin) {
-        while BINS[..=last as usize].iter().filter(|bin| self.empty(**bin)).count() > 0 {}
+        while BINS[..=last as usize].iter().filter(|bin| self.empty_bin(**bin)).count() > 0 {}
     }
 
-    /// Whether it held anything. Takes one at a time, so that other threads can free what stands
-    /// behind a destructor that blocks.
-    fn empty(&self, bin: Bin) -> bool {
+    /// Frees what `bin` holds now, and returns whether it held anything. Objects are taken one at a
+    /// time, so that other threads can free the rest if a destructor blocks.
+    fn empty_bin(&self, bin: Bin) -> bool {
         let queues = self.garbage.queues.lock();
-        let filed = queues.bins[bin as usize].len();
-        if filed == 0 {
+        let queued = queues.bins[bin as usize].len();
+        if queued == 0 {
             return false;
         }
-        let _sweep = self.garbage.begin(queues, bin);
+        let _dropping = self.garbage.begin(queues, bin);
         let take = || {
-            // Freeing goes on while the exit waits for it, and stops for good after that.
+            // At exit, a worker goes on freeing while the exit handler waits, and parks here for
+            // good once the handler's time is up.
             let _ = super::exit::checkpoint();
             self.garbage.queues.lock().take(bin)
         };
-        std::iter::from_fn(take).take(filed).for_each(|object| self.free(object));
+        std::iter::from_fn(take).take(queued).for_each(|object| self.free(object));
         true
     }
 
-    /// Frees all that has been dropped, and waits for what other threads took, unless the caller is
-    /// itself a destructor that a sweep is running.
+    /// Frees all garbage, and waits for the objects that other threads are freeing. A call from a
+    /// destructor that is itself run as garbage does not wait, since it would wait for itself.
     pub fn collect_all(&self) {
-        let deadline = Instant::now() + PATIENCE;
-        let nested = SWEEPING.try_with(Cell::get).unwrap_or(true);
-        // Each round gets through one more bin, whoever sweeps it. Later drops need not be awaited.
+        let deadline = Instant::now() + DROP_TIMEOUT;
+        let nested = DROPPING.try_with(Cell::get).unwrap_or(true);
+        // Another thread's drop can refill the next bin, so one round per bin frees all that was
+        // dropped before this call.
         for _ in BINS {
             self.collect(Bin::Memory);
-            if nested || !self.garbage.wait_for_sweeps(deadline) {
+            if nested || !self.garbage.wait_for_drops(deadline) {
                 return;
             }
         }

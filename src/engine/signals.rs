@@ -1,5 +1,8 @@
 //! The device's pool of signals. They are made in batches and destroyed only with the device, so
-//! that no launch pays for making or freeing one.
+//! that a launch seldom pays for making one and never for freeing one.
+//!
+//! A signal returns to the pool only when its last [`SignalLease`] is dropped, so it is not reused
+//! while a stream or a thread may still wait for it. Any thread may take or drop a lease.
 
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
@@ -13,7 +16,7 @@ const BATCH: usize = 256;
 type PooledSignal = Arc<Box<dyn Signal>>;
 
 pub(crate) struct SignalPool {
-    stock: Mutex<FreeList>,
+    list: Mutex<FreeList>,
     device: Arc<dyn Device>,
 }
 
@@ -24,7 +27,7 @@ struct FreeList {
     reserved: usize,
 }
 
-/// How many signals exist, are set aside for executables, and stand in pending work.
+/// How many signals exist, how many are reserved for executables, and how many are leased.
 pub(crate) struct SignalCounts {
     pub created: usize,
     pub reserved: usize,
@@ -33,30 +36,31 @@ pub(crate) struct SignalCounts {
 
 impl SignalPool {
     pub fn new(device: Arc<dyn Device>) -> Arc<Self> {
-        Arc::new(Self { stock: Mutex::new(Rank::Pool, FreeList::default()), device })
+        Arc::new(Self { list: Mutex::new(Rank::Pool, FreeList::default()), device })
     }
 
     fn grow(&self, count: usize) -> cmdgraph_adapter::Result<()> {
         let batch = self.device.signals(count.max(BATCH))?;
-        let mut stock = self.stock.lock();
-        stock.created += batch.len();
-        let room = stock.created - stock.free.len();
-        stock.free.reserve(room);
-        stock.free.extend(batch.into_iter().map(Arc::new));
+        let mut list = self.list.lock();
+        list.created += batch.len();
+        let room = list.created - list.free.len();
+        list.free.reserve(room);
+        list.free.extend(batch.into_iter().map(Arc::new));
         Ok(())
     }
 
-    /// Takes a signal. Only an executable's run may dip into what is `reserved`.
+    /// Leases a signal, growing the pool if necessary. Only an executable's run passes `reserved`,
+    /// which lets it take the signals that [`reserve`](Self::reserve) has set aside.
     #[inline]
     pub fn take(self: &Arc<Self>, reserved: bool) -> cmdgraph_adapter::Result<SignalLease> {
         loop {
-            let mut stock = self.stock.lock();
-            if (reserved || stock.free.len() > stock.reserved)
-                && let Some(slot) = stock.free.pop()
+            let mut list = self.list.lock();
+            if (reserved || list.free.len() > list.reserved)
+                && let Some(slot) = list.free.pop()
             {
                 return Ok(SignalLease { slot: ManuallyDrop::new(slot), pool: self.clone() });
             }
-            drop(stock);
+            drop(list);
             self.grow(BATCH)?;
         }
     }
@@ -64,9 +68,9 @@ impl SignalPool {
     /// Sets `count` signals aside until the reservation is dropped.
     pub fn reserve(self: &Arc<Self>, count: usize) -> cmdgraph_adapter::Result<Reservation> {
         let missing = {
-            let mut stock = self.stock.lock();
-            stock.reserved += count;
-            stock.reserved.saturating_sub(stock.free.len())
+            let mut list = self.list.lock();
+            list.reserved += count;
+            list.reserved.saturating_sub(list.free.len())
         };
         let reservation = Reservation { pool: self.clone(), count };
         if missing > 0 {
@@ -76,7 +80,7 @@ impl SignalPool {
     }
 
     pub fn counts(&self) -> SignalCounts {
-        let FreeList { ref free, created, reserved } = *self.stock.lock();
+        let FreeList { ref free, created, reserved } = *self.list.lock();
         SignalCounts { created, reserved, in_use: created - free.len() }
     }
 }
@@ -89,7 +93,7 @@ pub(crate) struct Reservation {
 impl Drop for Reservation {
     fn drop(&mut self) {
         if !is_forked() {
-            self.pool.stock.lock().reserved -= self.count;
+            self.pool.list.lock().reserved -= self.count;
         }
     }
 }
@@ -117,12 +121,13 @@ impl Drop for SignalLease {
         if is_forked() {
             return;
         }
-        // Under the lock, so that of two last clones exactly one sees a count of 1.
-        let mut stock = self.pool.stock.lock();
+        // Drop the reference under the lock, so that if the last two clones are dropped at once,
+        // exactly one sees a count of 1.
+        let mut list = self.pool.list.lock();
         // SAFETY: the field is not used again.
         let slot = unsafe { ManuallyDrop::take(&mut self.slot) };
         if Arc::strong_count(&slot) == 1 {
-            stock.free.push(slot);
+            list.free.push(slot);
         }
     }
 }

@@ -1,4 +1,8 @@
-//! Blocking a thread until a job is issued or done, and refusing a wait that could never end.
+//! Blocks a thread until a job is issued or done, and refuses a wait that could never end.
+//!
+//! This code runs on the waiting thread, which may issue or retire the job itself. A thread records
+//! the jobs that it is *inside*, which cannot end until it returns from a host task, host access or
+//! loan. Waiting for such a job, or for one that depends on it, is a `Deadlock` error.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -41,7 +45,7 @@ impl Drop for InsideJob {
     }
 }
 
-/// When a timeout ends; one too long to represent never does.
+/// The instant at which `timeout` expires, or `None` for no deadline if that overflows.
 pub(crate) fn deadline(timeout: Duration) -> Option<Instant> {
     Instant::now().checked_add(timeout)
 }
@@ -75,8 +79,8 @@ impl Job {
         !self.is_issued() && self.is_held_by(|job| job.is_host_work())
     }
 
-    /// Whether any of `jobs` can be issued with no help from this thread: it stands behind no shut
-    /// gate, and behind no job that this thread is inside. It visits each job once.
+    /// Whether any of `jobs` can be issued without this thread's help: it depends on no unopened
+    /// gate, and on no job that this thread is inside. The search visits each job once.
     pub(super) fn any_can_proceed(jobs: &[Arc<Self>]) -> bool {
         let inside = INSIDE.try_with(|jobs| jobs.borrow().clone()).unwrap_or_default();
         let (mut seen, mut stack) = (FxHashMap::default(), jobs.to_vec());
@@ -87,7 +91,7 @@ impl Job {
                 continue;
             }
             let state = job.state.lock();
-            let is_gate = state.pending.backlog.is_none() && state.dependencies.is_empty();
+            let is_gate = state.resources.backlog.is_none() && state.dependencies.is_empty();
             if (is_gate && !job.is_issued()) || inside.iter().any(|own| Arc::ptr_eq(own, &job)) {
                 stuck.push(id);
             }
@@ -106,9 +110,10 @@ impl Job {
 
     fn is_host_work(&self) -> bool {
         let state = self.state.lock();
-        !self.is_issued() && state.pending.work.as_ref().is_none_or(|work| work.needs_host())
+        !self.is_issued() && state.resources.work.as_ref().is_none_or(|work| work.needs_host())
     }
 
+    /// Fails if this job is, or waits for, a job that the calling thread is inside.
     pub fn refuse_deadlock(self: &Arc<Self>) -> Result<()> {
         // Thread-local storage is gone while a thread ends, and so is any task on that thread.
         let inside = INSIDE.try_with(|jobs| jobs.borrow().clone()).unwrap_or_default();
@@ -127,13 +132,14 @@ impl Job {
             return Ok(());
         }
         self.refuse_deadlock()?;
-        // A thread that would only sleep issues the job itself, which saves two thread hops.
+        // Issuing a ready job here saves the hand-over to a worker and back. That is ruled out by a
+        // deadline, since issuing may overrun it, and for work that needs the host.
         let helps = deadline.is_none() && !self.is_host_work();
         let mut state = self.state.lock();
         while !self.is_issued() {
             if helps && self.phase() == Phase::Ready {
                 drop(state);
-                if self.claim() {
+                if self.take_if_ready() {
                     self.issue(Issuer::Blocking).iter().for_each(Self::schedule);
                 }
                 state = self.state.lock();
@@ -153,13 +159,15 @@ impl Job {
             return Ok(());
         }
         let state = self.state.lock();
-        let (signal, is_watched) = (state.pending.signal.clone(), state.pending.is_watched);
+        let (signal, is_watched) =
+            (state.resources.final_signal.clone(), state.resources.is_watched);
         drop(state);
         let Some((engine, (lease, _))) = self.engine.upgrade().zip(signal) else {
             self.poll();
             return Ok(());
         };
-        // The driver's own wait serves unless it would spin. Not every driver's takes a timeout.
+        // Use the driver's blocking wait unless it would spin, or there is a deadline: not every
+        // driver's wait takes a timeout.
         let (start, signal) = (Instant::now(), lease.signal());
         let mut fired = Ok(false);
         if deadline.is_none() && !engine.info.waits_spin {
@@ -181,7 +189,8 @@ impl Job {
     }
 
     fn sleep_until_done(self: &Arc<Self>, deadline: Option<Instant>) -> Result<()> {
-        // Polling serves once the process exits, when no worker watches the job any longer.
+        // A worker normally retires the watched job. Once the process exits no worker does, so poll
+        // too.
         while !self.poll() {
             let mut state = self.state.lock();
             self.watch(&mut state);
@@ -219,7 +228,7 @@ impl Job {
             Phase::Issued => {}
             _ => return false,
         }
-        let signal = self.state.lock().pending.signal.clone();
+        let signal = self.state.lock().resources.final_signal.clone();
         let fired = signal.map_or(Ok(true), |(lease, _)| lease.signal().query());
         if matches!(fired, Ok(false)) {
             return false;
