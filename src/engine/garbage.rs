@@ -39,6 +39,14 @@ pub(crate) enum DeferredDrop {
     Memory { extent: Option<Extent>, bytes: usize, _memory: Box<dyn Any + Send> },
 }
 
+impl DeferredDrop {
+    /// The bytes that freeing it makes available. A pooled block owns none, but its extent serves again.
+    fn reusable_bytes(&self) -> usize {
+        let Self::Memory { extent, bytes, .. } = self else { return 0 };
+        extent.map_or(*bytes, |extent| (extent.end - extent.start) as usize)
+    }
+}
+
 /// The kinds of [`DeferredDrop`], in the order in which they are freed: dropping one kind can queue
 /// objects of the later kinds.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -76,9 +84,7 @@ impl DropQueues {
     /// Takes the oldest object of `bin`.
     fn take(&mut self, bin: Bin) -> Option<DeferredDrop> {
         let taken = self.bins[bin as usize].pop_front()?;
-        if let DeferredDrop::Memory { bytes, .. } = taken {
-            self.bytes -= bytes;
-        }
+        self.bytes -= taken.reusable_bytes();
         self.since
             .take_if(|_| self.bins[Bin::DriverObjects as usize..].iter().all(VecDeque::is_empty));
         Some(taken)
@@ -113,16 +119,16 @@ impl Garbage {
         if is_forked() {
             return std::mem::forget(object);
         }
-        let (bin, bytes) = match object {
-            DeferredDrop::Work(_) => (Bin::Work, 0),
-            DeferredDrop::DriverObject(_) => (Bin::DriverObjects, 0),
-            DeferredDrop::Memory { bytes, .. } => (Bin::Memory, bytes),
+        let bin = match object {
+            DeferredDrop::Work(_) => Bin::Work,
+            DeferredDrop::DriverObject(_) => Bin::DriverObjects,
+            DeferredDrop::Memory { .. } => Bin::Memory,
         };
         let mut queues = self.queues.lock();
         if bin > Bin::Work {
             queues.since.get_or_insert_with(Instant::now);
         }
-        queues.bytes += bytes;
+        queues.bytes += object.reusable_bytes();
         queues.bins[bin as usize].push_back(object);
         drop(queues);
         self.reaper.note_activity();

@@ -360,10 +360,10 @@ impl Job {
             for marker in unpassed {
                 failure.iter().for_each(|failure| marker.fail(failure.clone()));
                 marker.issued(signal.clone()).iter().for_each(Self::schedule);
-                // If another thread has already retired the run, its poll of this marker came too
-                // early.
-                marker.poll();
             }
+            // If another thread has already retired the run, its polls of the markers came too early.
+            // All are issued by now, so one marker's waker may wait for another.
+            markers.iter().for_each(|(_, marker)| _ = marker.poll());
         }
         if has_no_signal { self.end(unblocked, Cleanup::Here) } else { unblocked }
     }
@@ -397,7 +397,9 @@ impl Job {
         // dropped. Otherwise `collect_all` could return with that memory still allocated.
         let (mut work, mut dropping) = (resources.work.take().and_then(IntoLast::into_last), None);
         if let Some(engine) = &engine {
-            if let Some(work) = work.take_if(|_| cleanup == Cleanup::Deferred) {
+            // A waker may block, or need the work's memory, so the work must not wait behind it.
+            let is_deferred = cleanup == Cleanup::Deferred || !state.wake_when_done.is_empty();
+            if let Some(work) = work.take_if(|_| is_deferred) {
                 engine.garbage.push(DeferredDrop::Work(work));
             }
             dropping = work.is_some().then(|| engine.garbage.begin_dropping_work());
@@ -430,7 +432,10 @@ impl Job {
         self.drop_unclaimed_results();
         markers.iter().for_each(|(_, marker)| _ = marker.poll_with(cleanup));
         wakers.wake_all();
-        drop((work, resources, dropping));
+        drop(work);
+        // This may be the last hold on a queue, and so on an error of the user's that it kept.
+        engine.as_ref().inspect(|engine| engine.without_user_code(|| drop(resources)));
+        drop(dropping);
         unblocked
     }
 

@@ -83,7 +83,7 @@ impl engine::Work for Version {
 impl Runner {
     /// Issues a run in which no partition has to wait, and returns a signal that follows all of it.
     #[inline]
-    pub fn short_run(&self, issue: &IssueContext) -> Result<SignalLease> {
+    fn short_run(&self, issue: &IssueContext) -> Result<SignalLease> {
         let mut last = None;
         for partition in &self.version.plan.schedule.blocks[0].list {
             last = self.append(issue, partition.kind)?.or(last);
@@ -94,7 +94,7 @@ impl Runner {
     /// Returns the run's final signal. That is `last`, which follows all partitions, unless
     /// profiling has to append a timestamp after it.
     #[inline]
-    pub fn finish(&self, issue: &IssueContext, last: SignalLease) -> Result<SignalLease> {
+    fn finish(&self, issue: &IssueContext, last: SignalLease) -> Result<SignalLease> {
         let Some(trace) = &self.trace else { return Ok(last) };
         trace.finish(issue).and_then(|()| issue.signal())
     }

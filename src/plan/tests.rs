@@ -76,7 +76,7 @@ impl Sketch {
         Snapshot { structure: Arc::new(self.structure.clone()), values: Arc::default() }
     }
 
-    fn plan(&self, optimizations: Optimizations) -> crate::Result<Plan> {
+    fn plan(&self, optimizations: Optimizations) -> crate::error::Result<Plan> {
         let (layout, values) = Layout::new(&self.snapshot(), &[])?;
         let order = Order::new(&layout, &Uses::new(&layout, &values), optimizations)?;
         Ok(Plan { layout, values, order })

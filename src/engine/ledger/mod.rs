@@ -184,14 +184,13 @@ impl Ledger {
         self.claimant_mut(id).zones.shrink_to_fit();
     }
 
-    /// Consolidates one claimant that has many zones, and returns false if there was none.
-    pub fn consolidate_next(&mut self) -> bool {
-        let Some(id) = self.fragmented.pop() else { return false };
+    /// Consolidates one claimant that has many zones, if there is one.
+    pub fn consolidate_next(&mut self) {
+        let Some(id) = self.fragmented.pop() else { return };
         if let Some(claimant) = self.claimants.get_mut(&id) {
             claimant.is_listed_as_fragmented = false;
         }
         self.consolidate(id);
-        true
     }
 
     pub fn fragmented_claimants(&self) -> usize {

@@ -155,7 +155,10 @@ impl Ledger {
         for id in zones {
             let zone = self.zone_mut(id);
             zone.prune();
-            match kept.entry((zone.signature, zone.runs.digest(), zone.eager.digest())) {
+            match kept.entry((
+                zone.signature,
+                [&zone.runs, &zone.eager, &zone.superseded].map(History::digest),
+            )) {
                 Entry::Vacant(first) => drop(first.insert(id)),
                 Entry::Occupied(mut candidate) => {
                     if self.zones[&id].equals(&self.zones[candidate.get()]) {
