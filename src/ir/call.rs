@@ -5,10 +5,10 @@
 
 use std::sync::Arc;
 
-use cmdgraph_adapter::{Base, MemoryKind, NativeTarget, Span};
+use cmdgraph_adapter::{NativeTarget, Span};
 use smallvec::SmallVec;
 
-use super::{ArgDecl, Operand};
+use super::{ArgDecl, NULL_SPAN, Operand};
 use crate::error::{BoxError, Result};
 use crate::extent::Mode;
 
@@ -44,13 +44,7 @@ impl ClosureArg {
     pub(crate) fn span(&self) -> Span {
         match self {
             Self::Slice { span, .. } => *span,
-            _ => Span {
-                id: 0,
-                base: Base::Address(0),
-                kind: MemoryKind::Device,
-                offset: 0,
-                bytes: 0,
-            },
+            _ => NULL_SPAN,
         }
     }
 }

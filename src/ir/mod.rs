@@ -24,7 +24,8 @@ pub use self::range::{Dims, LaunchShape, NdRange};
 pub use self::rect::Rect;
 pub(crate) use self::rect::rows_overlap;
 pub(crate) use self::value::{
-    Env, Key, KeyKind, Overrides, Payload, ResolvedSlice, SubRange, Temporary, WeakValue, copied,
+    Env, Key, KeyKind, NULL_SPAN, Overrides, Payload, ResolvedSlice, SubRange, Temporary,
+    WeakValue, copied,
 };
 pub use self::value::{Operand, Value};
 use crate::error::{Error, Result, ensure};

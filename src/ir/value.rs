@@ -16,6 +16,10 @@ use crate::error::{Error, Result, ensure, error};
 use crate::extent::{Extent, Mode, Use};
 use crate::sync::unique_id;
 
+/// An empty span at address zero. It is also the base for spans that lie in no known allocation.
+pub(crate) const NULL_SPAN: Span =
+    Span { id: 0, base: Base::Address(0), kind: MemoryKind::Device, offset: 0, bytes: 0 };
+
 /// Anything that a command can be given.
 #[derive(Clone)]
 #[expect(private_interfaces, reason = "public only to appear in sealed traits; cannot be named")]
@@ -364,13 +368,7 @@ impl Operand {
                 Some(match &temporary.place {
                     Some(region) => ResolvedSlice { extent, ..placed(region, (offset, bytes)) },
                     None => {
-                        let span = Span {
-                            id: 0,
-                            base: Base::Address(0),
-                            kind: MemoryKind::Device,
-                            offset,
-                            bytes,
-                        };
+                        let span = Span { offset, bytes, ..NULL_SPAN };
                         ResolvedSlice { allocation: None, span, extent }
                     }
                 })

@@ -4,12 +4,14 @@
 //! The user's checks run only if [`Resolver::validate`] is set, and the caller must then hold no
 //! lock.
 
-use cmdgraph_adapter::{self as adapter, Arg, Base, Capabilities, MemoryKind, Op, Span};
+use cmdgraph_adapter::{self as adapter, Arg, Base, Capabilities, Op, Span};
 use smallvec::SmallVec;
 
 use super::Resolver;
 use crate::error::{Result, ensure, error, guarded};
-use crate::ir::{ArgDecl, ArgSize, Env, Extras, LaunchShape, LaunchSpec, Operand, ResolvedSlice};
+use crate::ir::{
+    ArgDecl, ArgSize, Env, Extras, LaunchShape, LaunchSpec, NULL_SPAN, Operand, ResolvedSlice,
+};
 use crate::user_code::UserOwned;
 
 impl<E: Env> Resolver<'_, E> {
@@ -111,13 +113,9 @@ impl<E: Env> Resolver<'_, E> {
             ArgDecl::Pointer => {
                 match bytemuck::pod_read_unaligned(operand.scalar(*decl, self.env)?) {
                     0 => Arg::Null,
-                    address => Arg::Memory(Span {
-                        id: 0,
-                        base: Base::Address(address),
-                        kind: MemoryKind::Device,
-                        offset: 0,
-                        bytes: 1,
-                    }),
+                    address => {
+                        Arg::Memory(Span { base: Base::Address(address), bytes: 1, ..NULL_SPAN })
+                    }
                 }
             }
         })

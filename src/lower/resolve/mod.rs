@@ -10,13 +10,14 @@ mod launch;
 
 use std::sync::Arc;
 
-use cmdgraph_adapter::{Base, Condition, Control, MemoryKind, Op, Span};
+use cmdgraph_adapter::{Condition, Control, MemoryKind, Op, Span};
 
 use crate::engine::{Engine, Job};
 use crate::error::{Result, ensure};
 use crate::extent::Extent;
 use crate::ir::{
-    ControlTest, Env, Kind, Operand, Payload, Rect, ResolvedSlice, Spec, Value, rows_overlap,
+    ControlTest, Env, Kind, NULL_SPAN, Operand, Payload, Rect, ResolvedSlice, Spec, Value,
+    rows_overlap,
 };
 
 pub(crate) struct Resolver<'a, E> {
@@ -29,7 +30,7 @@ pub(crate) struct Resolver<'a, E> {
 
 /// A placeholder span, for checking a transfer whose staging memory is not allocated yet.
 fn unstaged(bytes: usize) -> Span {
-    Span { id: 0, base: Base::Address(0), kind: MemoryKind::Staging, offset: 0, bytes }
+    Span { kind: MemoryKind::Staging, bytes, ..NULL_SPAN }
 }
 
 impl<E: Env> Resolver<'_, E> {
