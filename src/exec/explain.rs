@@ -106,8 +106,7 @@ fn segment(state: &State, plan: &Plan, index: usize) -> String {
         Some(Fallback::Rebuilt) => text += ", built again by a run after a patch failed",
         None => {}
     }
-    let items = segment.items.iter().filter_map(|item| plan.layout.items.get(*item as usize));
-    match items.filter(|item| item.role == Role::Control).count() {
+    match segment.count(&plan.layout, |kind| matches!(kind, Kind::Control { .. })) {
         0 => {}
         controls => text += &format!(", {} on the device", counted(controls, "conditional node")),
     }

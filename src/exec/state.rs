@@ -228,18 +228,11 @@ impl State {
     fn relower(&mut self, layout: &Arc<Layout>, values: &Values) -> Result<UpdateReport> {
         let options = self.lowered.version.plan.options.clone();
         let pool = ReusePool::new(&self.lowered.variants, self.spare.iter());
+        let (engine, storage) = (&self.engine, self.lowered.storage.as_ref());
         let (lowered, mut report) = self.policy().or_without_patches(|policy| {
-            let (engine, storage, mut report) =
-                (&self.engine, self.lowered.storage.as_ref(), UpdateReport::unchanged());
-            let lowerer = Lowerer {
-                engine,
-                options: &options,
-                policy,
-                pool: Some(&pool),
-                storage,
-                is_update: true,
-            };
-            Ok((lowerer.lower(layout, values.clone(), &mut report)?, report))
+            let (options, pool) = (&options, Some(&pool));
+            let lowerer = Lowerer { engine, options, policy, pool, storage, is_update: true };
+            lowerer.lower(layout, values.clone())
         })?;
 
         let old = std::mem::replace(&mut self.lowered, lowered);

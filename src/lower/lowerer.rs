@@ -80,8 +80,7 @@ impl Lowerer<'_> {
         &self,
         layout: &Arc<Layout>,
         mut values: Values,
-        report: &mut UpdateReport,
-    ) -> Result<Lowered> {
+    ) -> Result<(Lowered, UpdateReport)> {
         let engine = self.engine;
         let order = Order::new(layout, &Uses::new(layout, &values), self.options.optimizations)?;
         let placement =
@@ -95,14 +94,13 @@ impl Lowerer<'_> {
         }
 
         let mut exclusions = self.exclusions();
-        let (schedule, natives) = loop {
+        let (schedule, natives, report) = loop {
             let schedule = Schedule::new(layout, &order, self.support(&exclusions));
-            let mut attempt = report.clone();
+            let mut report = UpdateReport::unchanged();
             if let Some(natives) =
-                self.natives(layout, &schedule, &values, &mut exclusions, &mut attempt)?
+                self.natives(layout, &schedule, &values, &mut exclusions, &mut report)?
             {
-                *report = attempt;
-                break (schedule, natives);
+                break (schedule, natives, report);
             }
         };
         let plan = self.plan(layout, schedule, &natives, exclusions);
@@ -125,14 +123,8 @@ impl Lowerer<'_> {
             native.ok().map(|(variant, _)| SegmentVariants::new(variant, self.options.variants))
         });
         let version = Arc::new(Version { plan: Arc::new(plan), values, natives: revisions });
-        Ok(Lowered {
-            version,
-            order,
-            variants: variants.collect(),
-            placement,
-            storage,
-            _signals: signals,
-        })
+        let variants = variants.collect();
+        Ok((Lowered { version, order, variants, placement, storage, _signals: signals }, report))
     }
 
     fn storage(&self, placement: &Placement) -> Result<Option<Region>> {
@@ -156,18 +148,14 @@ impl Lowerer<'_> {
 
     fn exclusions(&self) -> Exclusions {
         let (engine, options) = (self.engine, self.options);
-        let driver_reason = || {
-            engine
-                .info
-                .replay_reason
-                .clone()
-                .unwrap_or_else(|| "the driver has no graphs".to_owned())
-        };
+        let replay_reason = engine.info.replay_reason.as_deref();
         let graphs = match options.lowering {
-            Lowering::Replay => Some("replay was asked for".to_owned()),
-            _ if options.profiling == Profiling::Nodes => Some("each node is timed".to_owned()),
-            _ if !engine.can(Capabilities::GRAPHS) => Some(driver_reason()),
-            Lowering::Auto if !options.strict => engine.info.replay_reason.clone(),
+            Lowering::Replay => Some("replay was asked for"),
+            _ if options.profiling == Profiling::Nodes => Some("each node is timed"),
+            _ if !engine.can(Capabilities::GRAPHS) => {
+                replay_reason.or(Some("the driver has no graphs"))
+            }
+            Lowering::Auto if !options.strict => replay_reason,
             _ => None,
         };
         let lacks = |capability, what: &str| {
@@ -175,11 +163,11 @@ impl Lowerer<'_> {
         };
         Exclusions {
             control: graphs
-                .clone()
+                .map(str::to_owned)
                 .or_else(|| lacks(Capabilities::GRAPH_CONTROL, "loops and branches")),
             native_commands: lacks(Capabilities::GRAPH_NATIVE_COMMANDS, "native commands")
                 .filter(|_| graphs.is_none()),
-            graphs,
+            graphs: graphs.map(str::to_owned),
         }
     }
 
@@ -206,6 +194,7 @@ impl Lowerer<'_> {
         exclusions: &mut Exclusions,
         report: &mut UpdateReport,
     ) -> Result<Option<Natives>> {
+        let Self { engine, options, .. } = *self;
         let mut pool = self.pool.cloned().unwrap_or_default();
         let mut natives = Vec::new();
         for (index, segment) in (0..).zip(&schedule.segments) {
@@ -214,15 +203,9 @@ impl Lowerer<'_> {
                 natives.push(Err(reason.clone()));
                 continue;
             }
-            let bound = BoundSegment {
-                engine: self.engine,
-                layout,
-                segment,
-                values,
-                patch_all_nodes: self.options.patch_all_nodes,
-            };
+            let bound = BoundSegment { engine, options, layout, segment, values };
             let refusal = match self.native(index, &bound, &mut pool, report) {
-                Err(error) if error.kind() == ErrorKind::Unsupported && !self.options.strict => {
+                Err(error) if error.kind() == ErrorKind::Unsupported && !options.strict => {
                     format!("the driver refused: {error}")
                 }
                 result => {
@@ -230,18 +213,12 @@ impl Lowerer<'_> {
                     continue;
                 }
             };
-            let holds = |test: fn(&Kind) -> bool| {
-                segment
-                    .items
-                    .iter()
-                    .filter_map(|item| layout.items.get(*item as usize))
-                    .any(|item| test(&item.spec.kind))
-            };
+
             // A loop or branch is the likelier cause, so it is excluded first. Native commands may
             // then stay in the native graphs.
-            if holds(|kind| matches!(kind, Kind::Control { .. })) {
+            if segment.count(layout, |kind| matches!(kind, Kind::Control { .. })) > 0 {
                 exclusions.control = Some(refusal);
-            } else if holds(|kind| matches!(kind, Kind::Native(_))) {
+            } else if segment.count(layout, |kind| matches!(kind, Kind::Native(_))) > 0 {
                 exclusions.native_commands = Some(refusal);
             } else {
                 report.replayed_nodes += segment.items.len();
@@ -353,14 +330,9 @@ impl Lowerer<'_> {
         for index in outside_items(&plan.schedule) {
             let item = &plan.layout.items[index as usize];
             if matches!(item.spec.kind, Kind::Read { .. }) && plan.layout.is_active(item, values) {
-                results.push(
-                    Resolver {
-                        engine: self.engine,
-                        env: &plan.layout.env(item, values),
-                        validate: false,
-                    }
-                    .read_bytes(&item.spec)?,
-                );
+                let env = &plan.layout.env(item, values);
+                let resolver = Resolver { engine: self.engine, env, validate: false };
+                results.push(resolver.read_bytes(&item.spec)?);
             }
         }
         self.engine.stock_staging(&results, RUNS_READY)?;
@@ -413,7 +385,7 @@ pub(crate) fn first_lowering(
     UpdatePolicy::new(&options, true).or_without_patches(|policy| {
         let lowerer =
             Lowerer { engine, options: &options, policy, pool, storage: None, is_update: false };
-        lowerer.lower(&layout, values.clone(), &mut UpdateReport::unchanged())
+        lowerer.lower(&layout, values.clone()).map(|(lowered, _)| lowered)
     })
 }
 

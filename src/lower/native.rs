@@ -13,6 +13,7 @@ use cmdgraph_adapter::{self as adapter, Capabilities, Op, Patch, Patcher};
 use super::BoundSegment;
 use crate::engine::{DeferredDrop, Engine, Garbage, IssueContext, SignalLease, count, exit};
 use crate::error::{Error, ErrorKind, Result, ensure, error};
+use crate::ir::Kind;
 use crate::sync::{Guard, Mutex, Rank};
 
 pub(crate) struct NativeGraph {
@@ -272,7 +273,9 @@ impl GraphRevision {
         cause: Error,
     ) -> Result<SignalLease> {
         // Replay cannot run a control node: the schedule has no partitions for its bodies.
-        if bound.has_control() || cause.kind() == ErrorKind::DeviceLost {
+        let controls =
+            bound.segment.count(bound.layout, |kind| matches!(kind, Kind::Control { .. }));
+        if controls > 0 || cause.kind() == ErrorKind::DeviceLost {
             return Err(cause);
         }
         ensure!(
@@ -298,13 +301,5 @@ impl GraphRevision {
     /// The driver's handle, without applying deferred patches.
     pub fn handle(&self) -> usize {
         self.native.state.lock().graphs.last().map_or(0, |graph| graph.native())
-    }
-}
-
-impl BoundSegment<'_> {
-    fn has_control(&self) -> bool {
-        let mut items =
-            self.segment.items.iter().filter_map(|item| self.layout.items.get(*item as usize));
-        items.any(|item| item.role == crate::plan::Role::Control)
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use cmdgraph_adapter::{self as adapter, GraphDesc, NodeDesc, Op};
 
+use super::FinalizeOptions;
 use crate::engine::{Engine, IssueContext, SignalLease, count, exit};
 use crate::error::{Result, ensure};
 use crate::plan::{Adjacency, Layout, Segment, Values};
@@ -15,11 +16,10 @@ use crate::plan::{Adjacency, Layout, Segment, Values};
 #[derive(Clone, Copy)]
 pub(crate) struct BoundSegment<'a> {
     pub engine: &'a Engine,
+    pub options: &'a FinalizeOptions,
     pub layout: &'a Layout,
     pub segment: &'a Segment,
     pub values: &'a Values,
-    /// Whether the driver must prepare every node for patches, and not only the mutable ones.
-    pub patch_all_nodes: bool,
 }
 
 impl BoundSegment<'_> {
@@ -30,11 +30,9 @@ impl BoundSegment<'_> {
     pub fn ops(&self) -> Result<Vec<Op>> {
         let mut ops = Vec::new();
         ops.resize_with(self.segment.items.len(), || Op::Nothing);
-        self.segment
-            .items
-            .iter()
-            .zip(&mut ops)
-            .try_for_each(|(item, op)| self.write_op(*item, op))?;
+        for (item, op) in self.segment.items.iter().zip(&mut ops) {
+            self.write_op(*item, op)?;
+        }
         Ok(ops)
     }
 
@@ -43,7 +41,9 @@ impl BoundSegment<'_> {
         let _span = tracing::debug_span!("build", nodes = ops.len()).entered();
         let Segment { items, topology } = self.segment;
         let item = |id: &u32| self.layout.items.get(*id as usize);
-        let mutable = |id: &u32| item(id).is_some_and(|item| self.patch_all_nodes || item.mutable);
+        // Whether the driver must prepare the node for patches.
+        let mutable =
+            |id: &u32| item(id).is_some_and(|item| self.options.patch_all_nodes || item.mutable);
 
         let (mut kernels, mut own) = (Adjacency::<Arc<dyn adapter::Kernel>>::default(), Vec::new());
         for id in items {

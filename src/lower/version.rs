@@ -42,14 +42,9 @@ pub(crate) struct Version {
 impl Plan {
     #[inline]
     pub fn bound<'a>(&'a self, segment: u32, values: &'a Values) -> BoundSegment<'a> {
-        let segment = &self.schedule.segments[segment as usize];
-        BoundSegment {
-            engine: &self.engine,
-            layout: &self.layout,
-            segment,
-            values,
-            patch_all_nodes: self.options.patch_all_nodes,
-        }
+        let Self { engine, options, layout, schedule, .. } = self;
+        let segment = &schedule.segments[segment as usize];
+        BoundSegment { engine, options, layout, segment, values }
     }
 }
 

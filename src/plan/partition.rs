@@ -50,6 +50,14 @@ pub(crate) struct Segment {
     pub topology: std::sync::Arc<Topology>,
 }
 
+impl Segment {
+    /// The number of its items whose command passes `test`. Joins have no command.
+    pub fn count(&self, layout: &Layout, test: impl Fn(&Kind) -> bool) -> usize {
+        let items = self.items.iter().filter_map(|id| layout.items.get(*id as usize));
+        items.filter(|item| test(&item.spec.kind)).count()
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum PartitionKind {
     Segment(u32),
