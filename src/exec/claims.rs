@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use crate::engine::{ClaimantId, Engine, Region};
 use crate::extent::{Extent, ExtentSet, Use};
 use crate::lower::Lowered;
-use crate::plan::{Layout, Role, Values};
+use crate::plan::{Layout, Values, sorted_set};
 use crate::range_map::RangeMap;
 use crate::sync::{is_forked, unique_id};
 
@@ -33,8 +33,7 @@ fn each_use(
     items: impl IntoIterator<Item = usize>,
     mut visit: impl FnMut(Use),
 ) {
-    let items = items.into_iter().map(|index| &layout.items[index]);
-    for item in items.filter(|item| item.role != Role::Close) {
+    for item in items.into_iter().map(|index| &layout.items[index]) {
         item.spec.uses(&layout.env(item, values), &mut |it| {
             if !it.extent.is_temporary() {
                 visit(it);
@@ -99,9 +98,7 @@ impl Claims {
             counts
         });
         let users = slots.iter().flat_map(|slot| &layout.slots[*slot as usize].users);
-        let mut items: Vec<usize> = users.map(|item| *item as usize).collect();
-        items.sort_unstable();
-        items.dedup();
+        let items = sorted_set(users.map(|item| *item as usize));
         let mut changes = Changes::default();
         for (values, sign) in [(old, -1), (new, 1)] {
             each_use(layout, values, items.iter().copied(), |it| changes.add(it, sign));

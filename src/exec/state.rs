@@ -19,7 +19,7 @@ use crate::lower::{
     Lowered, Lowerer, ReusePool, SegmentChange, SegmentVariants, UpdatePolicy, UpdateReport,
     Variant, VariantCache, Version, apply_all,
 };
-use crate::plan::{Layout, NONE, Order, RebindCheck, Users, Uses, Values};
+use crate::plan::{Layout, NONE, Order, RebindCheck, Users, Values};
 
 /// If a commit changes slots with this many users, only those are hashed, so that a step counter
 /// does not defeat the variant cache.
@@ -264,10 +264,7 @@ impl State {
         values: &Values,
     ) -> Result<UpdateReport> {
         let Version { plan, values: current, .. } = &*self.lowered.version;
-        Order::compare(
-            (&plan.layout, &Uses::new(&plan.layout, current)),
-            (layout, &Uses::new(layout, values)),
-        )?;
+        Order::compare((&plan.layout, current), (layout, values))?;
         let report = self.relower(layout, values)?;
         self.graph = unshared(graph);
         self.change_log = ChangeLog::default();

@@ -95,5 +95,5 @@ impl CheckContext<'_> {
 pub(crate) fn check_graph(engine: &Engine, graph: &Snapshot, enclosing: &[u64]) -> Result<()> {
     let (layout, values) = Layout::new(graph, enclosing)?;
     layout.validate(engine, &values)?;
-    Order::new(&layout, &Uses::new(&layout, &values), Optimizations::empty()).map(drop)
+    Order::new(&layout, &values, Optimizations::empty()).map(drop)
 }

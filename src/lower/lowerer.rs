@@ -20,7 +20,7 @@ use crate::error::{ErrorKind, Result, ensure, error};
 use crate::ir::{Kind, Snapshot, Temporary, Value};
 use crate::plan::{
     Item, Layout, NativeSupport, Optimizations, Order, PartitionKind, Placement, Schedule, Users,
-    Uses, Values,
+    Values, sorted_set,
 };
 
 /// The number of runs in flight for which an executable reserves signals and staging memory.
@@ -82,7 +82,7 @@ impl Lowerer<'_> {
         mut values: Values,
     ) -> Result<(Lowered, UpdateReport)> {
         let engine = self.engine;
-        let order = Order::new(layout, &Uses::new(layout, &values), self.options.optimizations)?;
+        let order = Order::new(layout, &values, self.options.optimizations)?;
         let placement =
             Placement::new(layout, &order, &values, engine.info.limits.handle_alignment)?;
         let storage = self.storage(&placement)?;
@@ -280,14 +280,11 @@ impl Lowerer<'_> {
         let top = &schedule.blocks[0];
         let few_calls =
             top.list.iter().map(|partition| calls(partition.kind)).sum::<usize>() <= SHORT_RUN;
-        let mut markers: Vec<u64> = outside_items(&schedule)
-            .filter_map(|item| match layout.items[item as usize].spec.kind {
-                Kind::Marker(id) => Some(id),
-                _ => None,
-            })
-            .collect();
-        markers.sort_unstable();
-        markers.dedup();
+        let marker = |item: u32| match layout.items[item as usize].spec.kind {
+            Kind::Marker(id) => Some(id),
+            _ => None,
+        };
+        let markers = sorted_set(outside_items(&schedule).filter_map(marker));
         Plan {
             engine: self.engine.clone(),
             options: self.options.clone(),

@@ -48,6 +48,13 @@ impl<T> Adjacency<T> {
         self.starts.push(self.entries.len() as u32);
     }
 
+    /// Adds the whole list of the next vertex.
+    #[inline]
+    pub fn push_list(&mut self, entries: impl IntoIterator<Item = T>) {
+        self.entries.extend(entries);
+        self.close();
+    }
+
     pub fn len(&self) -> usize {
         self.starts.len() - 1
     }
@@ -71,9 +78,12 @@ impl<T> Adjacency<T> {
 impl Adjacency {
     /// The transposed graph: turns lists of predecessors into lists of successors.
     pub fn reversed(&self) -> Self {
-        let pairs =
-            (0..self.len() as u32).flat_map(|to| self.of(to).iter().map(move |from| (*from, to)));
-        Self::group(self.len(), pairs)
+        Self::group(self.len(), self.edges())
+    }
+
+    /// Each entry with the vertex whose list holds it: `(from, to)`, if the lists are predecessors.
+    pub fn edges(&self) -> impl Iterator<Item = (u32, u32)> + Clone {
+        (0..self.len() as u32).flat_map(|to| self.of(to).iter().map(move |from| (*from, to)))
     }
 
     /// Sorts the vertices topologically, reading each list as the vertex's predecessors. Where the

@@ -38,3 +38,11 @@ pub(crate) use self::values::Values;
 
 /// Stands for an absent index. It is out of range for every list, so `get` gives `None` for it.
 pub(crate) const NONE: u32 = u32::MAX;
+
+/// The distinct elements, in ascending order.
+pub(crate) fn sorted_set<T: Ord>(elements: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut set = Vec::from_iter(elements);
+    set.sort_unstable();
+    set.dedup();
+    set
+}

@@ -10,8 +10,9 @@ use super::dag::{Adjacency, Dag};
 use super::passes::{self, Edge};
 use super::{
     EdgeInference, Footprint, JOIN, Layout, NONE, Optimizations, Role, Values, cycle_error,
+    sorted_set,
 };
-use crate::error::{Error, Result, ensure};
+use crate::error::{Error, Result, ensure, error};
 use crate::extent::{Mode, Use};
 use crate::ir::{EdgeReason, Kind, Structure};
 
@@ -22,9 +23,7 @@ impl Uses {
     pub fn new(layout: &Layout, values: &Values) -> Self {
         let mut uses = Adjacency::default();
         for item in &layout.items {
-            if item.role != Role::Close {
-                item.spec.uses(&layout.env(item, values), &mut |it| uses.push(it));
-            }
+            item.spec.uses(&layout.env(item, values), &mut |it| uses.push(it));
             uses.close();
         }
         Self(uses)
@@ -73,12 +72,10 @@ pub(crate) struct Order {
 }
 
 impl Order {
-    pub fn new(layout: &Layout, uses: &Uses, optimizations: Optimizations) -> Result<Self> {
-        let builder = EdgeBuilder::run(
-            layout,
-            uses,
-            optimizations.contains(Optimizations::TRUE_DEPENDENCIES),
-        );
+    pub fn new(layout: &Layout, values: &Values, optimizations: Optimizations) -> Result<Self> {
+        let uses = Uses::new(layout, values);
+        let relax = optimizations.contains(Optimizations::TRUE_DEPENDENCIES);
+        let builder = EdgeBuilder::run(layout, &uses, relax);
         let preds = builder.predecessors();
         let order = preds.topological().map_err(|cycle| builder.describe(&cycle))?;
 
@@ -110,51 +107,36 @@ impl Order {
 
     /// Checks that two graphs have the same shape: the same kinds of node and the same edges before
     /// optimisation. The error names the first difference.
-    pub fn compare(old: (&Layout, &Uses), new: (&Layout, &Uses)) -> Result<()> {
+    pub fn compare(old: (&Layout, &Values), new: (&Layout, &Values)) -> Result<()> {
         let (ours, theirs) = (old.0, new.0);
         let [had, has] = [ours, theirs].map(|layout| layout.root().nodes.len());
         ensure!(had == has, ShapeMismatch, "the executable has {had} nodes, and the graph {has}");
         for (index, (a, b)) in (0..).zip(ours.items.iter().zip(&theirs.items)) {
-            let (was, is) = (|| ours.name(index), || theirs.name(index));
             ensure!(
                 a.spec.same_kind(&b.spec),
                 ShapeMismatch,
                 "{} in the executable is {} in the graph",
-                was(),
-                is()
+                ours.name(index),
+                theirs.name(index)
             );
             ensure!(
                 a.end == b.end,
                 ShapeMismatch,
                 "{} holds another number of commands in the graph",
-                was()
+                ours.name(index)
             );
         }
-        let [had, has] =
-            [old, new].map(|(layout, uses)| EdgeBuilder::run(layout, uses, false).edges);
-        let [had, has] = [had, has].map(|mut edges| {
-            edges.sort_unstable_by_key(|&(from, to)| (to, from));
-            edges.dedup();
-            edges
+        let [had, has] = [old, new].map(|(layout, values)| {
+            let edges = EdgeBuilder::run(layout, &Uses::new(layout, values), false).edges;
+            sorted_set(edges.into_iter().map(|(from, to)| (to, from)))
         });
-        let only = |these: &[(u32, u32)], those: &[(u32, u32)]| {
-            these.iter().copied().find(|&(from, to)| {
-                those.binary_search_by_key(&(to, from), |&(from, to)| (to, from)).is_err()
-            })
-        };
-        let differences = [(only(&had, &has), "executable"), (only(&has, &had), "graph")];
-        let first = differences
-            .into_iter()
-            .filter_map(|(edge, side)| Some((edge?, side)))
-            .min_by_key(|((from, to), _)| (*to, *from));
-        first.map_or(Ok(()), |((from, to), side)| {
-            Err(crate::error::error!(
-                ShapeMismatch,
-                "only the {side} has an edge from {} to {}",
-                ours.name(from),
-                ours.name(to)
-            ))
-        })
+        // Where two sorted lists first differ, the lesser entry is missing from the other list.
+        let common = had.iter().zip(&has).take_while(|(a, b)| a == b).count();
+        let next = [(had.get(common), "executable"), (has.get(common), "graph")];
+        let first = next.into_iter().filter_map(|(edge, side)| Some((*edge?, side))).min();
+        let Some(((to, from), side)) = first else { return Ok(()) };
+        let [from, to] = [from, to].map(|id| ours.name(id));
+        Err(error!(ShapeMismatch, "only the {side} has an edge from {from} to {to}"))
     }
 }
 

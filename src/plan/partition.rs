@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use cmdgraph_adapter::Edge;
 
 use super::dag::Adjacency;
-use super::{Layout, NONE, Order, Role};
+use super::{Layout, NONE, Order, Role, sorted_set};
 use crate::ir::Kind;
 
 /// What a segment may hold beyond launches, copies and fills.
@@ -254,11 +254,9 @@ impl Partitioner<'_> {
                 class => PartitionKind::Item(self.order.dag.ids[first as usize], class),
             };
             partitions.list.push(Partition { kind, feeds_host: feeds_host[partition as usize] });
-            preds
-                .of(partition)
-                .iter()
-                .for_each(|pred| partitions.preds.push(places[*pred as usize]));
-            partitions.preds.close();
+            partitions
+                .preds
+                .push_list(preds.of(partition).iter().map(|pred| places[*pred as usize]));
         }
         partitions.succs = partitions.preds.reversed();
         partitions
@@ -276,13 +274,8 @@ impl Partitioner<'_> {
             .for_each(|(place, vertex)| self.place_in_block[*vertex as usize] = place);
         let mut preds = Adjacency::default();
         for vertex in vertices {
-            self.order
-                .dag
-                .preds
-                .of(*vertex)
-                .iter()
-                .for_each(|from| preds.push(self.place_in_block[*from as usize]));
-            preds.close();
+            let froms = self.order.dag.preds.of(*vertex).iter();
+            preds.push_list(froms.map(|from| self.place_in_block[*from as usize]));
         }
         let succs = preds.reversed();
         let count = vertices.len() as u32;
@@ -320,13 +313,9 @@ impl Partitioner<'_> {
                 *numbers.entry(key).or_insert(next)
             })
             .collect();
-        let edges = (0..count).flat_map(|to| preds.of(to).iter().map(move |from| (to, *from)));
-        let mut edges: Vec<_> = edges
-            .map(|(to, from)| (partition_of[to as usize], partition_of[from as usize]))
-            .filter(|(to, from)| to != from)
-            .collect();
-        edges.sort_unstable();
-        edges.dedup();
+        let between =
+            |(from, to): (u32, u32)| (partition_of[to as usize], partition_of[from as usize]);
+        let edges = sorted_set(preds.edges().map(between).filter(|(to, from)| to != from));
         let members = partition_of.iter().copied().zip(vertices.iter().copied());
         (
             Adjacency::group(numbers.len(), members),
@@ -371,13 +360,9 @@ impl Partitioner<'_> {
             // A kernel that joins branches keeps plain edges: started early, it would only hold
             // resources that the slowest branch needs.
             let single = programmatic && froms.clone().count() == 1;
-            froms.for_each(|from| {
-                builder.topology.edges.push(Edge {
-                    from,
-                    programmatic: single && builder.programmatic[from as usize],
-                })
-            });
-            builder.topology.edges.close();
+            let edge =
+                |from| Edge { from, programmatic: single && builder.programmatic[from as usize] };
+            builder.topology.edges.push_list(froms.map(edge));
             builder.topology.parents.push(parent);
             builder.items.push(id);
             builder.programmatic.push(programmatic);

@@ -114,8 +114,7 @@ pub(super) fn drop_empty(
         } else {
             stand_ins.push(dag.len());
             dag.ids.push(vertex);
-            list.iter().for_each(|from| dag.preds.push(*from));
-            dag.preds.close();
+            dag.preds.push_list(list.iter().copied());
         }
         ranges[vertex as usize] = start..stand_ins.len();
     }
@@ -149,8 +148,7 @@ pub(super) fn drop_redundant(dag: &mut Dag) -> usize {
                 kept.push(from);
             }
         }
-        kept.iter().rev().for_each(|from| reduced.push(*from));
-        reduced.close();
+        reduced.push_list(kept.iter().rev().copied());
     }
     let before = std::mem::replace(&mut dag.preds, reduced);
     before.all().len() - dag.preds.all().len()

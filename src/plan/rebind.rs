@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use super::dag::Reachability;
 use super::hazard::{HazardTracker, UsePhase};
 use super::overlap::UseIndex;
-use super::{Adjacency, Layout, NONE, Order, Values};
+use super::{Adjacency, Layout, NONE, Order, Values, sorted_set};
 use crate::extent::{Extent, ExtentSet, Mode, Use};
 use crate::ir::{Operand, Value};
 
@@ -95,8 +95,7 @@ impl RebindCheck {
         for same in uses.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
             let mode = if same[0].1 { Mode::Write } else { Mode::Read };
             index.insert(same[0].0, mode, (layout.slots.len() + fixed.len()) as u32);
-            same.iter().for_each(|it| fixed.push(it.2));
-            fixed.close();
+            fixed.push_list(same.iter().map(|it| it.2));
         }
 
         let mut slices = FxHashMap::default();
@@ -167,10 +166,9 @@ impl RebindCheck {
         for (set, mode) in [(&read, Mode::Read), (&written, Mode::Write)] {
             set.iter().for_each(|extent| owners.extend(self.index.conflicting(extent, mode)));
         }
-        owners.sort_unstable();
-        owners.dedup();
+
         let mut items: Vec<u32> = Vec::new();
-        for owner in owners {
+        for owner in sorted_set(owners) {
             items.extend(match layout.slots.get(owner as usize) {
                 Some(slot) => &slot.users[..],
                 None => self.fixed.of(owner - layout.slots.len() as u32),
@@ -180,8 +178,7 @@ impl RebindCheck {
             return true;
         }
         items.extend(rebound.iter().flat_map(|slot| &layout.slots[*slot as usize].users));
-        items.sort_unstable();
-        items.dedup();
+        let items = sorted_set(items);
         self.orders_all(layout, order, values, &items, &read.iter().chain(written.iter()).collect())
     }
 
@@ -220,7 +217,7 @@ impl RebindCheck {
 #[cfg(all(test, feature = "host", not(feature = "test-shuttle")))]
 mod tests {
     use super::*;
-    use crate::plan::{Optimizations, Uses};
+    use crate::plan::Optimizations;
     use crate::{Command, Device, Graph, Param, Result};
 
     // Rules: ROB-30
@@ -234,7 +231,7 @@ mod tests {
             graph.add(Command::copy(&Param::new(cell(at)?), cell(COUNT + at)?))?;
         }
         let (layout, mut values) = Layout::new(&graph.snapshot(), &[])?;
-        let order = Order::new(&layout, &Uses::new(&layout, &values), Optimizations::all())?;
+        let order = Order::new(&layout, &values, Optimizations::all())?;
         let mut rebind_check = RebindCheck::new(&layout, &order, &values);
         let mut holds = |slot: usize, at: usize| {
             values.set(slot as u32, Value::Slice(Some(cell(at)?.region)));

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 
 use super::{
     ItemClass, Layout, NONE, NativeSupport, Optimizations, Order, PartitionKind, Placement,
-    Schedule, Uses, Values,
+    Schedule, Values,
 };
 use crate::error::ErrorKind;
 use crate::ir::{
@@ -78,7 +78,7 @@ impl Sketch {
 
     fn plan(&self, optimizations: Optimizations) -> crate::Result<Plan> {
         let (layout, values) = Layout::new(&self.snapshot(), &[])?;
-        let order = Order::new(&layout, &Uses::new(&layout, &values), optimizations)?;
+        let order = Order::new(&layout, &values, optimizations)?;
         Ok(Plan { layout, values, order })
     }
 }

@@ -3,7 +3,7 @@
 //! With it, a commit visits only the users of the slots that changed. It is valid for one schedule,
 //! and is built again after the graph is planned again.
 
-use super::{Adjacency, Layout, NONE, Schedule};
+use super::{Adjacency, Layout, NONE, Schedule, sorted_set};
 use crate::ir::{ArgDecl, Kind};
 
 /// One node's use of one slot.
@@ -44,9 +44,7 @@ impl Users {
         let has_checks: Vec<bool> =
             layout.items.iter().map(|item| item.mutable && item.spec.has_checks()).collect();
         for (slot, it) in (0..).zip(&layout.slots) {
-            let with_checks = it.users.iter().filter(|item| has_checks[**item as usize]);
-            with_checks.for_each(|item| checked.push(*item));
-            checked.close();
+            checked.push_list(it.users.iter().copied().filter(|item| has_checks[*item as usize]));
             let place = |&item: &u32| {
                 let has_checks = has_checks[item as usize];
                 match schedule.locations[item as usize] {
@@ -71,11 +69,7 @@ impl Users {
 
     /// The items with kernel checks that use any of `slots`, in ascending order.
     pub fn checked(&self, slots: &[u32]) -> Vec<u32> {
-        let mut items: Vec<_> =
-            slots.iter().flat_map(|slot| self.checked.of(*slot)).copied().collect();
-        items.sort_unstable();
-        items.dedup();
-        items
+        sorted_set(slots.iter().flat_map(|slot| self.checked.of(*slot)).copied())
     }
 
     /// The segments that use a slot.

@@ -13,7 +13,7 @@ use super::edges::{Edges, uses_of};
 use crate::extent::Mode;
 use crate::ir::{EdgeReason, Env, Kind, Operand, RangeOperand, Spec, Structure, Value, node_name};
 use crate::lower::CheckContext;
-use crate::plan::{Footprint, JOIN};
+use crate::plan::{Footprint, JOIN, sorted_set};
 
 /// Once a label has this many lines, the alternatives and bodies in it are named without details.
 const DETAILED_LINES: usize = 1000;
@@ -35,13 +35,11 @@ pub(super) fn render(structure: &Structure, context: &CheckContext<'_>, edges: &
         if to & JOIN != 0 {
             let _ = writeln!(text, "  {} [shape=point];", name(to));
         }
-        let mut preds = if draws_joins {
-            edges.direct_predecessors(to).to_vec()
+        let preds = if draws_joins {
+            sorted_set(edges.direct_predecessors(to).to_vec())
         } else {
             edges.predecessors(to)
         };
-        preds.sort_unstable();
-        preds.dedup();
         for reasons in preds.chunk_by(|a, b| a.0 == b.0) {
             let from = reasons[0].0;
             let reasons: Vec<_> =

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use crate::extent::Use;
 use crate::ir::{EdgeReason, Structure};
 use crate::lower::CheckContext;
-use crate::plan::{EdgeInference, JOIN};
+use crate::plan::{EdgeInference, JOIN, sorted_set};
 
 /// The gap between the initial ranks of consecutive nodes, which leaves room to move other vertices
 /// between them.
@@ -111,9 +111,7 @@ impl Edges {
                 }
             }
         }
-        found.sort_unstable();
-        found.dedup();
-        found
+        sorted_set(found)
     }
 
     /// The predecessors of `node`. One with edges for several reasons appears once for each.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::{Graph, Node, NodeKind, dot};
 use crate::error::{Result, during};
 use crate::ir::{Env, NodeSpec};
-use crate::plan::{Layout, Order, Placement, Uses};
+use crate::plan::{Layout, Order, Placement};
 use crate::{DynamicGroup, FinalizeOptions};
 
 impl Graph {
@@ -126,18 +126,9 @@ impl Graph {
         let options = options.borrow();
         during("temporary_bytes", || {
             let (layout, values) = Layout::new(&self.snapshot(), &[])?;
-            let order = Order::new(
-                &layout,
-                &Uses::new(&layout, &values),
-                options.in_environment()?.optimizations,
-            )?;
-            Ok(Placement::new(
-                &layout,
-                &order,
-                &values,
-                self.0.engine.info.limits.handle_alignment,
-            )?
-            .bytes)
+            let order = Order::new(&layout, &values, options.in_environment()?.optimizations)?;
+            let alignment = self.0.engine.info.limits.handle_alignment;
+            Ok(Placement::new(&layout, &order, &values, alignment)?.bytes)
         })
     }
 

@@ -14,6 +14,7 @@ use super::{Graph, State};
 use crate::error::{Error, Result};
 use crate::ir::{Key, NodeSpec, Overrides, Structure, Value, node_name};
 use crate::lower::{CheckContext, check_graph};
+use crate::plan::sorted_set;
 
 /// An index from each key to the nodes that read it. It is built at the first commit and extended
 /// at later ones, so `add` pays nothing for it.
@@ -38,11 +39,7 @@ impl Readers {
             context.keys(&node.spec, &mut |key| self.by_key.entry(key).or_default().push(index));
         }
         self.known = structure.nodes.len();
-        let mut nodes: Vec<_> =
-            keys.filter_map(|key| self.by_key.get(&key)).flatten().copied().collect();
-        nodes.sort_unstable();
-        nodes.dedup();
-        nodes
+        sorted_set(keys.filter_map(|key| self.by_key.get(&key)).flatten().copied())
     }
 }
 
