@@ -12,15 +12,10 @@ use crate::extent::Extent;
 /// Names a cell by its space and its first byte.
 pub(crate) type CellKey = (u64, u64);
 
+#[derive(Default)]
 pub(crate) struct RangeMap<V> {
     /// Each cell's end and value.
     cells: BTreeMap<CellKey, (u64, V)>,
-}
-
-impl<V> Default for RangeMap<V> {
-    fn default() -> Self {
-        Self { cells: BTreeMap::new() }
-    }
 }
 
 impl<V: Copy + PartialEq> RangeMap<V> {

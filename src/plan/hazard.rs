@@ -71,6 +71,7 @@ struct Bundle {
 
 /// The joins and bundles, which cells refer to by index. They are kept apart from the cells so that
 /// both can be borrowed at once, and in flat arrays so that dropping a deep tree does not recurse.
+#[derive(Default)]
 struct Store {
     max_listed: usize,
     /// The node whose uses are being noted. It must not become a member of a join, since it may
@@ -91,13 +92,7 @@ impl HazardTracker {
     /// A list of more than `max_listed` nodes is replaced by a join, and a row of more than
     /// `max_listed` cells by a bundle.
     pub fn new(max_listed: usize) -> Self {
-        let store = Store {
-            max_listed,
-            node: NONE,
-            joins: Vec::new(),
-            bundles: Vec::new(),
-            vacant: Vec::new(),
-        };
+        let store = Store { max_listed, node: NONE, ..Store::default() };
         Self { cells: BTreeMap::new(), store }
     }
 

@@ -120,21 +120,11 @@ impl Layout {
     /// `enclosing` names the graphs, around this one, whose temporaries it may use.
     pub fn new(graph: &Snapshot, enclosing: &[u64]) -> Result<(Self, Values)> {
         graph.structure.size.check()?;
-        let mut flattener = Flattener {
-            enclosing,
-            layout: Self::default(),
-            values: Values::default(),
-            slots: FxHashMap::default(),
-            frames: Vec::new(),
-        };
+        let mut flattener = Flattener { enclosing, ..Flattener::default() };
         flattener.layout.items.reserve(graph.structure.size.nodes as usize);
         flattener.layout.blocks.push(Block { owner: NONE, index: 0, depth: 0 });
-        flattener.graph(
-            graph,
-            None,
-            Place { instance: 0, node: 0, block: 0, predicate: NONE },
-            NONE,
-        )?;
+        let top = Place { instance: 0, node: 0, block: 0, predicate: NONE };
+        flattener.graph(graph, None, top, NONE)?;
         Ok((flattener.layout, flattener.values))
     }
 
@@ -225,6 +215,7 @@ enum Origin {
     Binding(u32),
 }
 
+#[derive(Default)]
 struct Flattener<'a> {
     layout: Layout,
     values: Values,

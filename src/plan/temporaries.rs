@@ -37,6 +37,7 @@ struct Lifetime {
 }
 
 /// A range of the allocation that temporaries occupy one after another.
+#[derive(Default)]
 struct Storage {
     bytes: usize,
     slots: Vec<u32>,
@@ -87,11 +88,7 @@ impl Placement {
                 (storages[*index].bytes < bytes, storages[*index].bytes.abs_diff(bytes))
             };
             let best = candidates.filter(|index| is_free(&storages[*index])).min_by_key(fit);
-            let mut storage = best.and_then(|index| storages.remove(index)).unwrap_or(Storage {
-                bytes,
-                slots: Vec::new(),
-                last: Vec::new(),
-            });
+            let mut storage = best.and_then(|index| storages.remove(index)).unwrap_or_default();
             storage.bytes = storage.bytes.max(bytes);
             storage.slots.push(slot);
             if !last.is_empty() {

@@ -74,6 +74,7 @@ struct Shared {
     state: Mutex<State>,
 }
 
+#[derive(Default)]
 struct State {
     snapshot: Snapshot,
     edges: Edges,
@@ -113,13 +114,7 @@ impl Graph {
             ..Structure::default()
         });
         let snapshot = Snapshot { structure, values: Arc::default() };
-        let state = State {
-            snapshot,
-            edges: Edges::default(),
-            has_backward_edge: false,
-            recorders: Recorders::default(),
-            readers: Readers::default(),
-        };
+        let state = State { snapshot, ..State::default() };
         Self(Arc::new(Shared {
             engine: engine.clone(),
             ids: [enclosing, &[id]].concat(),
