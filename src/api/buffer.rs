@@ -132,7 +132,7 @@ impl<T: Pod> Buffer<T> {
 
     /// The device that it belongs to.
     pub fn device(&self) -> Device {
-        Device::from_engine(&self.region.allocation.engine)
+        Device(self.region.allocation.engine.clone())
     }
 
     /// Some of its elements. Work on slices that do not overlap is not ordered.
@@ -265,15 +265,11 @@ impl Arena {
     pub fn bytes(&self) -> usize {
         self.0.len()
     }
-
-    pub(crate) fn region(&self) -> &Region {
-        &self.0.region
-    }
 }
 
 impl crate::FinalizeOptions {
     /// Puts the temporaries in `arena`. Executables that share one take turns to run.
     pub fn arena(self, arena: &Arena) -> Self {
-        Self { arena: Some(arena.region().clone()), ..self }
+        Self { arena: Some(arena.0.region.clone()), ..self }
     }
 }

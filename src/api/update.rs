@@ -35,7 +35,7 @@ impl<'a> Update<'a> {
 
     fn engine(&self) -> &'a Arc<Engine> {
         match self.target {
-            Target::Executable(executable) => executable.engine(),
+            Target::Executable(executable) => &executable.0.engine,
             Target::Graph(graph) => graph.engine(),
         }
     }

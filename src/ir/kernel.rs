@@ -158,13 +158,12 @@ impl DeclaredKernel {
                 known.len()
             );
             for (index, (own, &known)) in args.iter().zip(known).enumerate() {
-                let (takes, declared) = (|| describe(known), || describe(own.info()));
                 ensure!(
                     own.matches(known),
                     InvalidArgument,
                     "argument {index} of kernel `{name}` is {}, and is declared as {}",
-                    takes(),
-                    declared()
+                    describe(known),
+                    describe(own.info())
                 );
             }
         }
@@ -244,10 +243,6 @@ impl LaunchSpec {
 
     pub fn extras(&mut self) -> &mut Extras {
         self.extras.get_or_insert_default()
-    }
-
-    pub fn set_cluster(&mut self, groups: impl super::Dims) {
-        self.extras().cluster = Some(super::range::padded(groups, 1).1);
     }
 
     #[inline]

@@ -42,10 +42,6 @@ macro_rules! array_dims {
 
 array_dims!(1 2 3);
 
-pub(super) fn padded(dims: impl Dims, rest: usize) -> (u8, [usize; 3]) {
-    dims.padded(rest)
-}
-
 /// The index space of a launch. Where a launch takes one, bare [`Dims`] count items.
 ///
 /// ```

@@ -2,7 +2,7 @@
 
 use cmdgraph_adapter::{self as adapter, Span};
 
-use super::range::{Dims, padded};
+use super::range::Dims;
 use crate::error::{Result, ensure, error};
 use crate::extent::Extent;
 
@@ -32,7 +32,7 @@ struct Side {
 impl Rect {
     /// A box of this size.
     pub fn new(extent: impl Dims) -> Self {
-        let extent = padded(extent, 1).1;
+        let extent = extent.padded(1).1;
         let packed = Side { size: extent, origin: [0; 3] };
         Self { extent, dst: packed, src: packed }
     }
@@ -80,7 +80,7 @@ impl Rect {
 
 impl Side {
     fn new<D: Dims>(size: D, origin: D) -> Self {
-        Self { size: padded(size, 1).1, origin: padded(origin, 0).1 }
+        Self { size: size.padded(1).1, origin: origin.padded(0).1 }
     }
 
     fn bytes(&self, element: usize) -> Result<usize> {

@@ -28,12 +28,6 @@ pub enum Access {
 #[must_use = "a launch does nothing until it is submitted or added to a graph"]
 pub struct Launch(pub(crate) Arc<Spec>);
 
-impl RangeOperand {
-    pub(crate) fn new(range: impl Input<NdRange>) -> Self {
-        range.fixed_range().map_or_else(|| Self::Other(operand(range)), Self::Fixed)
-    }
-}
-
 impl Launch {
     #[inline]
     pub(crate) fn new(
@@ -41,7 +35,11 @@ impl Launch {
         range: impl Input<NdRange>,
         args: Vec<Operand>,
     ) -> Self {
-        Self(Spec::new(Kind::Launch(LaunchSpec::new(kernel, RangeOperand::new(range), args))))
+        let range = match range.fixed_range() {
+            Some(fixed) => RangeOperand::Fixed(fixed),
+            None => RangeOperand::Other(operand(range)),
+        };
+        Self(Spec::new(Kind::Launch(LaunchSpec::new(kernel, range, args))))
     }
 
     fn edit(mut self, change: impl FnOnce(&mut LaunchSpec)) -> Self {
@@ -72,7 +70,7 @@ impl Launch {
     /// Groups the work-groups into clusters of this size. Needs
     /// [`Capabilities::CLUSTERS`](crate::Capabilities::CLUSTERS).
     pub fn cluster(self, groups: impl Dims) -> Self {
-        self.edit(|launch| launch.set_cluster(groups))
+        self.edit(|launch| launch.extras().cluster = Some(groups.padded(1).1))
     }
 
     /// Has all work-groups resident at once, so that they can synchronise. Needs

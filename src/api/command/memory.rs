@@ -33,12 +33,7 @@ pub enum Advice {
 impl Command {
     /// Copies between slices of one length that do not overlap.
     pub fn copy<T: Pod>(dst: impl Input<Buffer<T>>, src: impl Input<Buffer<T>>) -> Self {
-        Self::of(Kind::Copy {
-            dst: operand(dst),
-            src: operand(src),
-            rect: None,
-            element: size_of::<T>(),
-        })
+        Self::copy_of::<T>(operand(dst), operand(src), None)
     }
 
     /// Copies a 2D or 3D box. The slices may be one and the same if the two boxes do not overlap.
@@ -47,12 +42,11 @@ impl Command {
         src: impl Input<Buffer<T>>,
         rect: Rect,
     ) -> Self {
-        Self::of(Kind::Copy {
-            dst: operand(dst),
-            src: operand(src),
-            rect: Some(rect.into()),
-            element: size_of::<T>(),
-        })
+        Self::copy_of::<T>(operand(dst), operand(src), Some(rect.into()))
+    }
+
+    fn copy_of<T>(dst: Operand, src: Operand, rect: Option<Box<Rect>>) -> Self {
+        Self::of(Kind::Copy { dst, src, rect, element: size_of::<T>() })
     }
 
     /// Sets every element, which may be of any size.

@@ -53,10 +53,6 @@ impl Device {
         during("Device::open", || discover::open(name)).map(Self)
     }
 
-    pub(crate) fn from_engine(engine: &Arc<Engine>) -> Self {
-        Self(engine.clone())
-    }
-
     /// Makes a new engine for a wrapped context or a test's adapter. `Device::open` never returns
     /// it.
     #[allow(dead_code, reason = "unused when only the host adapter is built")]

@@ -10,7 +10,6 @@ use std::sync::Arc;
 
 pub use self::lend::NativeLaunch;
 pub use self::task_thread::TaskThread;
-use crate::engine::Engine;
 use crate::error::{Result, during};
 use crate::exec::Executable;
 use crate::{Device, DynamicGroup, Graph, Update, UpdateReport};
@@ -43,7 +42,7 @@ pub struct ExecutableGraph(pub(crate) Arc<Executable>);
 impl ExecutableGraph {
     /// The device that it runs on.
     pub fn device(&self) -> Device {
-        Device::from_engine(&self.0.engine)
+        Device(self.0.engine.clone())
     }
 
     /// Starts a change of parameters and groups for later runs.
@@ -93,10 +92,6 @@ impl ExecutableGraph {
     /// each optimisation did. The text is for people, and may change.
     pub fn explain(&self) -> String {
         self.0.explain().unwrap_or_else(|error| error.to_string())
-    }
-
-    pub(crate) fn engine(&self) -> &Arc<Engine> {
-        &self.0.engine
     }
 }
 

@@ -129,7 +129,7 @@ impl Graph {
 
     /// The device that it belongs to.
     pub fn device(&self) -> Device {
-        Device::from_engine(&self.0.engine)
+        Device(self.0.engine.clone())
     }
 
     /// Checks a command, and adds it after the nodes that it conflicts with.

@@ -119,7 +119,7 @@ impl Queue {
 
     /// The device that it belongs to.
     pub fn device(&self) -> Device {
-        Device::from_engine(&self.0.engine)
+        Device(self.0.engine.clone())
     }
 
     /// Whether each submission follows the one before.
@@ -208,7 +208,7 @@ impl Queue {
             let after = self.dependencies(events)?;
             match &command.0 {
                 Repr::Executable(executable, _) => {
-                    self.0.engine.owns(executable.engine(), "the executable")?;
+                    self.0.engine.owns(&executable.0.engine, "the executable")?;
                     executable.0.submit(&self.0.backlog, after)
                 }
                 Repr::Spec(spec) => self.run_now(spec, after),
