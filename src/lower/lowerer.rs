@@ -213,7 +213,6 @@ impl Lowerer<'_> {
                     continue;
                 }
             };
-
             // A loop or branch is the likelier cause, so it is excluded first. Native commands may
             // then stay in the native graphs.
             if segment.count(layout, |kind| matches!(kind, Kind::Control { .. })) > 0 {

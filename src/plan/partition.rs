@@ -254,9 +254,8 @@ impl Partitioner<'_> {
                 class => PartitionKind::Item(self.order.dag.ids[first as usize], class),
             };
             partitions.list.push(Partition { kind, feeds_host: feeds_host[partition as usize] });
-            partitions
-                .preds
-                .push_list(preds.of(partition).iter().map(|pred| places[*pred as usize]));
+            let froms = preds.of(partition).iter();
+            partitions.preds.push_list(froms.map(|from| places[*from as usize]));
         }
         partitions.succs = partitions.preds.reversed();
         partitions

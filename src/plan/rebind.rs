@@ -166,7 +166,6 @@ impl RebindCheck {
         for (set, mode) in [(&read, Mode::Read), (&written, Mode::Write)] {
             set.iter().for_each(|extent| owners.extend(self.index.conflicting(extent, mode)));
         }
-
         let mut items: Vec<u32> = Vec::new();
         for owner in sorted_set(owners) {
             items.extend(match layout.slots.get(owner as usize) {

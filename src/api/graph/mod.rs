@@ -28,8 +28,7 @@ use crate::engine::Engine;
 use crate::error::{Result, during, ensure};
 use crate::exec::Executable;
 use crate::ir::{
-    EdgeReason, Key, KeyKind, NodeSpec, Snapshot, Spec, Structure, SubRange, Temporary, Value,
-    node_name,
+    EdgeReason, Key, KeyKind, NodeSpec, Snapshot, Spec, SubRange, Temporary, Value, node_name,
 };
 use crate::lower::CheckContext;
 use crate::plan::cycle_error;
@@ -107,14 +106,11 @@ impl Graph {
 
     fn within(engine: &Arc<Engine>, enclosing: &[u64]) -> Self {
         let id = unique_id();
-        let structure = Arc::new(Structure {
-            id,
-            engine: Some(engine.clone()),
-            borrows: enclosing.to_vec(),
-            ..Structure::default()
-        });
-        let snapshot = Snapshot { structure, values: Arc::default() };
-        let state = State { snapshot, ..State::default() };
+        let mut state = State::default();
+        let structure = Arc::make_mut(&mut state.snapshot.structure);
+        structure.id = id;
+        structure.engine = Some(engine.clone());
+        structure.borrows = enclosing.to_vec();
         Self(Arc::new(Shared {
             engine: engine.clone(),
             ids: [enclosing, &[id]].concat(),
