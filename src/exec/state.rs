@@ -19,7 +19,7 @@ use crate::lower::{
     Lowered, Lowerer, ReusePool, SegmentChange, SegmentVariants, UpdatePolicy, UpdateReport,
     Variant, VariantCache, Version, apply_all,
 };
-use crate::plan::{Layout, NONE, Order, RebindCheck, Users, Uses, Values};
+use crate::plan::{Layout, NONE, Order, RebindCheck, Users, Values};
 
 /// If a commit changes slots with this many users, only those are hashed, so that a step counter
 /// does not defeat the variant cache.
@@ -228,18 +228,11 @@ impl State {
     fn relower(&mut self, layout: &Arc<Layout>, values: &Values) -> Result<UpdateReport> {
         let options = self.lowered.version.plan.options.clone();
         let pool = ReusePool::new(&self.lowered.variants, self.spare.iter());
+        let (engine, storage) = (&self.engine, self.lowered.storage.as_ref());
         let (lowered, mut report) = self.policy().or_without_patches(|policy| {
-            let (engine, storage, mut report) =
-                (&self.engine, self.lowered.storage.as_ref(), UpdateReport::unchanged());
-            let lowerer = Lowerer {
-                engine,
-                options: &options,
-                policy,
-                pool: Some(&pool),
-                storage,
-                is_update: true,
-            };
-            Ok((lowerer.lower(layout, values.clone(), &mut report)?, report))
+            let (options, pool) = (&options, Some(&pool));
+            let lowerer = Lowerer { engine, options, policy, pool, storage, is_update: true };
+            lowerer.lower(layout, values.clone())
         })?;
 
         let old = std::mem::replace(&mut self.lowered, lowered);
@@ -271,10 +264,7 @@ impl State {
         values: &Values,
     ) -> Result<UpdateReport> {
         let Version { plan, values: current, .. } = &*self.lowered.version;
-        Order::compare(
-            (&plan.layout, &Uses::new(&plan.layout, current)),
-            (layout, &Uses::new(layout, values)),
-        )?;
+        Order::compare((&plan.layout, current), (layout, values))?;
         let report = self.relower(layout, values)?;
         self.graph = unshared(graph);
         self.change_log = ChangeLog::default();

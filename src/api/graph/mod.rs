@@ -28,8 +28,7 @@ use crate::engine::Engine;
 use crate::error::{Result, during, ensure};
 use crate::exec::Executable;
 use crate::ir::{
-    EdgeReason, Key, KeyKind, NodeSpec, Snapshot, Spec, Structure, SubRange, Temporary, Value,
-    node_name,
+    EdgeReason, Key, KeyKind, NodeSpec, Snapshot, Spec, SubRange, Temporary, Value, node_name,
 };
 use crate::lower::CheckContext;
 use crate::plan::cycle_error;
@@ -74,6 +73,7 @@ struct Shared {
     state: Mutex<State>,
 }
 
+#[derive(Default)]
 struct State {
     snapshot: Snapshot,
     edges: Edges,
@@ -106,20 +106,11 @@ impl Graph {
 
     fn within(engine: &Arc<Engine>, enclosing: &[u64]) -> Self {
         let id = unique_id();
-        let structure = Arc::new(Structure {
-            id,
-            engine: Some(engine.clone()),
-            borrows: enclosing.to_vec(),
-            ..Structure::default()
-        });
-        let snapshot = Snapshot { structure, values: Arc::default() };
-        let state = State {
-            snapshot,
-            edges: Edges::default(),
-            has_backward_edge: false,
-            recorders: Recorders::default(),
-            readers: Readers::default(),
-        };
+        let mut state = State::default();
+        let structure = Arc::make_mut(&mut state.snapshot.structure);
+        structure.id = id;
+        structure.engine = Some(engine.clone());
+        structure.borrows = enclosing.to_vec();
         Self(Arc::new(Shared {
             engine: engine.clone(),
             ids: [enclosing, &[id]].concat(),
@@ -134,7 +125,7 @@ impl Graph {
 
     /// The device that it belongs to.
     pub fn device(&self) -> Device {
-        Device::from_engine(&self.0.engine)
+        Device(self.0.engine.clone())
     }
 
     /// Checks a command, and adds it after the nodes that it conflicts with.
