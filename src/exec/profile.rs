@@ -5,11 +5,11 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap};
+use std::fmt::Write;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use cmdgraph_adapter::Timestamp;
-use serde_json::json;
 
 use crate::engine::IssueContext;
 use crate::error::{Result, driver, error};
@@ -54,13 +54,10 @@ impl Profile {
 
     /// The JSON trace format that Perfetto and `chrome://tracing` open.
     pub fn to_chrome_trace(&self) -> String {
-        // Each event becomes text at once: a tree of all of them would be several times larger.
         let mut events = Vec::new();
         let mut add = |name: &str, track: usize, start: Duration, duration: Duration| {
-            let [ts, dur] = [start, duration].map(|time| time.as_nanos() as f64 / 1e3);
-            let event =
-                json!({"name": name, "ph": "X", "pid": 1, "tid": track, "ts": ts, "dur": dur});
-            events.push(event.to_string());
+            let [start, duration] = [start, duration].map(|time| time.as_secs_f64() * 1e6);
+            events.push(format!(r#"{{"name":"{}","ph":"X","pid":1,"tid":{track},"ts":{start:.3},"dur":{duration:.3}}}"#, json_text(name)));
         };
         add("run", 0, Duration::ZERO, self.duration);
         // The format forbids partly overlapping spans on one track, and host tasks may overlap.
@@ -70,10 +67,7 @@ impl Profile {
         }
         let names = tracks.on_host.iter().map(|on_host| if *on_host { "host" } else { "device" });
         for (track, name) in std::iter::once("run").chain(names).enumerate() {
-            let args = json!({"name": name});
-            let event =
-                json!({"name": "thread_name", "ph": "M", "pid": 1, "tid": track, "args": args});
-            events.push(event.to_string());
+            events.push(format!(r#"{{"name":"thread_name","ph":"M","pid":1,"tid":{track},"args":{{"name":"{name}"}}}}"#));
         }
         format!("{{\"traceEvents\":[\n{}\n]}}\n", events.join(",\n"))
     }
@@ -106,6 +100,18 @@ impl Tracks {
         self.busy.push(Reverse((node.start + node.duration, track)));
         track
     }
+}
+
+/// The library does not link `serde_json`: its `PartialEq` impls for numbers break type inference in
+/// users' code, such as `assert_eq!(vector, [])`.
+fn json_text(text: &str) -> String {
+    text.chars().fold(String::new(), |mut escaped, letter| {
+        match letter {
+            '"' | '\\' | '\0'..='\x1f' => _ = write!(escaped, "\\u{:04x}", letter as u32),
+            _ => escaped.push(letter),
+        }
+        escaped
+    })
 }
 
 /// The clock readings of a run, as they are taken.
