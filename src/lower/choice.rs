@@ -91,13 +91,16 @@ impl SegmentChange<'_> {
         patches.reserve(users.len().min(segment.items.len()).saturating_sub(patches.len()));
         for uses in users.chunk_by(|a, b| a.0.node == b.0.node) {
             let (user, had) = (uses[0].0, variant.op(uses[0].0.node));
-            if patches.get(kept).is_none_or(|patch| patch.node != user.node) {
+            let is_recycled = patches.get(kept).is_some_and(|patch| patch.node == user.node);
+            if !is_recycled {
                 patches.truncate(kept);
                 let op = user.argument.map_or(Op::Nothing, |_| had.clone());
                 patches.push(Patch { node: user.node, op });
             }
             let op = &mut patches[kept].op;
             let differs = match (self.set_scalars(uses, op), had) {
+                // Only the active variant recycles patches, and for it every slot has a new value.
+                (Some(_), _) if is_recycled => true,
                 (Some(data), Op::Launch(old)) => *data != *old.data,
                 _ => {
                     *op = Op::Nothing;
@@ -134,7 +137,7 @@ impl SegmentChange<'_> {
 
 /// As `copy_from_slice`, but the usual scalar sizes compile to a move instead of a `memcpy` call.
 #[inline]
-fn copy_bytes(to: &mut [u8], from: &[u8]) {
+pub(super) fn copy_bytes(to: &mut [u8], from: &[u8]) {
     match from.len() {
         4 => to[..4].copy_from_slice(&from[..4]),
         8 => to[..8].copy_from_slice(&from[..8]),
@@ -241,14 +244,16 @@ impl SegmentVariants {
         }
         let next = match choice {
             Choice::Patch(mut patches) => {
-                self.active.swap_ops(&mut patches);
+                let mut users =
+                    change.slots.iter().flat_map(|slot| change.users.of(*slot, change.segment));
+                self.active.take_ops(&mut patches, users.all(|user| user.argument.is_some()));
                 change.slots.clone_into(&mut self.replaced.0);
                 self.replaced.1 = patches;
                 None
             }
             Choice::Reuse { index, mut patches } => self.cache.remove(index).map(|mut variant| {
                 count(&engine.counters.cache_hits, 1);
-                variant.swap_ops(&mut patches);
+                variant.take_ops(&mut patches, false);
                 variant.stale.clear();
                 variant
             }),

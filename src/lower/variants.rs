@@ -10,6 +10,7 @@ use std::sync::Arc;
 use cmdgraph_adapter::{Op, Patch};
 use rustc_hash::FxHashMap;
 
+use super::choice::copy_bytes;
 use super::{BoundSegment, FinalizeOptions, GraphRevision, Lowering, NativeGraph};
 use crate::engine::{Engine, Job};
 use crate::error::Result;
@@ -153,11 +154,17 @@ impl Variant {
         ops
     }
 
-    /// Records the commands of `patches` as the variant's, and leaves the replaced commands in
-    /// `patches`.
-    pub(super) fn swap_ops(&mut self, patches: &mut [Patch]) {
+    /// Records the commands of `patches` as the variant's. `patches` is left with commands that
+    /// differ from those at most as the replaced ones did. A command is large, so where
+    /// `only_scalars` changed, only the argument bytes are copied.
+    pub(super) fn take_ops(&mut self, patches: &mut [Patch], only_scalars: bool) {
         for Patch { node, op } in patches {
-            std::mem::swap(&mut self.ops[*node as usize], op);
+            match (&mut self.ops[*node as usize], op) {
+                (Op::Launch(old), Op::Launch(new)) if only_scalars => {
+                    copy_bytes(&mut old.data, &new.data)
+                }
+                (old, new) => std::mem::swap(old, new),
+            }
         }
     }
 }
