@@ -1,7 +1,7 @@
 //! Collects new values of parameters and groups, and hands them to a graph or an executable.
 //!
 //! The target is not touched before `commit`. `set` and `select` cannot fail: a bad value is kept
-//! as `Value::Invalid`, and the commit returns its error.
+//! as `Value::Invalid`, and the commit returns its error. All of it runs on the caller's thread.
 
 use std::sync::Arc;
 

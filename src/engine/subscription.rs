@@ -38,7 +38,9 @@ impl Wakers {
 
     #[inline]
     pub fn wake_all(self) {
-        self.0.into_values().for_each(wake);
+        if !self.is_empty() {
+            self.0.into_values().for_each(wake);
+        }
     }
 }
 

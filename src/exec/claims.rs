@@ -1,7 +1,7 @@
 //! Tells the ledger which bytes an executable's runs use, and keeps that true as slices are
 //! rebound.
 //!
-//! It runs at finalize and commit, and when the executable is dropped. The first rebinding counts
+//! It runs on the thread that finalizes, commits or drops the executable. The first rebinding counts
 //! the uses of all commands; later ones cost time only for the commands that use the rebound slots.
 
 use std::sync::Arc;

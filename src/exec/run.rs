@@ -37,7 +37,11 @@ enum HostPartition<'a> {
 impl engine::Work for Version {
     fn is_quick(&self) -> bool {
         self.plan.is_short
-            && self.natives.iter().flatten().all(|native| native.is_ready(&self.plan.engine))
+            && (0..self.plan.schedule.segments.len()).all(|segment| {
+                self.natives[segment]
+                    .as_ref()
+                    .is_none_or(|native| native.is_ready(&self.plan.engine))
+            })
     }
 
     fn needs_host(&self) -> bool {

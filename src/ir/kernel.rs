@@ -216,8 +216,8 @@ pub(crate) struct LaunchSpec {
     pub extras: Option<Box<Extras>>,
     pub cooperative: bool,
     pub disjoint: bool,
-    /// Whether the launch keeps its place in queue order even if its kernel is not opaque.
-    pub keeps_order: bool,
+    /// Whether it stands for a command buffer's kernel command, which keeps its place in queue order.
+    pub is_updatable: bool,
 }
 
 /// Launch attributes that are seldom set, boxed to keep [`LaunchSpec`] small.
@@ -237,7 +237,7 @@ impl LaunchSpec {
             extras: None,
             cooperative: false,
             disjoint: false,
-            keeps_order: false,
+            is_updatable: false,
         }
     }
 

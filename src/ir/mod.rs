@@ -266,6 +266,9 @@ impl Spec {
     /// Whether a whole-graph update may replace this command by `other`.
     pub fn same_kind(&self, other: &Self) -> bool {
         match (&self.kind, &other.kind) {
+            _ if self.is_kernel_command() || other.is_kernel_command() => {
+                self.is_kernel_command() == other.is_kernel_command()
+            }
             (
                 Kind::Control { test: a, bodies: ours },
                 Kind::Control { test: b, bodies: theirs },
@@ -273,6 +276,16 @@ impl Spec {
             (a, b) => {
                 discriminant(a) == discriminant(b) && self.is_composite() == other.is_composite()
             }
+        }
+    }
+
+    /// Whether it is a command buffer's kernel command. To users that is one kind of node, whether or
+    /// not it has a group of alternatives.
+    pub fn is_kernel_command(&self) -> bool {
+        match &self.kind {
+            Kind::Launch(launch) => launch.is_updatable,
+            Kind::Group { alternatives, .. } => alternatives[0].is_kernel_command(),
+            _ => false,
         }
     }
 
@@ -362,7 +375,7 @@ impl Spec {
         let mut opaque = false;
         self.each_alternative(&mut |spec| {
             opaque |= match &spec.kind {
-                Kind::Launch(launch) => launch.kernel.opaque || launch.keeps_order,
+                Kind::Launch(launch) => launch.kernel.opaque || launch.is_updatable,
                 Kind::Task(_) | Kind::Native(_) | Kind::Marker(_) | Kind::Wait(_) => true,
                 _ => false,
             }
@@ -387,6 +400,7 @@ impl Spec {
     /// A few words for messages and pictures.
     pub fn describe(&self) -> String {
         let word = match &self.kind {
+            _ if self.is_kernel_command() => "updatable kernel",
             Kind::Launch(launch) => return format!("kernel `{}`", launch.kernel.info().name),
             Kind::Group { alternatives, .. } => return format!("group of {}", alternatives.len()),
             Kind::Empty => "empty",

@@ -3,7 +3,7 @@
 //!
 //! [`SegmentVariants::choose`] changes no native graph, so a commit that fails in a later segment
 //! has nothing to undo. [`SegmentVariants::adopt`] records the choice once all segments have
-//! succeeded.
+//! succeeded. Both run on the committing thread, under the executable's lock.
 
 use std::collections::VecDeque;
 

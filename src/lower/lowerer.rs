@@ -1,6 +1,6 @@
 //! Takes a layout to a runnable [`Version`]: orders and schedules it, places its temporaries, and
 //! gives each segment a native graph. This is the slow part of finalize, and of an update that
-//! plans again.
+//! plans again, and runs on the thread that called either.
 //!
 //! If the driver refuses a segment, loops and branches and then native commands are taken out of
 //! the segments, and as a last resort the segment is replayed. Reused native graphs are patched

@@ -2,7 +2,7 @@
 //!
 //! A segment's swaps, an executable that is planned again and a queue's scopes all reuse graphs
 //! through these types. [`apply_all`] patches the graphs of one update together, so that later runs
-//! see all of the update or none of it.
+//! see all of the update or none of it. Only the thread that finalizes or commits uses a variant.
 
 use std::collections::VecDeque;
 use std::sync::Arc;

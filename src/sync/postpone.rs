@@ -36,7 +36,7 @@ impl Drop for Depth {
             depth.get()
         });
         if left.is_ok_and(|left| left == HAS_POSTPONED) {
-            take().into_iter().for_each(|code| code());
+            run_postponed();
         }
     }
 }
@@ -44,6 +44,12 @@ impl Drop for Depth {
 #[inline]
 fn depth() -> u32 {
     DEPTH.try_with(Cell::get).unwrap_or(0)
+}
+
+#[cold]
+#[inline(never)]
+fn run_postponed() {
+    take().into_iter().for_each(|code| code());
 }
 
 #[cold]

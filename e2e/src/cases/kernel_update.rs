@@ -18,6 +18,8 @@ cases! {
     once arguments_add_up ["CB-9"];
     once ranges ["CB-9", "CB-10"];
     once swaps_and_swaps_back ["CB-11"];
+    once every_embedding_is_updated ["CB-11"];
+    once alternatives_are_no_part_of_the_shape ["WHOLE-3"];
     once bad_batches_change_nothing ["CB-11", "CB-12"];
     once enqueued_runs_keep_their_values ["CB-13"];
     once commands_that_share_a_kernel ["CB-14"];
@@ -108,6 +110,41 @@ fn swaps_and_swaps_back(ctx: &Ctx) -> Outcome {
     }
     buffer.enqueue(&ctx.queue, &[])?;
     assert_eq!(ctx.queue.read(&x)?, after(&bumped(&mirrored(&numbers(2), 3)), &[4]));
+    Ok(())
+}
+
+/// The buffer is embedded twice, with another kernel selected each time.
+fn every_embedding_is_updated(ctx: &Ctx) -> Outcome {
+    let (k, [x, y]) = (ctx.kernels()?, ctx.seeded([1, 2])?);
+    let (inner, outer) = (updatable(ctx), updatable(ctx));
+    let command = inner.append_kernel(k.advance.launch(N, (&x, 1)), &[k.bump.untyped()], &[])?;
+    inner.finalize()?;
+    let swap = |kernel, to| KernelUpdate::new(&command).kernel(kernel).arg(0, Arg::new(to));
+    outer.append(inner.executable()?, &[])?;
+    inner.update_kernels([swap(k.bump.untyped(), &x)])?;
+    outer.append(inner.executable()?, &[])?;
+    outer.finalize()?;
+
+    outer.update_kernels([swap(k.advance.untyped(), &y).arg(1, Arg::new(2u32))])?;
+    outer.enqueue(&ctx.queue, &[])?;
+    assert_eq!(ctx.queue.read(&x)?, numbers(1));
+    assert_eq!(ctx.queue.read(&y)?, after(&numbers(2), &[2, 2]));
+    Ok(())
+}
+
+fn alternatives_are_no_part_of_the_shape(ctx: &Ctx) -> Outcome {
+    let (k, [x]) = (ctx.kernels()?, ctx.seeded([1])?);
+    let graph_with = |a: u32, alternatives: &[_]| -> Outcome<cmdgraph::Graph> {
+        let (buffer, graph) = (updatable(ctx), cmdgraph::Graph::new(&ctx.device));
+        buffer.append_kernel(k.advance.launch(N, (&x, a)), alternatives, &[])?;
+        buffer.finalize()?;
+        graph.add(buffer.executable()?)?;
+        Ok(graph)
+    };
+    let exec = graph_with(1, &[])?.finalize()?;
+    exec.update_from(&graph_with(2, &[k.bump.untyped()])?)?;
+    ctx.queue.submit(&exec)?;
+    assert_eq!(ctx.queue.read(&x)?, after(&numbers(1), &[2]));
     Ok(())
 }
 

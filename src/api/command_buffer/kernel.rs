@@ -2,7 +2,7 @@
 //!
 //! A kernel command is a launch whose range and arguments are hidden parameters. With alternatives, it
 //! is a group of such launches, one for each kernel. So an update is an ordinary commit. The arguments
-//! of every kernel but the selected one are null, so they order nothing and keep no buffer alive.
+//! of every kernel but the selected one are null, so they order nothing.
 //! A batch is translated under no lock, and starts again if another thread swaps one of its kernels.
 
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::exec::Executable;
 use crate::ir::{
     DeclaredKernel, Key, KeyKind, Kind, LaunchSpec, Operand, RangeOperand, Spec, Value,
 };
-use crate::{Arg, Command, Launch, NdRange, UntypedKernel, UpdateReport};
+use crate::{Arg, Command, Graph, Launch, NdRange, UntypedKernel, UpdateReport};
 
 /// The value of each argument of a kernel that is not selected.
 const UNSET: Value = Value::Slice(None);
@@ -88,7 +88,7 @@ impl KernelKeys {
                 range: RangeOperand::Other(Operand::of(&range)),
                 args: args.iter().map(Operand::of).collect(),
                 extras: launch.extras.clone(),
-                keeps_order: true,
+                is_updatable: true,
                 ..*launch
             })
         };
@@ -182,15 +182,27 @@ impl KernelUpdate {
 /// commit swaps one of these kernels meanwhile, this commits nothing and returns `None`.
 pub(super) fn try_updates(
     executable: &Executable,
+    graph: &Graph,
     updates: &[KernelUpdate],
 ) -> Result<Option<UpdateReport>> {
     let (mut selected, mut expected, mut sets) = (FxHashMap::default(), Vec::new(), Vec::new());
     for update in updates {
-        let (keys, number) = (&*update.command.keys, update.command.point.0.index());
+        let (keys, node) = (&*update.command.keys, update.command.point.0);
+        let number = node.index();
         let current = executable.value(keys.selection.as_ref().unwrap_or(&keys.range));
         let current = current.map_err(|_| {
             error!(InvalidArgument, "command {number} belongs to another command buffer")
         })?;
+        if !selected.contains_key(&keys.range.id) && graph.index(node).is_err() {
+            // An embedded buffer's command may stand here several times, with different values. All
+            // start from the first one's, so that the update means the same for each.
+            let args = keys.kernels.iter().flat_map(|(_, args)| args);
+            for key in args.chain([&keys.range]).chain(&keys.selection) {
+                let value = executable.value(key)?;
+                sets.push((key.clone(), value.clone()));
+                expected.push((&**key, value));
+            }
+        }
         let selected = selected.entry(keys.range.id).or_insert_with(|| {
             expected.extend(keys.selection.as_deref().map(|key| (key, current.clone())));
             keys.selection.as_ref().map_or(0, |_| current.index())

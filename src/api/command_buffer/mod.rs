@@ -222,9 +222,10 @@ impl CommandBuffer {
     ///
     /// - [`InvalidState`](crate::ErrorKind::InvalidState) if the buffer is not updatable, or has
     ///   not been finalized.
-    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a command of another buffer, a
-    ///   kernel that is not among the command's alternatives, a swap that leaves an argument unset,
-    ///   an argument index out of range, or an argument that is a parameter or a temporary.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a command of a buffer that is
+    ///   neither this one nor embedded in it, a kernel that is not among the command's alternatives, a
+    ///   swap that leaves an argument unset, an argument index out of range, or an argument that is a
+    ///   parameter or a temporary.
     /// - As [`Update::commit`](crate::Update::commit) for the new values.
     pub fn update_kernels(
         &self,
@@ -236,7 +237,7 @@ impl CommandBuffer {
             // Kernel checks run under no lock, so another batch may swap one of these kernels
             // first. The updates are then applied again, to what that batch left.
             loop {
-                if let Some(report) = try_updates(&executable.0, &updates)? {
+                if let Some(report) = try_updates(&executable.0, &self.0.graph, &updates)? {
                     return Ok(report);
                 }
             }

@@ -354,7 +354,7 @@ impl Graph {
         Node { graph: self.id(), index }
     }
 
-    fn index(&self, node: Node) -> Result<u32> {
+    pub(crate) fn index(&self, node: Node) -> Result<u32> {
         ensure!(
             node.graph == self.id(),
             InvalidArgument,

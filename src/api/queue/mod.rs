@@ -168,6 +168,7 @@ impl Queue {
     ///   is not of that recording, or if an event is of a recording that has ended.
     /// - [`InvalidState`](crate::ErrorKind::InvalidState) for a recorded event while this queue's
     ///   own recording is paused.
+    /// - [`WrongDevice`](crate::ErrorKind::WrongDevice) for an event that another device recorded.
     #[inline]
     pub fn submit_after(&self, command: impl Into<Command>, events: &[&Event]) -> Result<Event> {
         during("submit", || self.dispatch(command.into(), events, true))

@@ -24,7 +24,7 @@ impl History {
     #[inline]
     pub fn conflicts(&self, writes: bool, follow: &mut impl FnMut(&Arc<Job>)) {
         self.writer.iter().for_each(&mut *follow);
-        if writes {
+        if writes && !self.readers.is_empty() {
             self.readers.values().for_each(follow);
         }
     }

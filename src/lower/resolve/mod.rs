@@ -51,6 +51,9 @@ impl<E: Env> Resolver<'_, E> {
                 let index = self.env.lookup(key).0.index();
                 let Some(alternative) = alternatives.get(index) else { return Ok(()) };
                 self.write_op(alternative, op).map_err(|error| {
+                    if spec.is_kernel_command() {
+                        return error;
+                    }
                     error.about(format_args!("alternative {index} ({})", alternative.describe()))
                 })
             }
