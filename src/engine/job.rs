@@ -393,8 +393,8 @@ impl Job {
         }
         let mut resources = std::mem::take(&mut state.resources);
         let engine = resources.engine.take();
-        // Before the job is seen as done, its work must be in the garbage or registered as being
-        // dropped. Otherwise `collect_all` could return with that memory still allocated.
+        // Before the job is seen as done, its work and outputs must be in the garbage or registered
+        // as being dropped. Otherwise `collect_all` could return with that memory still allocated.
         let (mut work, mut dropping) = (resources.work.take().and_then(IntoLast::into_last), None);
         if let Some(engine) = &engine {
             // A waker may block, or need the work's memory, so the work must not wait behind it.
@@ -402,7 +402,8 @@ impl Job {
             if let Some(work) = work.take_if(|_| is_deferred) {
                 engine.garbage.push(DeferredDrop::Work(work));
             }
-            dropping = work.is_some().then(|| engine.garbage.begin_dropping_work());
+            let holds_memory = work.is_some() || !state.outputs.is_empty();
+            dropping = holds_memory.then(|| engine.garbage.begin_dropping_work());
             let failure = resources
                 .earlier_signals
                 .iter()
@@ -430,6 +431,7 @@ impl Job {
             unblocked.drain(..).for_each(|job| job.schedule());
         }
         self.drop_unclaimed_results();
+        dropping.take_if(|_| work.is_none());
         markers.iter().for_each(|(_, marker)| _ = marker.poll_with(cleanup));
         wakers.wake_all();
         drop(work);
