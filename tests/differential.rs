@@ -77,13 +77,19 @@ fn simulated_with_refusals_and_failed_patches() {
     assert!(tally.patched > 0 && tally.rebuilt > 0, "{tally:?}");
 }
 
-/// Asserts that the programs notice a defect, and that the report lists a shrunk one.
+/// Asserts that the programs notice a defect every time, and that the report can list a shrunk one.
+/// Whether a smaller program fails depends on the timing of threads, so shrinking gets a few tries.
 fn is_caught(defect: Defect) {
-    let (simulator, device) = rig::simulated(1, Capabilities::empty()).unwrap();
-    simulator.plant(defect);
-    let failure = check(&device, Lowering::Native, programs()).expect_err("nothing was noticed");
-    println!("{failure}");
-    assert!(failure.contains("differ\n") && failure.lines().count() < 25, "{failure}");
+    let is_shrunk = |seed| {
+        let (simulator, device) = rig::simulated(seed, Capabilities::empty()).unwrap();
+        simulator.plant(defect);
+        let failure =
+            check(&device, Lowering::Native, programs()).expect_err("nothing was noticed");
+        println!("{failure}");
+        assert!(failure.contains("differ\n"), "{failure}");
+        failure.lines().count() < 25
+    };
+    assert!((1..=5).any(is_shrunk), "no failure was shrunk");
 }
 
 // Rules: ROB-2

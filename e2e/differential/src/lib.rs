@@ -20,7 +20,7 @@ use self::program::Program;
 /// The most time that `proptest` spends on making a failed program smaller.
 const SHRINK_MILLISECONDS: u32 = 30_000;
 /// A race does not show in every run.
-const ROUNDS_WHILE_SHRINKING: usize = 3;
+const ROUNDS_WHILE_SHRINKING: usize = 10;
 
 /// What the programs did, over both of their runs.
 #[derive(Clone, Copy, Debug, Default)]

@@ -21,7 +21,9 @@ pub use self::handle::{Scope, ScopeGuard};
 pub use self::options::QueueOptions;
 use crate::api::command::Repr;
 use crate::api::event::Origin;
-use crate::engine::{Backlog, Cleanup, Dependencies, Dependency, Engine, Lane, Ticket, deadline};
+use crate::engine::{
+    Backlog, Bin, Cleanup, Dependencies, Dependency, Engine, Lane, Ticket, deadline,
+};
 use crate::error::{Result, during, ensure};
 use crate::ir::Overrides;
 use crate::lower::VariantCache;
@@ -30,6 +32,8 @@ use crate::{Buffer, Command, Device, Event, FinalizeOptions, Graph, Readback};
 
 /// The number of driver streams that an out-of-order queue spreads its jobs over.
 const LANES: usize = 4;
+/// With more dropped objects than this waiting to be freed, making a queue frees them first.
+const MOST_GARBAGE: usize = 64;
 
 /// Runs commands and executables, or [records](Self::record) them.
 ///
@@ -85,6 +89,10 @@ impl Queue {
             InvalidArgument,
             "a queue must allow at least one submission in flight"
         );
+        // A loop can drop queues faster than the reaper frees their streams.
+        if engine.garbage.len() > MOST_GARBAGE {
+            engine.collect(Bin::DriverObjects);
+        }
         let backlog = match wrapped {
             Some(lane) => {
                 ensure!(in_order, InvalidArgument, "a wrapped stream is in order");
