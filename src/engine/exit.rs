@@ -134,6 +134,8 @@ pub(super) fn register() {
     extern "C" fn handler() {
         // If a host task called `exit`, this is a worker. Treat it as a thread of the user's from
         // here on, or a later handler that calls the library would park at a checkpoint.
+        // Under `shuttle`, thread-locals exist only inside a schedule.
+        #[cfg(not(feature = "test-shuttle"))]
         let _ = IN_BACKGROUND.try_with(|flag| flag.set(false));
         // The child of a `fork` has no background thread to wait for.
         if !crate::sync::is_forked() {
