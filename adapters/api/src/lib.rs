@@ -28,6 +28,7 @@ mod heap;
 mod info;
 mod op;
 mod program;
+mod specialize;
 #[cfg(feature = "testing")]
 pub mod testing;
 
@@ -47,6 +48,7 @@ pub use op::{
 pub use program::{
     ArgInfo, Code, HostArg, HostFn, HostGroup, HostKernel, KernelInfo, ProgramOptions,
 };
+pub use specialize::{ArgFact, Changes, Facts, Recipe, Specialized, Stability, Trigger};
 
 /// Keeps a wrapped foreign object alive; dropped after the wrapper's last use.
 pub type Owner = Box<dyn Any + Send + Sync>;
@@ -151,6 +153,19 @@ pub trait Kernel: Any + Send + Sync {
     /// a launch is added and when its range or local memory changes; memory may be a placeholder.
     fn check(&self, _launch: &Launch) -> Result<()> {
         Ok(())
+    }
+
+    /// The recipes that are worth trying for a launch, the likeliest to be fastest first. The list
+    /// is not empty. An error says why this kernel cannot be specialised at all.
+    fn recipes(&self, _facts: &Facts) -> Result<Vec<Recipe>> {
+        Err(unsupported("its driver has no specialiser"))
+    }
+
+    /// Compiles and loads a kernel for launches with these facts. An error says why not, and the
+    /// core then keeps this kernel. The call is slow and may wait for an idle device, so the core
+    /// makes it only to finalize and to tune, from several threads at once.
+    fn specialize(&self, _facts: &Facts, _recipe: Recipe) -> Result<Specialized> {
+        Err(unsupported("its driver has no specialiser"))
     }
 }
 

@@ -17,4 +17,5 @@ pub mod binary;
 mod edit;
 pub mod opencl_c;
 pub mod ptx;
+pub mod specialize;
 pub mod spirv;
