@@ -14,6 +14,8 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 pub use programmatic::{Rewritten, make_programmatic};
+#[allow(unused_imports)]
+pub(crate) use programmatic::{coherent, raise_target};
 use statement::{Instruction, Statement};
 pub use token::Token;
 

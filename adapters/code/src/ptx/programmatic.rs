@@ -66,7 +66,18 @@ pub fn make_programmatic<'a>(ptx: &Ptx<'a>) -> Option<Rewritten<'a>> {
     (!kernels.is_empty()).then(|| Rewritten { text: edits.apply(ptx.text), kernels })
 }
 
-fn raise_target(tokens: &[Token<'_>], edits: &mut Edits) -> Option<()> {
+/// The ordinary load that stands for a non-coherent one. `None` for any other opcode.
+pub(crate) fn coherent(opcode: &str) -> Option<String> {
+    let mut parts = opcode.split('.');
+    let base = parts.next()?;
+    (base == "ldu" || (base == "ld" && parts.clone().any(|part| part == "nc"))).then(|| {
+        Vec::from_iter(["ld"].into_iter().chain(parts.filter(|part| *part != "nc"))).join(".")
+    })
+}
+
+/// Raises a module's version and target to the first that have `griddepcontrol`. `None` if that
+/// could change what its code does.
+pub(crate) fn raise_target(tokens: &[Token<'_>], edits: &mut Edits) -> Option<()> {
     let [first, version, second, target, next, ..] = tokens else { return None };
     // A comma after the target introduces options such as `debug`, which are not understood.
     if (first.text, second.text) != (".version", ".target") || next.text == "," {
@@ -106,11 +117,7 @@ impl<'a> Body<'a> {
             let mut parts = opcode.text.split('.');
             match parts.next()? {
                 "call" => body.callees.push(callee(operands)?),
-                base @ ("ld" | "ldu") if base == "ldu" || parts.clone().any(|it| it == "nc") => {
-                    let kept: Vec<_> =
-                        ["ld"].into_iter().chain(parts.filter(|it| *it != "nc")).collect();
-                    body.loads.push((*opcode, kept.join(".")));
-                }
+                "ld" | "ldu" => body.loads.extend(coherent(opcode.text).map(|new| (*opcode, new))),
                 "cp" if opcode.text.starts_with("cp.async.") && !parts.any(|it| it == "bulk") => {}
                 base if understood.contains(base) => {}
                 _ => return None,
