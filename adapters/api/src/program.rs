@@ -34,6 +34,8 @@ pub struct ProgramOptions {
     pub flags: Vec<String>,
     /// Whether kernels may be prepared for programmatic edges.
     pub programmatic: bool,
+    /// Whether the driver must get the code whole and unchanged, and no kernel may be specialised.
+    pub as_written: bool,
 }
 
 /// What a driver says of one parameter.

@@ -19,15 +19,20 @@ impl Edits {
     }
 
     /// Insertions at one place keep their order. Of two changes that overlap, the first applies.
-    pub fn apply(mut self, original: &str) -> String {
+    pub fn apply(self, original: &str) -> String {
+        self.apply_within(original, 0..original.len())
+    }
+
+    /// The new text of one part of the original, which holds every change.
+    pub fn apply_within(mut self, original: &str, part: Range<usize>) -> String {
         self.0.sort_by_key(|(range, _)| (range.start, !range.is_empty()));
-        let (mut text, mut done) = (String::with_capacity(original.len()), 0);
+        let (mut text, mut done) = (String::with_capacity(part.len()), part.start);
         for (range, new) in self.0 {
             if range.start >= done {
                 text.extend([&original[done..range.start], &new]);
                 done = range.end;
             }
         }
-        text + &original[done..]
+        text + &original[done..part.end]
     }
 }

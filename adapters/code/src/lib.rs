@@ -2,7 +2,7 @@
 //!
 //! | Module | What it does |
 //! |---|---|
-//! | [`ptx`] | Parses PTX, and rewrites kernels for programmatic edges |
+//! | [`ptx`] | Parses PTX, cuts modules down, and rewrites kernels for programmatic edges |
 //! | [`opencl_c`] | Translates OpenCL C to CUDA C++, and reads parameter types |
 //! | [`spirv`] | Checks a SPIR-V module, and reads its kernels' signatures |
 //! | [`binary`] | Checks cubins, fatbins and OpenCL binaries |

@@ -8,7 +8,7 @@ use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::ptr;
 
-use cmdgraph_adapter::{Arg, Launch, Op, Result, invalid};
+use cmdgraph_adapter::{Arg, Geometry, Launch, Op, Result, invalid};
 use cudarc::driver::sys::{
     CUDA_KERNEL_NODE_PARAMS, CUfunction, CUlaunchAttribute, CUlaunchAttributeID,
     CUlaunchAttributeValue, CUlaunchConfig, CUstream,
@@ -16,7 +16,7 @@ use cudarc::driver::sys::{
 
 use crate::builtin::{self, BuiltinLaunch, Builtins};
 use crate::driver::cu;
-use crate::kernel::{CudaKernel, SharedBlock};
+use crate::kernel::{CudaKernel, Edges, SharedBlock};
 use crate::memory::address;
 
 /// How many calls [`Scratch::lower`] makes of `op`.
@@ -25,6 +25,13 @@ pub(crate) fn parts(op: &Op) -> usize {
         Op::Fill { pattern, .. } => builtin::fill_parts(pattern.len()),
         _ => 1,
     }
+}
+
+/// The value of an OpenCL C kernel's hidden last parameter.
+#[inline]
+pub(crate) fn hidden_parameter(geometry: &Geometry) -> [u64; 4] {
+    let [x, y, z] = geometry.offset;
+    [x as u64, y as u64, z as u64, geometry.dimensions.into()]
 }
 
 /// A kernel, its grid and its arguments, which borrow a [`Scratch`] and the command.
@@ -146,9 +153,10 @@ impl Scratch {
         builtins: &Builtins,
         op: &'a Op,
         part: usize,
+        edges: Edges,
     ) -> Result<Call<'a>> {
         let chosen = match op {
-            Op::Launch(launch) => return self.launch(launch),
+            Op::Launch(launch) => return self.launch(launch, edges),
             Op::Nothing | Op::Hint(..) => BuiltinLaunch::NOTHING,
             Op::Copy { dst, src, rect } => {
                 builtin::copy(&mut self.block, address(dst)?, address(src)?, dst.bytes, *rect)
@@ -185,9 +193,9 @@ impl Scratch {
     }
 
     #[inline]
-    fn launch<'a>(&'a mut self, launch: &'a Launch) -> Result<Call<'a>> {
+    fn launch<'a>(&'a mut self, launch: &'a Launch, edges: Edges) -> Result<Call<'a>> {
         let shared = self.point_at_arguments(launch)?;
-        let call = CudaKernel::of(launch)?.prepare(launch, shared)?;
+        let call = CudaKernel::of(launch)?.prepare(launch, shared, edges)?;
         Ok(Call { arguments: self.pointers.as_mut_ptr(), ..call })
     }
 
@@ -212,8 +220,7 @@ impl Scratch {
             };
             *pointer = ptr::from_mut(word).cast();
         }
-        let ([x, y, z], dimensions) = (launch.geometry.offset, launch.geometry.dimensions);
-        self.hidden = [x as u64, y as u64, z as u64, dimensions.into()];
+        self.hidden = hidden_parameter(&launch.geometry);
         self.pointers[count] = self.hidden.as_mut_ptr().cast();
         Ok(shared)
     }

@@ -15,6 +15,8 @@ pub(crate) struct Properties {
     pub info: DeviceInfo,
     pub compute: Version,
     pub multiprocessors: usize,
+    /// The 32-bit registers of one multiprocessor.
+    pub registers: usize,
     /// Whether the host may touch managed memory while any kernel runs.
     pub concurrent_managed: bool,
 }
@@ -91,6 +93,7 @@ impl Properties {
             },
             compute,
             multiprocessors: get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
+            registers: get(CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR)?,
             concurrent_managed: get(CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS)? != 0,
         })
     }

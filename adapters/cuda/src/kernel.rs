@@ -1,26 +1,35 @@
 //! Kernels, and the limits on launching them that only CUDA knows: dynamic shared memory, clusters
 //! and cooperative launches.
 //!
-//! Many threads may launch one kernel at once. The function attributes that a launch needs are only
-//! ever raised, so no thread can undo another's setting, and no lock is needed.
+//! A kernel may have a second function, which was prepared for programmatic edges. A launch that
+//! passes the checks can run as either. Many threads may launch one kernel at once.
 
-use std::ffi::CStr;
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use cmdgraph_adapter::{
-    Arg, ArgInfo, DriverError, Fault, Kernel, KernelInfo, Launch, Owner, Result, downcast, invalid,
+    Arg, ArgInfo, DriverError, Facts, Fault, Kernel, KernelInfo, Launch, Owner, Recipe, Result,
+    Specialized, downcast, invalid, unsupported,
 };
-use cudarc::driver::sys::CUfunction_attribute_enum::*;
-use cudarc::driver::sys::{CUfunction, CUfunction_attribute};
+use cudarc::driver::sys::CUfunction;
 
 use crate::call::Call;
 use crate::context::Context;
 use crate::driver::cu;
+use crate::function::Function;
+use crate::specialize::{self, Specializer};
 
 /// The most groups in a cluster that a kernel may have without opting in.
 const PORTABLE_CLUSTER: usize = 8;
+
+/// The edges around a launch, which decide the code that it runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Edges {
+    /// It overlaps none of its neighbours, as on a stream.
+    Full,
+    /// A programmatic edge leads to it or from it.
+    Programmatic,
+}
 
 /// Lays local arguments out in the dynamic shared block.
 #[derive(Clone, Copy)]
@@ -41,75 +50,61 @@ impl SharedBlock {
     }
 }
 
+/// The loaded code of one kernel.
+pub(crate) struct Functions {
+    /// What runs unless `prepared` is needed.
+    pub plain: Function,
+    /// What runs at the ends of a programmatic edge, if that differs.
+    pub prepared: Option<Function>,
+    /// Keeps both loaded.
+    pub _owner: Owner,
+}
+
 pub(crate) struct CudaKernel {
-    function: CUfunction,
+    functions: Functions,
     info: KernelInfo,
     /// The cluster that it was compiled for.
     pub required_cluster: Option<[usize; 3]>,
-    /// The dynamic shared bytes that the driver lets it have at present.
-    shared_limit: AtomicUsize,
-    large_clusters: AtomicBool,
-    _owner: Owner,
-    context: Arc<Context>,
+    /// What makes its variants, or the reason that it has none.
+    specializer: Result<Specializer, &'static str>,
+    pub context: Arc<Context>,
 }
-
-// SAFETY: a function handle is not tied to a thread.
-unsafe impl Send for CudaKernel {}
-// SAFETY: the driver's calls on functions are thread-safe.
-unsafe impl Sync for CudaKernel {}
 
 impl CudaKernel {
     /// Adds what the driver knows to what the code told: `info`, and the kinds of the parameters.
-    ///
-    /// # Safety
-    ///
-    /// `function` belongs to `context` and stays valid while `owner` lives.
-    pub unsafe fn new(
+    pub fn new(
         context: &Arc<Context>,
-        function: CUfunction,
-        info: KernelInfo,
+        mut functions: Functions,
+        mut info: KernelInfo,
         kinds: &[Option<ArgInfo>],
-        owner: Owner,
-    ) -> Result<Self> {
-        let _entered = context.enter_relaxed()?;
-        let mut kernel = Self {
-            function,
-            info,
-            required_cluster: None,
-            shared_limit: AtomicUsize::new(0),
-            large_clusters: AtomicBool::new(false),
-            _owner: owner,
-            context: context.clone(),
-        };
-        kernel.info.group_items = kernel.get(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?;
-        kernel.info.static_local_memory = kernel.get(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
-        kernel.info.args = kernel.parameters(kinds);
-        kernel.shared_limit = kernel.get(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)?.into();
-        let cluster = [
-            CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH,
-            CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_HEIGHT,
-            CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_DEPTH,
-        ]
-        .map(|attribute| kernel.get(attribute).unwrap_or(0));
-        kernel.required_cluster = (!cluster.contains(&0)).then_some(cluster);
-        Ok(kernel)
+        specializer: Result<Specializer, &'static str>,
+    ) -> Self {
+        let plain = &functions.plain;
+        // Preparing a kernel must not cost it a launch that it could take as it was written.
+        functions.prepared.take_if(|prepared| {
+            prepared.group_items < plain.group_items || prepared.shared_bytes > plain.shared_bytes
+        });
+        info.programmatic |= functions.prepared.is_some();
+        info.group_items = plain.group_items;
+        info.static_local_memory = plain.shared_bytes;
+        if info.args.is_none() {
+            info.args = (plain.parameters.as_deref()).map(|sizes| {
+                describe(&sizes[..sizes.len().saturating_sub(info.takes_offset.into())], kinds)
+            });
+        }
+        let required_cluster = plain.required_cluster;
+        Self { functions, info, required_cluster, specializer, context: context.clone() }
     }
 
     /// # Safety
     ///
-    /// As for [`new`](Self::new).
+    /// `function` belongs to `context` and stays valid while `owner` lives.
     pub unsafe fn wrap(context: &Arc<Context>, function: CUfunction, owner: Owner) -> Result<Self> {
-        let _entered = context.enter_relaxed()?;
-        let mut name = ptr::null();
-        // SAFETY: the caller vouches for the function.
-        let name = match unsafe { cu!(context.driver => cuFuncGetName(&mut name, function)) } {
-            // SAFETY: the name is a C string that lives as long as the function.
-            Ok(()) if !name.is_null() => unsafe { CStr::from_ptr(name) }.to_string_lossy().into(),
-            _ => format!("{function:p}"),
-        };
-        let info = KernelInfo { name, opaque: true, ..KernelInfo::default() };
-        // SAFETY: the caller vouches for the function.
-        unsafe { Self::new(context, function, info, &[], owner) }
+        // SAFETY: the caller vouches for the function, and the kernel keeps its owner.
+        let plain = unsafe { Function::new(context, function) }?;
+        let info = KernelInfo { name: plain.name(context)?, opaque: true, ..KernelInfo::default() };
+        let functions = Functions { plain, prepared: None, _owner: owner };
+        Ok(Self::new(context, functions, info, &[], Err("it is a wrapped function, with no PTX")))
     }
 
     #[inline]
@@ -117,39 +112,18 @@ impl CudaKernel {
         downcast(&*launch.kernel)
     }
 
-    /// The user's parameters: sizes from the driver, kinds from the source where it gave them.
-    fn parameters(&self, kinds: &[Option<ArgInfo>]) -> Option<Vec<ArgInfo>> {
-        let query = self.context.driver.cuFuncGetParamInfo?;
-        let size = |index| {
-            let (mut offset, mut size) = (0, 0);
-            // SAFETY: the function is alive, and an index past the end is only an error.
-            (unsafe { query(self.function, index, &mut offset, &mut size) } == 0).then_some(size)
-        };
-        let mut sizes: Vec<usize> = (0..).map_while(size).collect();
-        if self.info.takes_offset {
-            sizes.pop();
-        }
-        // If the counts differ, a macro stood for several parameters, and the kinds are misaligned.
-        let kinds = (kinds.len() == sizes.len()).then_some(kinds);
-        let describe = |(index, size): (usize, _)| match kinds.and_then(|kinds| kinds[index]) {
-            Some(ArgInfo::Value(_)) => ArgInfo::Value(Some(size)),
-            Some(kind @ (ArgInfo::Memory | ArgInfo::Local)) => kind,
-            _ => ArgInfo::Sized(size),
-        };
-        Some(sizes.into_iter().enumerate().map(describe).collect())
+    pub fn plain(&self) -> &Function {
+        &self.functions.plain
     }
 
-    fn get(&self, attribute: CUfunction_attribute) -> Result<usize> {
-        let mut value = 0;
-        // SAFETY: the function is alive.
-        unsafe { cu!(cuFuncGetAttribute(&mut value, attribute, self.function)) }?;
-        Ok(value as usize)
+    /// The prepared function, if there is one and `launch` can have programmatic edges.
+    #[inline]
+    fn prepared(&self, launch: &Launch) -> Option<&Function> {
+        self.functions.prepared.as_ref().filter(|_| !launch.cooperative)
     }
 
-    fn set(&self, attribute: CUfunction_attribute, value: usize) -> Result<()> {
-        let _entered = self.context.enter_relaxed()?;
-        // SAFETY: the function is alive.
-        unsafe { cu!(cuFuncSetAttribute(self.function, attribute, value as i32)) }
+    fn specializer(&self) -> Result<&Specializer> {
+        self.specializer.as_ref().map_err(|reason| unsupported(*reason))
     }
 
     fn invalid(&self, problem: std::fmt::Arguments<'_>) -> DriverError {
@@ -161,32 +135,60 @@ impl CudaKernel {
     pub fn prepare<'a>(
         &self,
         launch: &Launch,
+        shared: SharedBlock,
+        edges: Edges,
+    ) -> Result<Call<'a>> {
+        let prepared = self.prepared(launch).filter(|_| edges == Edges::Programmatic);
+        self.call(prepared.unwrap_or(self.plain()), launch, shared)
+    }
+
+    #[inline]
+    fn call<'a>(
+        &self,
+        function: &Function,
+        launch: &Launch,
         SharedBlock(bytes): SharedBlock,
     ) -> Result<Call<'a>> {
-        if bytes > self.shared_limit.load(Ordering::Acquire) {
-            self.raise_shared_limit(bytes)?;
+        if bytes > function.shared_limit() {
+            self.raise_shared_limit(function, bytes)?;
         }
-        if self.cluster(launch).is_some_and(|size| volume(size) > PORTABLE_CLUSTER)
-            && !self.large_clusters.load(Ordering::Acquire)
-        {
-            self.set(CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)?;
-            self.large_clusters.store(true, Ordering::Release);
+        if self.cluster(launch).is_some_and(|size| volume(size) > PORTABLE_CLUSTER) {
+            function.allow_large_clusters(&self.context)?;
         }
-        Ok(Call::without_arguments(self.function, launch, bytes as u32))
+        Ok(Call::without_arguments(function.raw(), launch, bytes as u32))
     }
 
     /// Raises the limit all the way, so that threads racing here cannot lower it for each other.
     #[cold]
-    fn raise_shared_limit(&self, bytes: usize) -> Result<()> {
+    fn raise_shared_limit(&self, function: &Function, bytes: usize) -> Result<()> {
         let device = self.context.properties.info.limits.local_memory;
-        let most = device.saturating_sub(self.info.static_local_memory);
+        let most = device.saturating_sub(function.shared_bytes);
         if bytes > most {
             return Err(self.invalid(format_args!(
                 "needs {bytes} bytes of dynamic shared memory with padding, but can have {most}"
             )));
         }
-        self.set(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most)?;
-        self.shared_limit.store(most, Ordering::Release);
+        function.set_shared_limit(&self.context, most)
+    }
+
+    fn check_function(
+        &self,
+        function: &Function,
+        launch: &Launch,
+        shared: SharedBlock,
+    ) -> Result<()> {
+        let call = self.call(function, launch, shared)?;
+        let resident = match self.cluster(launch) {
+            Some(size) => self.resident_in_clusters(function, launch, &call, size)?,
+            None if launch.cooperative => self.resident(function, launch, shared)?,
+            None => return Ok(()),
+        };
+        let groups = volume(launch.geometry.groups);
+        if launch.cooperative && groups > resident {
+            return Err(self.invalid(format_args!(
+                "is launched with {groups} cooperative groups, but only {resident} fit at once"
+            )));
+        }
         Ok(())
     }
 
@@ -198,6 +200,7 @@ impl CudaKernel {
     /// How many groups in clusters of `size` fit on the device at once.
     fn resident_in_clusters(
         &self,
+        function: &Function,
         launch: &Launch,
         call: &Call,
         size: [usize; 3],
@@ -214,7 +217,7 @@ impl CudaKernel {
         let mut clusters = 0;
         // SAFETY: the function is alive, and the configuration is borrowed for the call.
         let asked = call.with_config(ptr::null_mut(), |config| unsafe {
-            cu!(cuOccupancyMaxActiveClusters(&mut clusters, self.function, config))
+            cu!(cuOccupancyMaxActiveClusters(&mut clusters, function.raw(), config))
         });
         match asked {
             Err(error) if error.fault != Fault::Invalid => Err(error),
@@ -223,18 +226,30 @@ impl CudaKernel {
         }
     }
 
-    fn resident(&self, launch: &Launch, SharedBlock(bytes): SharedBlock) -> Result<usize> {
+    fn resident(&self, function: &Function, launch: &Launch, SharedBlock(bytes): SharedBlock) -> Result<usize> {
         let _entered = self.context.enter_relaxed()?;
         let (mut each, items) = (0, launch.geometry.local.iter().product::<u32>() as i32);
         // SAFETY: the function is alive.
         unsafe {
-            cu!(cuOccupancyMaxActiveBlocksPerMultiprocessor(&mut each, self.function, items, bytes))
+            cu!(cuOccupancyMaxActiveBlocksPerMultiprocessor(&mut each, function.raw(), items, bytes))
         }?;
         Ok(each as usize * self.context.properties.multiprocessors)
     }
 }
 
-fn volume(size: [usize; 3]) -> usize {
+/// The user's parameters: sizes from the driver, kinds from the source where it gave them.
+fn describe(sizes: &[usize], kinds: &[Option<ArgInfo>]) -> Vec<ArgInfo> {
+    // If the counts differ, a macro stood for several parameters, and the kinds are misaligned.
+    let kinds = (kinds.len() == sizes.len()).then_some(kinds);
+    let describe = |(index, &size): (usize, _)| match kinds.and_then(|kinds| kinds[index]) {
+        Some(ArgInfo::Value(_)) => ArgInfo::Value(Some(size)),
+        Some(kind @ (ArgInfo::Memory | ArgInfo::Local)) => kind,
+        _ => ArgInfo::Sized(size),
+    };
+    sizes.iter().enumerate().map(describe).collect()
+}
+
+pub(crate) fn volume(size: [usize; 3]) -> usize {
     size.into_iter().fold(1, usize::saturating_mul)
 }
 
@@ -244,7 +259,7 @@ impl Kernel for CudaKernel {
     }
 
     fn native(&self) -> usize {
-        self.function as usize
+        self.plain().raw() as usize
     }
 
     fn check(&self, launch: &Launch) -> Result<()> {
@@ -254,19 +269,16 @@ impl Kernel for CudaKernel {
                 shared.place(*bytes);
             }
         }
-        let call = self.prepare(launch, shared)?;
-        let resident = match self.cluster(launch) {
-            Some(size) => self.resident_in_clusters(launch, &call, size)?,
-            None if launch.cooperative => self.resident(launch, shared)?,
-            None => return Ok(()),
-        };
-        let groups = volume(launch.geometry.groups);
-        if launch.cooperative && groups > resident {
-            return Err(self.invalid(format_args!(
-                "is launched with {groups} cooperative groups, but only {resident} fit at once"
-            )));
-        }
-        Ok(())
+        self.check_function(self.plain(), launch, shared)?;
+        self.prepared(launch).map_or(Ok(()), |it| self.check_function(it, launch, shared))
+    }
+
+    fn recipes(&self, facts: &Facts) -> Result<Vec<Recipe>> {
+        self.specializer().map(|_| specialize::recipes(self, facts))
+    }
+
+    fn specialize(&self, facts: &Facts, recipe: Recipe) -> Result<Specialized> {
+        self.specializer()?.specialize(self, facts, recipe)
     }
 }
 

@@ -31,17 +31,21 @@ mod device;
 mod driver;
 mod event;
 mod foreign;
+mod function;
 mod graph;
 mod info;
 mod kernel;
+mod loader;
 mod memory;
 mod module;
 mod notifier;
 mod nvrtc;
 mod program;
+mod specialize;
 mod stream;
 #[cfg(test)]
 mod toolkit;
+mod weak_cache;
 
 use std::sync::Arc;
 

@@ -14,6 +14,7 @@ use cudarc::driver::sys::{CUfunction, CUjit_option, CUmodule};
 
 use crate::context::{Context, Owned};
 use crate::driver::{cu, stable};
+use crate::function::Function;
 
 const LOG_BYTES: usize = 16 << 10;
 
@@ -60,8 +61,18 @@ impl Module {
         &self.0.context
     }
 
-    /// Looks a kernel up by its symbol. The handle lives as long as the module.
-    pub fn function(&self, symbol: &str) -> Result<CUfunction> {
+    /// Looks a kernel up by its symbol.
+    ///
+    /// # Safety
+    ///
+    /// The module outlives the result.
+    pub unsafe fn function(&self, symbol: &str) -> Result<Function> {
+        // SAFETY: the function is the module's, which the caller keeps.
+        unsafe { Function::new(self.context(), self.handle(symbol)?) }
+    }
+
+    /// The driver's handle of a kernel, which lives as long as the module.
+    pub fn handle(&self, symbol: &str) -> Result<CUfunction> {
         let symbol = c_string(symbol, "the kernel's name")?;
         let _entered = self.context().enter_relaxed()?;
         let mut function = ptr::null_mut();

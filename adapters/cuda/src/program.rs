@@ -1,8 +1,8 @@
 //! Builds a program from each form of code, and finds its kernels by name.
 //!
-//! Every source form becomes PTX, which is rewritten for programmatic edges where possible. If the
-//! driver refuses the rewritten text, the original is loaded, so a rewrite never makes a valid
-//! program fail. It runs on the thread that loads the program.
+//! Every source form becomes PTX. PTX that is understood goes to a [`Loader`]; any other code, and a
+//! source that must stay as it was written, goes to the driver whole. It runs on the threads that
+//! load the program and look its kernels up.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,15 +15,25 @@ use cmdgraph_code::binary::CudaBinary;
 use cmdgraph_code::ptx;
 
 use crate::context::Context;
-use crate::kernel::CudaKernel;
+use crate::kernel::{CudaKernel, Functions};
+use crate::loader::Loader;
 use crate::module::Module;
 use crate::nvrtc::{self, Nvrtc};
+use crate::specialize::Specializer;
 
 pub(crate) struct CudaProgram {
-    module: Arc<Module>,
+    context: Arc<Context>,
+    modules: Modules,
     /// What the code tells of each kernel, by symbol; empty where it could not be read.
     kernels: HashMap<String, Metadata>,
+    /// Whether a kernel that is not among `kernels` is opaque.
     opaque: bool,
+}
+
+enum Modules {
+    /// The code as it was given, and the reason that it cannot be specialised.
+    Whole(Arc<Module>, &'static str),
+    Ptx(Arc<Loader>),
 }
 
 /// What a kernel's source or PTX says of it, beyond what the driver reports.
@@ -43,7 +53,12 @@ impl CudaProgram {
             Code::Cubin(bytes) => {
                 let binary = CudaBinary::new(bytes)?;
                 let module = Arc::new(Module::from_binary(context, &binary)?);
-                Ok(Self { module, kernels: HashMap::new(), opaque: binary.opaque })
+                Ok(Self {
+                    context: context.clone(),
+                    modules: Modules::Whole(module, "it was loaded from a binary, not from PTX"),
+                    kernels: HashMap::new(),
+                    opaque: binary.opaque,
+                })
             }
             Code::Ptx(text) => Self::from_ptx(context, text, options),
             Code::Cuda(source) => {
@@ -73,32 +88,32 @@ impl CudaProgram {
     }
 
     fn from_ptx(context: &Arc<Context>, text: &str, options: &ProgramOptions) -> Result<Self> {
-        let Some(parsed) = ptx::Ptx::parse(text) else {
-            let module = Arc::new(Module::from_ptx(context, text)?);
-            return Ok(Self { module, kernels: HashMap::new(), opaque: true });
+        let parsed = ptx::Ptx::parse(text);
+        let outline = parsed.as_ref().and_then(ptx::Outline::new);
+        let mut kernels = HashMap::new();
+        if let Some(parsed) = parsed {
+            let opaque = outline.as_ref().map(ptx::Outline::opaque_kernels);
+            for entry in parsed.entries() {
+                let info = KernelInfo {
+                    name: ptx::source_name(entry.name),
+                    required_group: parsed.required_group(entry),
+                    opaque: opaque.as_ref().is_none_or(|opaque| opaque.contains(entry.name)),
+                    ..KernelInfo::default()
+                };
+                kernels.insert(entry.name.to_owned(), Metadata { info, kinds: Vec::new() });
+            }
+        }
+        let whole = |reason| Module::from_ptx(context, text).map(|it| Modules::Whole(it.into(), reason));
+        let modules = match outline {
+            _ if options.as_written => whole("its source is marked `as_written`")?,
+            None => whole("its PTX is not understood")?,
+            Some(outline) => {
+                let programmatic = options.programmatic
+                    && context.properties.has(Capabilities::PROGRAMMATIC_EDGES);
+                Modules::Ptx(Arc::new(Loader::new(context, text, outline, programmatic)?))
+            }
         };
-        let wanted =
-            options.programmatic && context.properties.has(Capabilities::PROGRAMMATIC_EDGES);
-        let rewritten = (wanted.then(|| ptx::make_programmatic(&parsed)).flatten())
-            .and_then(|new| Some((Module::from_ptx(context, &new.text).ok()?, new.kernels)));
-        let (module, programmatic) = match rewritten {
-            Some(loaded) => loaded,
-            None => (Module::from_ptx(context, text)?, Default::default()),
-        };
-        let describe = |entry: &ptx::Function<'_>| {
-            let info = KernelInfo {
-                name: ptx::source_name(entry.name),
-                required_group: parsed.required_group(entry),
-                programmatic: programmatic.contains(entry.name),
-                ..KernelInfo::default()
-            };
-            (entry.name.to_owned(), Metadata { info, kinds: Vec::new() })
-        };
-        Ok(Self {
-            module: Arc::new(module),
-            kernels: parsed.entries().map(describe).collect(),
-            opaque: parsed.has_writable_globals,
-        })
+        Ok(Self { context: context.clone(), modules, kernels, opaque: true })
     }
 
     /// Finds a kernel by its symbol, or by its name in the source if no other has that name.
@@ -126,14 +141,24 @@ impl CudaProgram {
 impl Program for CudaProgram {
     fn kernel(&self, name: &str) -> Result<Arc<dyn Kernel>> {
         let symbol = self.symbol(name)?;
-        let function = (self.module.function(symbol))
+        let (functions, specializer) = match &self.modules {
+            Modules::Whole(module, reason) => {
+                // SAFETY: the function is kept with its module.
+                let plain = unsafe { module.function(symbol) };
+                let _owner = Box::new(module.clone());
+                (plain.map(|plain| Functions { plain, prepared: None, _owner }), Err(*reason))
+            }
+            Modules::Ptx(loader) => {
+                (loader.functions(symbol), Ok(Specializer::new(loader.clone(), symbol)))
+            }
+        };
+        let functions = functions
             .map_err(|error| error.with_detail(format_args!("cannot load kernel `{name}`")))?;
-        let Metadata { info, kinds } = self.kernels.get(symbol).cloned().unwrap_or_default();
-        let info = KernelInfo { name: name.to_owned(), opaque: self.opaque, ..info };
-        let owner = Box::new(self.module.clone());
-        // SAFETY: the function is in the module that `owner` holds.
-        Ok(Arc::new(unsafe {
-            CudaKernel::new(self.module.context(), function, info, &kinds, owner)
-        }?))
+        let Metadata { info, kinds } = self.kernels.get(symbol).cloned().unwrap_or_else(|| {
+            let info = KernelInfo { opaque: self.opaque, ..KernelInfo::default() };
+            Metadata { info, kinds: Vec::new() }
+        });
+        let info = KernelInfo { name: name.to_owned(), ..info };
+        Ok(Arc::new(CudaKernel::new(&self.context, functions, info, &kinds, specializer)))
     }
 }

@@ -20,6 +20,7 @@ use crate::device::Gpu;
 use crate::driver::{cu, stable};
 use crate::event::{CudaSignal, CudaTimestamp};
 use crate::graph::CudaGraph;
+use crate::kernel::Edges;
 use crate::memory::{self, address};
 
 /// `CU_STREAM_PER_THREAD`.
@@ -141,7 +142,7 @@ impl Stream for CudaStream {
             }
             _ => {
                 for part in 0..call::parts(op) {
-                    let call = self.scratch.lower(&self.gpu.builtins, op, part)?;
+                    let call = self.scratch.lower(&self.gpu.builtins, op, part, Edges::Full)?;
                     // SAFETY: the caller keeps the kernel and its memory alive.
                     unsafe { call.launch(self.raw) }?;
                 }

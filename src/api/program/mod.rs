@@ -65,6 +65,7 @@ impl Program {
         }
         let disabled = crate::lower::disabled_optimizations()?;
         let programmatic = engine.can(Capabilities::PROGRAMMATIC_EDGES)
+            && !source.as_written
             && !disabled.contains(Optimizations::PROGRAMMATIC_EDGES);
         let mut forms = FORMS;
         if programmatic {
@@ -113,7 +114,8 @@ impl Program {
             .filter(|(forms, _)| forms.contains(form))
             .map(|(_, flag)| flag.clone())
             .collect();
-        let options = ProgramOptions { defines: source.defines.clone(), flags, programmatic };
+        let (defines, as_written) = (source.defines.clone(), source.as_written);
+        let options = ProgramOptions { defines, flags, programmatic, as_written };
         let load = |code: Code<'_>| engine.check(engine.device.program(code, &options));
         let Some((_, bytes)) = source.code.iter().find(|(known, _)| *known == form) else {
             return load(Code::Rust(&source.rust));
@@ -136,6 +138,9 @@ impl Program {
 
     /// Looks a kernel up, and declares its signature. That is checked as far as the driver tells.
     ///
+    /// On CUDA, a kernel of a program with over 128 KiB of PTX is compiled when it is first looked
+    /// up, which waits until the device is idle.
+    ///
     /// # Errors
     ///
     /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the program has no such kernel,
@@ -144,6 +149,7 @@ impl Program {
     ///   the device takes.
     /// - [`Unsupported`](crate::ErrorKind::Unsupported) if an OpenCL kernel takes an object that no
     ///   signature can name, such as an image.
+    /// - [`Compile`](crate::ErrorKind::Compile) if the kernel is compiled now, and that fails.
     ///
     /// # Safety
     ///

@@ -36,6 +36,7 @@ pub struct Source {
     pub(super) rust: Vec<HostKernel>,
     pub(super) defines: Vec<(String, String)>,
     pub(super) flags: Vec<(Forms, String)>,
+    pub(super) as_written: bool,
 }
 
 macro_rules! forms {
@@ -181,6 +182,13 @@ impl Source {
     /// [`Forms::CUDA`] or `-cl-std=CL2.0` for [`Forms::OPENCL_C`].
     pub fn flag(mut self, forms: Forms, flag: &str) -> Self {
         self.flags.push((forms, flag.to_owned()));
+        self
+    }
+
+    /// Keeps the library from changing its kernels. On CUDA they then get no programmatic edges and
+    /// are never specialised, PTX is compiled whole, and a cubin goes before PTX.
+    pub fn as_written(mut self) -> Self {
+        self.as_written = true;
         self
     }
 

@@ -1,8 +1,13 @@
-//! Parses the outline of a PTX module: its globals, its functions and their statements.
+//! Parses a PTX module into its functions and their statements.
 //!
 //! The parser does not validate. It returns `None` for text that it does not understand, and the
 //! driver then gets that text unchanged, so no valid module is refused here.
 
+mod address;
+mod item;
+mod outline;
+#[cfg(test)]
+mod outline_tests;
 mod programmatic;
 mod statement;
 #[cfg(test)]
@@ -10,9 +15,9 @@ mod tests;
 mod token;
 mod wait;
 
-use std::collections::HashSet;
 use std::ops::Range;
 
+pub use outline::Outline;
 pub use programmatic::{Rewritten, make_programmatic};
 #[allow(unused_imports)]
 pub(crate) use programmatic::{coherent, raise_target};
@@ -27,10 +32,6 @@ pub struct Ptx<'a> {
     pub tokens: Vec<Token<'a>>,
     /// The kernels and device functions that have a body.
     pub functions: Vec<Function<'a>>,
-    /// Whether its code can reach a global variable, a texture, a sampler or a surface.
-    pub has_writable_globals: bool,
-    /// Whether it declares a texture, a sampler or a surface.
-    has_textures: bool,
 }
 
 /// A kernel or a device function. Its ranges are indices into [`Ptx::tokens`].
@@ -59,11 +60,7 @@ impl<'a> Ptx<'a> {
                 _ => at + 1,
             };
         }
-        let has_textures = tokens
-            .iter()
-            .any(|it| matches!(it.text, ".texref" | ".samplerref" | ".surfref" | ".tex"));
-        let has_writable_globals = has_textures || has_writable_globals(&tokens);
-        Some(Self { text, tokens, functions, has_writable_globals, has_textures })
+        Some(Self { text, tokens, functions })
     }
 
     /// The kernels.
@@ -101,21 +98,26 @@ fn closing(tokens: &[Token<'_>], open: usize) -> Option<usize> {
     Some(open + length?)
 }
 
-/// Reads the declaration or definition whose keyword is at `start`, and returns where it ends.
-fn parse_function<'a>(
-    tokens: &[Token<'a>],
-    start: usize,
-    functions: &mut Vec<Function<'a>>,
-) -> Option<usize> {
+/// The index of the name of the function whose keyword is at `start`.
+fn function_name(tokens: &[Token<'_>], start: usize) -> Option<usize> {
     let mut name = start + 1;
     // Attributes and the return value come before the name.
     loop {
         match tokens.get(name)?.text {
             "(" => name = closing(tokens, name)? + 1,
             word if word.starts_with('.') => name += 1,
-            _ => break,
+            _ => return Some(name),
         }
     }
+}
+
+/// Reads the declaration or definition whose keyword is at `start`, and returns where it ends.
+fn parse_function<'a>(
+    tokens: &[Token<'a>],
+    start: usize,
+    functions: &mut Vec<Function<'a>>,
+) -> Option<usize> {
+    let name = function_name(tokens, start)?;
     let mut open = name + 1;
     loop {
         match tokens.get(open)?.text {
@@ -133,32 +135,6 @@ fn parse_function<'a>(
         body: open + 1..close,
     });
     Some(close + 1)
-}
-
-/// Whether code can reach a global variable. NVRTC declares many that nothing mentions again.
-fn has_writable_globals(tokens: &[Token<'_>]) -> bool {
-    let is_name = |token: &&Token<'_>| {
-        token.text.starts_with(|c: char| c.is_ascii_alphabetic() || "_$%".contains(c))
-    };
-    let mut declared = HashSet::new();
-    let mut at = 0;
-    while let Some(token) = tokens.get(at) {
-        let declares = (token.text == ".global" || token.text.starts_with(".global."))
-            && tokens[..at].last().is_none_or(|before| before.text != ".ptr");
-        if declares {
-            let names = tokens[at..].iter().take_while(|token| token.text != ";");
-            at += names.clone().count();
-            let names = names.filter(is_name).map(|token| token.text);
-            // A name that is already there stands in an initialiser, which hands out its address.
-            if names.filter(|name| !is_compiler_constant(name)).any(|name| !declared.insert(name)) {
-                return true;
-            }
-        } else if declared.contains(token.text) {
-            return true;
-        }
-        at += 1;
-    }
-    false
 }
 
 /// Whether a global is one of the compiler's strings or tables, which nothing writes.

@@ -47,7 +47,7 @@ impl<'a> Instruction<'_, 'a> {
 
     /// The opcode without its modifiers.
     pub fn base(&self) -> &'a str {
-        self.opcode.text.split_once('.').map_or(self.opcode.text, |(base, _)| base)
+        self.opcode.stem()
     }
 
     /// The label that a direct branch goes to.

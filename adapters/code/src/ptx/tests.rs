@@ -82,13 +82,13 @@ fn comments_and_strings_are_not_code() {
 #[test]
 fn what_is_not_understood_is_left_alone() {
     for body in [
-        "griddepcontrol.wait;",
         "tex.1d.v4.f32.s32 {%a, %b, %c, %d}, [%t, {%x}];",
         "suld.b.1d.b32.trap %r, [%s, {%x}];",
         "novel.op %r;",
         "ld.global .nc .u32 %r, [%a];",
         "mov.u32 %r, %envreg1;",
-        "call.uni (result), vprintf, (a, b);",
+        "call.uni (result), cudaLaunchDevice, (a, b);",
+        "prefetch.tensormap [%a];",
         "call %rd1, (a), prototype;",
         ".reg .b64 k; call k, (a), prototype;",
         "cp.async.bulk.tensor.1d.shared::cluster.global [%a], [%b], [%c];",
@@ -121,18 +121,46 @@ fn every_truncation_is_survived() {
 }
 
 #[test]
-fn only_the_users_globals_are_writable() {
-    let writable = |globals: &str| {
-        let text = format!("{globals} .entry user() {{ mov.u64 %a, count; mov.u64 %a, $str; }}");
-        Ptx::parse(&text).unwrap().has_writable_globals
+fn system_calls_and_a_kernels_own_control_follow_our_wait() {
+    assert_waits("WAIT call.uni (result), vprintf, (a, b);");
+    assert_waits("@%pWAIT @%p bra end; WAIT call.uni __assertfail, (a); end: ret;");
+    assert_waits("WAIT ld.global.u32 %r, [%a]; griddepcontrol.wait;");
+    assert_waits("@%pWAIT @%p bra end; WAIT griddepcontrol.wait; end: ret;");
+    assert_waits("WAIT griddepcontrol.launch_dependents; ret;");
+    // A module's own function of such a name is read like any other.
+    assert_eq!(rewrite(&(kernel("call malloc;") + ".func malloc() { novel.op; }")), None);
+}
+
+#[test]
+fn a_texture_stops_only_the_kernels_that_use_it() {
+    let other = ".global .texref t; .entry sample() { tex.1d.v4.f32.s32 {%a}, [t, {%x}]; }";
+    assert_eq!(rewrite(&(kernel("ret;") + other)).unwrap().1, ["k"]);
+}
+
+#[test]
+fn kernels_that_use_a_variable_are_prepared_as_copies_in_the_one_module() {
+    let module = |space: &str| {
+        let helper = format!(".func f() {{ ld.{space}.u32 %r, [g]; ld.global.nc.u32 %r, [%a]; }}");
+        format!("{HEADER}.{space} .u32 g;\n.func f();\n.entry k() {{call f;}}\n{helper}")
     };
-    assert!(writable(".global .u32 first, count;"));
-    assert!(writable(".global .u32 first = 1, count = 2;"));
-    assert!(!writable(".global .u32 unused;"));
-    assert!(writable(".visible .global .align 4 .u32 count;"));
-    assert!(writable(".global .attribute(.managed) .align 4 .u32 count;"));
-    assert!(!writable(".global .align 1 .b8 $str[2] = {37, 0}; .const .u32 table[2];"));
-    assert!(!writable(".entry k(.param .u64 .ptr .global .align 4 count) { ret; }"));
+    let text = module("shared");
+    let apart = make_programmatic(&Ptx::parse(&text).unwrap()).unwrap();
+    assert!(!apart.has_originals && apart.symbol("k") == "k" && !apart.text.contains(".nc"));
+
+    for space in ["global", "const"] {
+        let text = module(space);
+        let beside = make_programmatic(&Ptx::parse(&text).unwrap()).unwrap();
+        assert!(beside.has_originals && beside.symbol("k") == "k$programmatic");
+        let (copies, originals): (Vec<_>, Vec<_>) =
+            beside.text.lines().partition(|line| line.contains("$programmatic"));
+        assert_eq!(originals.join("\n"), text);
+        let expected = [
+            ".func f$programmatic();",
+            ".entry k$programmatic() { griddepcontrol.launch_dependents; griddepcontrol.wait; call f$programmatic;}",
+            &format!(".func f$programmatic() {{ ld.{space}.u32 %r, [g]; ld.global.u32 %r, [%a]; }}"),
+        ];
+        assert_eq!(copies, expected);
+    }
 }
 
 #[test]

@@ -14,7 +14,18 @@ pub struct Token<'a> {
     pub start: usize,
 }
 
-impl Token<'_> {
+impl<'a> Token<'a> {
+    /// Whether it is a symbol, a register, a label or an opcode.
+    pub(super) fn is_name(&self) -> bool {
+        self.text.starts_with(|c: char| c.is_ascii_alphabetic() || matches!(c, '_' | '$' | '%'))
+    }
+
+    /// Its characters before any dot: a vector without its component, or an opcode without its
+    /// modifiers.
+    pub(super) fn stem(&self) -> &'a str {
+        self.text.split_once('.').map_or(self.text, |(stem, _)| stem)
+    }
+
     /// The byte offset just after it.
     pub fn end(&self) -> usize {
         self.start + self.text.len()

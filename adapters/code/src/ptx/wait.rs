@@ -13,7 +13,7 @@ use super::{Instruction, Statement};
 const WAIT: &str = "griddepcontrol.wait; ";
 
 /// Opcodes that read and write registers alone.
-const ARITHMETIC: [&str; 22] = [
+pub(super) const ARITHMETIC: [&str; 22] = [
     "abs", "add", "and", "bfe", "bfi", "cvt", "cvta", "div", "mad", "max", "min", "mov", "mul",
     "neg", "not", "or", "rem", "selp", "setp", "shl", "shr", "sub",
 ];

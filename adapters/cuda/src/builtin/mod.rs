@@ -125,7 +125,7 @@ impl Builtins {
     pub fn load(context: &Arc<Context>) -> Result<Self> {
         let programmatic = context.properties.has(Capabilities::PROGRAMMATIC_EDGES);
         let module = Module::from_ptx(context, &routines_source(programmatic))?;
-        let functions = Routine::ALL.iter().map(|routine| module.function(&routine.name()));
+        let functions = Routine::ALL.iter().map(|routine| module.handle(&routine.name()));
         Ok(Self {
             functions: functions.collect::<Result<_>>()?,
             module,
@@ -144,7 +144,7 @@ impl Builtins {
         }
         let context = self.module.context();
         let module = Module::from_ptx(context, &condition_source()).map_err(refused)?;
-        let function = module.function(CONDITION).map_err(refused)?;
+        let function = module.handle(CONDITION).map_err(refused)?;
         Ok(self.condition.get_or_init(|| (module, function)).1)
     }
 }

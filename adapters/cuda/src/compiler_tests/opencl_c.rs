@@ -1,7 +1,7 @@
 use cmdgraph_adapter::ArgInfo::{Local, Memory, Value};
 use cmdgraph_adapter::{Fault, Result};
 use cmdgraph_code::opencl_c::Compiled;
-use cmdgraph_code::ptx::{Ptx, make_programmatic};
+use cmdgraph_code::ptx::{Outline, Ptx, make_programmatic};
 
 use crate::driver::Version;
 use crate::toolkit;
@@ -44,7 +44,7 @@ fn signatures_survive_compilation() {
     let ptx = Ptx::parse(&compiled.ptx).unwrap();
     let reduce = ptx.entries().find(|entry| entry.name == kernel("reduce").symbol).unwrap();
     assert_eq!(ptx.required_group(reduce), Some([64, 1, 1]));
-    assert!(!ptx.has_writable_globals);
+    assert!(Outline::new(&ptx).unwrap().opaque_kernels().is_empty());
 
     let rewritten = make_programmatic(&ptx).unwrap();
     assert_eq!(rewritten.kernels.len(), compiled.kernels.len());
@@ -66,7 +66,8 @@ fn a_program_scope_variable_is_a_writable_global() {
         "global int n; kernel void k() { n++; }",
         "kernel void k() { static volatile int n; n++; }",
     ] {
-        assert!(Ptx::parse(&assembled(source, &[]).ptx).unwrap().has_writable_globals);
+        let outline = Outline::new(&Ptx::parse(&assembled(source, &[]).ptx).unwrap()).unwrap();
+        assert_eq!(outline.opaque_kernels().len(), 1);
     }
 }
 

@@ -12,6 +12,7 @@ use cudarc::driver::sys::CUgraphNode;
 use super::build::Builder;
 use super::control::Conditional;
 use super::patcher::NodeKind;
+use crate::kernel::Edges;
 
 /// The fewest kernels that run one after another in a loop's turn, before its test.
 ///
@@ -69,7 +70,7 @@ impl Builder<'_> {
                 leaves.iter().for_each(|leaf| self.follow(desc, *leaf, false));
                 let depth = leaves.iter().map(|leaf| depths[*leaf]).max().unwrap_or(0);
                 for _ in depth..if is_loop { SHORTEST_TURN } else { SHORTEST_BRANCH } {
-                    let (padding, _) = self.add_kernels(&Op::Nothing)?;
+                    let (padding, _) = self.add_kernels(&Op::Nothing, Edges::Full)?;
                     self.cursor.advance(padding);
                 }
                 if is_loop {

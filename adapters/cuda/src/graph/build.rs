@@ -2,7 +2,8 @@
 //!
 //! A command may take several driver nodes, and its successors follow the last of them. An edge is
 //! programmatic only between kernel nodes, and only if the later kernel waits for its predecessors
-//! itself. It runs on the thread that finalizes or commits.
+//! itself. A node with no such edge, in or out, runs its kernel as it was written. Building runs on
+//! the thread that finalizes or commits.
 
 use std::collections::HashMap;
 use std::ptr;
@@ -20,6 +21,7 @@ use crate::call::{self, Scratch};
 use crate::context::Owned;
 use crate::device::Gpu;
 use crate::driver::{cu, refused, stable};
+use crate::kernel::Edges;
 use crate::memory;
 
 /// A graph under construction. The context is current throughout.
@@ -56,13 +58,14 @@ impl<'a> Builder<'a> {
     }
 
     pub fn build(mut self, desc: &GraphDesc<'_>) -> Result<Self> {
-        for (node, op) in desc.nodes.iter().zip(desc.ops) {
+        let edges = edge_kinds(desc, self.programmatic);
+        for ((node, op), edges) in desc.nodes.iter().zip(desc.ops).zip(edges) {
             self.cursor.start(self.graph_of(node)?);
             let waits = waits_itself(op);
             for edge in node.edges {
                 self.follow(desc, edge.from as usize, edge.programmatic && waits);
             }
-            let (handle, kind) = self.add(node, op).map_err(|error| {
+            let (handle, kind) = self.add(node, op, edges).map_err(|error| {
                 // What a body may hold depends on the driver; the user's own errors have no code.
                 let in_body = node.parent.is_some() && !matches!(op, Op::Native(_));
                 if in_body && error.code.is_some() { refused(error) } else { error }
@@ -101,7 +104,7 @@ impl<'a> Builder<'a> {
     }
 
     #[inline]
-    fn add(&mut self, desc: &NodeDesc<'_>, op: &Op) -> Result<(CUgraphNode, NodeKind)> {
+    fn add(&mut self, desc: &NodeDesc<'_>, op: &Op, edges: Edges) -> Result<(CUgraphNode, NodeKind)> {
         let context = &self.gpu.context;
         if let Op::Hint(span, hint) = op {
             memory::hint(context, span, *hint, None)?;
@@ -133,22 +136,36 @@ impl<'a> Builder<'a> {
                 Ok((node.map_err(refused)?, NodeKind::Captured))
             }
             Op::Control(control) => self.add_control(desc, control).map_err(refused),
-            _ => self.add_kernels(op),
+            _ => self.add_kernels(op, edges),
         }
     }
 
     #[inline]
-    pub fn add_kernels(&mut self, op: &Op) -> Result<(CUgraphNode, NodeKind)> {
+    pub fn add_kernels(&mut self, op: &Op, edges: Edges) -> Result<(CUgraphNode, NodeKind)> {
         let Gpu { context, builtins, .. } = &**self.gpu;
-        let mut kind = NodeKind::Kernel { starts_early: self.cursor.is_programmatic() };
-        let mut node = self.cursor.add_kernel(context, &self.scratch.lower(builtins, op, 0)?)?;
+        let mut kind = NodeKind::Kernel { starts_early: self.cursor.is_programmatic(), edges };
+        let mut node = self.cursor.add_kernel(context, &self.scratch.lower(builtins, op, 0, edges)?)?;
         for part in 1..call::parts(op) {
             self.cursor.advance(node);
-            node = self.cursor.add_kernel(context, &self.scratch.lower(builtins, op, part)?)?;
+            node = self.cursor.add_kernel(context, &self.scratch.lower(builtins, op, part, edges)?)?;
             kind = NodeKind::LongFill;
         }
         Ok((node, kind))
     }
+}
+
+/// For each node, whether a programmatic edge may lead to it or from it.
+fn edge_kinds(desc: &GraphDesc<'_>, programmatic: bool) -> Vec<Edges> {
+    let mut kinds = vec![Edges::Full; desc.nodes.len()];
+    for (to, (node, op)) in desc.nodes.iter().zip(desc.ops).enumerate() {
+        for edge in node.edges {
+            if programmatic && edge.programmatic && waits_itself(op) {
+                kinds[edge.from as usize] = Edges::Programmatic;
+                kinds[to] = Edges::Programmatic;
+            }
+        }
+    }
+    kinds
 }
 
 /// Whether the kernel for `op` waits for its predecessors itself, and so may be started early.
@@ -158,5 +175,28 @@ fn waits_itself(op: &Op) -> bool {
         Op::Launch(launch) => launch.kernel.info().programmatic && !launch.cooperative,
         Op::Native(_) | Op::Control(_) => false,
         _ => true,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use cmdgraph_adapter::testing::launch;
+    use cmdgraph_adapter::{Edge, KernelInfo};
+
+    use super::*;
+
+    #[test]
+    fn only_the_ends_of_a_programmatic_edge_run_prepared_code() {
+        let edge = |from, programmatic| vec![Edge { from, programmatic }];
+        let edges = [vec![], edge(0, false), edge(1, true), edge(2, false), edge(3, true)];
+        let node = |edges| NodeDesc { edges, parent: None, mutable: false, kernels: &[] };
+        let nodes: Vec<_> = edges.iter().map(|edges| node(edges)).collect();
+        let ops = [true, true, true, true, false].map(|programmatic| {
+            Op::Launch(launch(KernelInfo { programmatic, ..KernelInfo::default() }))
+        });
+        let desc = GraphDesc { nodes: &nodes, ops: &ops, is_chain: true };
+        let (full, early) = (Edges::Full, Edges::Programmatic);
+        assert_eq!(edge_kinds(&desc, true), [full, early, early, full, full]);
+        assert_eq!(edge_kinds(&desc, false), [full; 5]);
     }
 }

@@ -118,9 +118,9 @@ impl CudaGraph {
             memory::hint(&gpu.context, span, *hint, None)?;
         }
         match (self.patcher.0.get(index), op) {
-            (Some(NodeKind::Kernel { .. }), _) => {
+            (Some(&NodeKind::Kernel { edges, .. }), _) => {
                 let node = &mut self.nodes[index];
-                set_kernel(exec, node.handle, &self.scratch.lower(&gpu.builtins, op, 0)?)?;
+                set_kernel(exec, node.handle, &self.scratch.lower(&gpu.builtins, op, 0, edges)?)?;
                 if let Op::Launch(launch) = op {
                     node.retain(&launch.kernel);
                 }

@@ -7,7 +7,7 @@ use cmdgraph_adapter::{Op, Patcher};
 
 use super::{control, memcpy};
 use crate::call;
-use crate::kernel::CudaKernel;
+use crate::kernel::{CudaKernel, Edges};
 
 /// The kind of driver node that a command was built as.
 #[derive(Clone, Copy)]
@@ -15,6 +15,8 @@ pub(super) enum NodeKind {
     Kernel {
         /// Whether a programmatic edge leads to it.
         starts_early: bool,
+        /// Chooses the code of every kernel that it is given.
+        edges: Edges,
     },
     Empty,
     Memcpy,
@@ -33,7 +35,7 @@ const LONG_FILL: &str = "a fill with so long a pattern takes several CUDA nodes"
 impl Patcher for CudaPatcher {
     fn refusal(&self, node: u32, old: &Op, new: &Op) -> Option<&'static str> {
         match self.0.get(node as usize) {
-            Some(&NodeKind::Kernel { starts_early }) => kernel_refusal(starts_early, old, new),
+            Some(&NodeKind::Kernel { starts_early, .. }) => kernel_refusal(starts_early, old, new),
             Some(NodeKind::Empty) => (!matches!(new, Op::Nothing | Op::Hint(..)))
                 .then_some("an empty CUDA node cannot be given work"),
             Some(NodeKind::Memcpy) => (!memcpy::can_become(old, new))
@@ -118,7 +120,7 @@ mod tests {
     #[test]
     fn the_flags_say_what_the_patcher_takes() {
         let [old, other] = two_launches();
-        let patcher = CudaPatcher(vec![NodeKind::Kernel { starts_early: false }]);
+        let patcher = CudaPatcher(vec![NodeKind::Kernel { starts_early: false, edges: Edges::Full }]);
         assert_eq!(patch_flags(&patcher, &old, &other.kernel), PATCH_WHOLE_LAUNCH);
     }
 }

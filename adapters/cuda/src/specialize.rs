@@ -1,0 +1,175 @@
+//! Makes and loads the variants of a kernel, and proposes the recipes for them.
+//!
+//! The compiler always gets the kernel as the user wrote it. Equal outputs share one loaded module,
+//! which goes with its last user. Finalize and tuning call this from several threads at once; it
+//! compiles, and may wait for an idle device.
+
+use std::sync::{Arc, OnceLock};
+
+use cmdgraph_adapter::{
+    ArgFact, Facts, Geometry, Kernel, Recipe, Result, Specialized, Trigger, unsupported,
+};
+use cmdgraph_code::specialize::{Output, specialize};
+
+use crate::call::hidden_parameter;
+use crate::kernel::{CudaKernel, Functions, volume};
+use crate::loader::Loader;
+use crate::module::Module;
+use crate::weak_cache::WeakCache;
+
+/// An item's registers for loads that are moved up, and for early loads where there is room.
+const FEW_WORDS: u32 = 32;
+const MANY_WORDS: u32 = 96;
+/// The most bytes that an item of a variant may spill beyond what the general kernel does.
+const EXTRA_SPILL: usize = 64;
+
+pub(crate) struct Specializer {
+    loader: Arc<Loader>,
+    symbol: String,
+    /// A module of this kernel alone.
+    original: OnceLock<String>,
+    /// The loaded variants, by their PTX.
+    variants: WeakCache<CudaKernel>,
+}
+
+impl Specializer {
+    pub fn new(loader: Arc<Loader>, symbol: &str) -> Self {
+        let symbol = symbol.to_owned();
+        Self { loader, symbol, original: OnceLock::new(), variants: WeakCache::new() }
+    }
+
+    /// Makes a variant of `general`, the kernel that holds this specialiser.
+    pub fn specialize(
+        &self,
+        general: &CudaKernel,
+        facts: &Facts,
+        recipe: Recipe,
+    ) -> Result<Specialized> {
+        let info = general.info();
+        let original = self.original.get_or_init(|| self.loader.cut([&*self.symbol]));
+        let all_facts = with_hidden_parameter(facts, info.takes_offset);
+        let Output { text, mut assumed, changes } =
+            specialize(original, &self.symbol, &all_facts, recipe, info.programmatic)
+                .map_err(unsupported)?;
+        // The hidden parameter follows from the geometry, which `assumed` holds too.
+        assumed.args.truncate(facts.args.len());
+
+        let variant = self.variants.get_or_make(&text, || self.load(general, &text))?;
+        let (old, new) = (general.plain(), variant.plain());
+        let items = group_items(&facts.geometry);
+        if items > new.group_items {
+            return Err(unsupported(format!(
+                "a variant needs {} registers, too many for groups of {items} items",
+                new.registers
+            )));
+        }
+        if new.stack_bytes > old.stack_bytes + EXTRA_SPILL {
+            return Err(unsupported(format!(
+                "a variant would spill {} bytes of registers to memory",
+                new.stack_bytes - old.stack_bytes
+            )));
+        }
+        Ok(Specialized { kernel: variant, assumed, changes })
+    }
+
+    fn load(&self, general: &CudaKernel, text: &str) -> Result<CudaKernel> {
+        let module = Module::from_ptx(&general.context, text)?;
+        // SAFETY: the function is kept with its module.
+        let plain = unsafe { module.function(&self.symbol) }?;
+        let functions = Functions { plain, prepared: None, _owner: Box::new(module) };
+        let (info, reason) = (general.info().clone(), "it is specialised already");
+        Ok(CudaKernel::new(&general.context, functions, info, &[], Err(reason)))
+    }
+}
+
+/// The recipes for a launch of `general`, the likeliest to be fastest first.
+pub(crate) fn recipes(general: &CudaKernel, facts: &Facts) -> Vec<Recipe> {
+    let gpu = &general.context.properties;
+    let register_file = gpu.registers * gpu.multiprocessors;
+    let first = first_recipe(&facts.geometry, general.plain().registers, register_file);
+    with_alternatives(first, general.info().programmatic)
+}
+
+/// The recipe that is used without tuning. `registers` are those of an item of the general kernel.
+///
+/// A kernel that starts early shares the GPU with its predecessors, so it takes many registers only
+/// if that leaves them half of all there are.
+fn first_recipe(geometry: &Geometry, registers: usize, register_file: usize) -> Recipe {
+    let each = registers + MANY_WORDS as usize;
+    let needed = volume([volume(geometry.groups), group_items(geometry), each]);
+    // A grid whose size is not fixed counts no groups.
+    let is_small = (1..=register_file / 2).contains(&needed);
+    let early_words = if is_small { MANY_WORDS } else { FEW_WORDS };
+    Recipe { unroll: true, trigger: Trigger::First, early_words, prompt_words: FEW_WORDS }
+}
+
+/// `first`, and then the others that are worth timing.
+fn with_alternatives(first: Recipe, programmatic: bool) -> Vec<Recipe> {
+    let first = if programmatic { first } else { Recipe { early_words: 0, ..first } };
+    let mut recipes = vec![first];
+    if programmatic {
+        let others = [Trigger::First, Trigger::AfterWait].into_iter().flat_map(|trigger| {
+            [FEW_WORDS, MANY_WORDS, 0].map(|early_words| Recipe { trigger, early_words, ..first })
+        });
+        recipes.extend(others.filter(|other| *other != first));
+    }
+    recipes.push(Recipe { unroll: false, ..first });
+    recipes
+}
+
+fn group_items(geometry: &Geometry) -> usize {
+    volume(geometry.local.map(|items| items as usize))
+}
+
+/// `facts`, with one for the last parameter of an OpenCL C kernel if `takes_offset`.
+fn with_hidden_parameter(facts: &Facts, takes_offset: bool) -> Facts {
+    let mut facts = facts.clone();
+    if takes_offset {
+        let words = hidden_parameter(&facts.geometry);
+        facts.args.push(ArgFact::Value(words.iter().flat_map(|it| it.to_le_bytes()).collect()));
+    }
+    facts
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    const H100: usize = 132 << 16;
+
+    fn grid(groups: usize) -> Geometry {
+        Geometry { dimensions: 2, groups: [groups, 1, 1], local: [64, 4, 1], offset: [7, 9, 0] }
+    }
+
+    #[test]
+    fn only_a_small_fixed_grid_loads_many_words_early() {
+        let words = [1, 132, 133, usize::MAX, 0].map(|groups| {
+            let first = first_recipe(&grid(groups), 32, H100);
+            assert!(first.unroll && first.trigger == Trigger::First);
+            first.early_words
+        });
+        assert_eq!(words, [96, 96, 32, 32, 32]);
+    }
+
+    #[test]
+    fn no_recipe_is_repeated_and_only_programmatic_kernels_load_early() {
+        for groups in [1, 1000] {
+            let first = first_recipe(&grid(groups), 32, H100);
+            let all = with_alternatives(first, true);
+            assert_eq!((all[0], all.len(), HashSet::<_>::from_iter(&all).len()), (first, 7, 7));
+            let plain = Recipe { early_words: 0, ..first };
+            assert_eq!(with_alternatives(first, false), [plain, Recipe { unroll: false, ..plain }]);
+        }
+    }
+
+    #[test]
+    fn the_hidden_parameter_holds_the_offset_and_the_dimensions() {
+        let facts = Facts { geometry: grid(1), args: vec![ArgFact::Unknown] };
+        assert_eq!(with_hidden_parameter(&facts, false), facts);
+        let bytes = [7u64, 9, 0, 2].iter().flat_map(|word| word.to_le_bytes()).collect();
+        let expected = [ArgFact::Unknown, ArgFact::Value(bytes)];
+        assert_eq!(with_hidden_parameter(&facts, true).args, expected);
+    }
+}
