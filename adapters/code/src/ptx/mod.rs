@@ -19,8 +19,8 @@ use std::ops::Range;
 
 pub use outline::Outline;
 pub use programmatic::{Rewritten, make_programmatic};
-#[allow(unused_imports)]
 pub(crate) use programmatic::{coherent, raise_target};
+pub(crate) use statement::location_length;
 use statement::{Instruction, Statement};
 pub use token::Token;
 
@@ -85,7 +85,7 @@ impl<'a> Ptx<'a> {
 }
 
 /// The index of the bracket that closes the one at `open`.
-fn closing(tokens: &[Token<'_>], open: usize) -> Option<usize> {
+pub(crate) fn closing(tokens: &[Token<'_>], open: usize) -> Option<usize> {
     let mut depth = 0;
     let length = tokens[open..].iter().position(|token| {
         match token.text {

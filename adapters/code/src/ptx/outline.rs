@@ -108,7 +108,10 @@ impl Outline {
     fn follow_addresses(&mut self, ptx: &Ptx<'_>, items: &[Item<'_>], index: usize) {
         let is_global = |at: &usize| {
             matches!(items[*at].kind, Kind::Variable(Variable::Table | Variable::Writable))
-                && !ptx.tokens[items[*at].tokens.clone()].iter().take(4).any(|it| is_texture(it.text))
+                && !ptx.tokens[items[*at].tokens.clone()]
+                    .iter()
+                    .take(4)
+                    .any(|it| is_texture(it.text))
         };
         let item = &items[index];
         let mut globals: Vec<_> =

@@ -98,7 +98,7 @@ fn instruction<'t, 'a>(tokens: &'t [Token<'a>]) -> Option<Instruction<'t, 'a>> {
 }
 
 /// The tokens in `.loc 1 2 3, function_name label + 4, inlined_at 1 2 3`, which has no semicolon.
-fn location_length(tokens: &[Token<'_>]) -> usize {
+pub(crate) fn location_length(tokens: &[Token<'_>]) -> usize {
     let text = |index: usize| tokens.get(index).map(|token| token.text);
     let mut length = 4;
     while text(length) == Some(",") {

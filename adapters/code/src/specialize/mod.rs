@@ -1,6 +1,51 @@
 //! Specialises a PTX kernel for one kind of launch.
+//!
+//! | Step | Files | What it does |
+//! |---|---|---|
+//! | Read | `parse`, `opcodes`, `ir`, `cfg` | Tokens become blocks and loops. A kernel with anything that is not known is left alone |
+//! | Protect | `rounding`, `flow` | Keeps the assembler from rounding differently in the new code |
+//! | Unroll | `unroll` | Copies the loops and drops the branches that the launch decides |
+//! | Analyse | `evaluate`, `compare`, `state`, `range`, `expression` | For `unroll`: what each register may hold, over all items, and how to compute it again |
+//! | Hoist | `hoist` | Moves loads above the kernel's wait, or right below it |
+//! | Write | `module` | Puts the new body in the module |
+//!
+//! Each decision is proved for every item of every launch that has the facts in
+//! [`Output::assumed`]; nothing is sampled. Each item does the same arithmetic and the same stores
+//! in the same order as before, so results keep their bits.
 
-use cmdgraph_adapter::{Changes, Facts, Recipe};
+mod cfg;
+mod compare;
+mod evaluate;
+mod expression;
+mod flow;
+mod hoist;
+mod ir;
+mod module;
+mod opcodes;
+mod parse;
+mod range;
+mod rounding;
+mod state;
+#[cfg(test)]
+mod tests;
+mod unroll;
+
+use cmdgraph_adapter::{ArgFact, Changes, Facts, Recipe, Stability, Trigger};
+
+use self::cfg::Cfg;
+use self::evaluate::Evaluator;
+use self::expression::Expressions;
+use self::hoist::{Hoister, Stage};
+use self::ir::{Instruction, Statement};
+use crate::ptx::Ptx;
+
+/// The most statements of a kernel that is specialised, and the most of those that are branches or
+/// have a guard. They bound the time, and the depth of the analysis's recursion.
+const MAX_STATEMENTS: usize = 20_000;
+const MAX_BRANCHES: usize = 2_000;
+
+/// Why a kernel is left alone, as a clause for `explain`.
+type Refusal = String;
 
 /// A module whose kernel was specialised.
 pub struct Output {
@@ -15,18 +60,111 @@ pub struct Output {
 /// Specialises the kernel `symbol` of `module`, which is as the user wrote it.
 ///
 /// `facts` has one argument for each of the kernel's PTX parameters. With `programmatic`, the result
-/// triggers its successors and waits for its predecessors itself. The result is a module of its
-/// own, so the kernel must use no variable whose identity matters.
+/// triggers its successors and waits for its predecessors itself; the caller has then checked that
+/// the functions that the kernel calls allow that.
 ///
 /// # Errors
 ///
 /// The reason that the kernel is left alone, such as an instruction that is not known.
 pub fn specialize(
-    _module: &str,
-    _symbol: &str,
-    _facts: &Facts,
-    _recipe: Recipe,
-    _programmatic: bool,
+    module: &str,
+    symbol: &str,
+    facts: &Facts,
+    recipe: Recipe,
+    programmatic: bool,
 ) -> Result<Output, String> {
-    Err("the compiler has no passes yet".to_owned())
+    let ptx = Ptx::parse(module).ok_or("its PTX is not understood")?;
+    let entry = ptx.entries().find(|it| it.name == symbol).ok_or("its PTX has no such kernel")?;
+    module::check(&ptx, entry)?;
+    let mut kernel = parse::parse(&ptx, entry)?;
+    check_size(&kernel.body)?;
+    if kernel.parameters.len() != facts.args.len() {
+        return Err("its parameters are not those of the launch".to_owned());
+    }
+
+    let original = Cfg::new(&kernel.body)?;
+    let protected = recipe.unroll.then(|| rounding::protect(&original, &mut kernel.registers));
+    let not_unrolled = protected.as_ref().and_then(|it| it.as_ref().err().copied());
+    let protected = protected.and_then(Result::ok);
+
+    let mut evaluator = Evaluator {
+        facts,
+        parameters: &kernel.parameters,
+        registers: &kernel.registers,
+        expressions: Expressions::new(),
+        is_used: vec![false; facts.args.len()],
+    };
+    let cfg = protected.as_ref().unwrap_or(&original);
+    let trace = unroll::walk(cfg, &mut evaluator, protected.is_some())?;
+    let Evaluator { mut expressions, is_used, .. } = evaluator;
+
+    let mut assumed = relied_on(facts, &is_used);
+    let mut changes = Changes { not_unrolled, ..trace.changes };
+    let stage = |needs, words| Stage { needs, words, loads: Vec::new() };
+    let mut stages = [
+        stage(Stability::Constant, if programmatic { recipe.early_words } else { 0 }),
+        stage(Stability::Settled, recipe.prompt_words),
+    ];
+    let mut hoister = Hoister {
+        facts,
+        parameters: &kernel.parameters,
+        expressions: &mut expressions,
+        registers: &mut kernel.registers,
+        assumed: &mut assumed,
+        computed: Default::default(),
+    };
+    let rest = hoister.hoist(trace, &mut stages);
+    if expressions.is_exhausted() {
+        return Err(unroll::TOO_COMPLEX.to_owned());
+    }
+    [changes.early_loads, changes.prompt_loads] = stages.each_ref().map(|it| it.loads.len() as u32);
+
+    let top = opening(stages, programmatic.then_some(recipe.trigger));
+    changes.instructions += top.len() as u32;
+    kernel.body = top.into_iter().map(Statement::Instruction).chain(rest).collect();
+    let text = module::write(&ptx, entry, &kernel, facts.geometry.local, programmatic)?;
+    Ok(Output { text, assumed, changes })
+}
+
+fn check_size(body: &[Statement<'_>]) -> Result<(), Refusal> {
+    let is_branch = |statement: &&Statement<'_>| match statement {
+        Statement::Jump(guard, _) | Statement::Instruction(Instruction { guard, .. }) => {
+            guard.is_some()
+        }
+        Statement::Label(_) => false,
+    };
+    if body.len() > MAX_STATEMENTS || body.iter().filter(is_branch).count() > MAX_BRANCHES {
+        return Err(format!(
+            "it has over {MAX_STATEMENTS} instructions or {MAX_BRANCHES} branches"
+        ));
+    }
+    Ok(())
+}
+
+/// The facts that unrolling relied on: the values that it read, and that pointers are not null.
+fn relied_on(facts: &Facts, is_used: &[bool]) -> Facts {
+    let weakened = |(fact, is_used): (&ArgFact, &bool)| match fact {
+        _ if !is_used => ArgFact::Unknown,
+        ArgFact::Memory { .. } => ArgFact::Memory { bytes: 0, stability: Stability::Changing },
+        _ => fact.clone(),
+    };
+    Facts { geometry: facts.geometry, args: facts.args.iter().zip(is_used).map(weakened).collect() }
+}
+
+/// The code that every item runs first. All addresses are computed above the wait, where they cost
+/// nothing. With no `trigger`, there is no wait.
+fn opening<'a>([early, prompt]: [Stage<'a>; 2], trigger: Option<Trigger>) -> Vec<Instruction<'a>> {
+    let control = |action: &'static str, is_due: bool| {
+        is_due.then(|| Instruction::new(format!("griddepcontrol.{action}"), Vec::new()))
+    };
+    let (addresses, prompt): (Vec<_>, Vec<_>) = prompt.loads.into_iter().unzip();
+    let mut code = Vec::from_iter(control("launch_dependents", trigger == Some(Trigger::First)));
+    code.extend(
+        early.loads.into_iter().flat_map(|(address, load)| address.into_iter().chain([load])),
+    );
+    code.extend(addresses.into_iter().flatten());
+    code.extend(control("wait", trigger.is_some()));
+    code.extend(control("launch_dependents", trigger == Some(Trigger::AfterWait)));
+    code.extend(prompt);
+    code
 }

@@ -1,0 +1,113 @@
+//! Checks the module around a kernel, and writes it again with the kernel's new body.
+//!
+//! The result is loaded as a module of its own, with its own copy of each variable. So a kernel
+//! that can reach a variable that anyone might write is refused.
+
+use std::collections::HashSet;
+use std::fmt::Write;
+
+use super::Refusal;
+use super::ir::{Kernel, Statement};
+use crate::edit::Edits;
+use crate::ptx::{Function, Ptx, closing, coherent, is_compiler_constant, raise_target};
+
+/// A group of up to this many items can be launched however many registers each has.
+const ALWAYS_FITS: u32 = 256;
+
+/// Every word in `entry` and in the functions that it can reach.
+fn reachable_words<'a>(ptx: &Ptx<'a>, entry: &Function<'_>) -> HashSet<&'a str> {
+    let (mut words, mut pending) = (HashSet::new(), vec![entry.body.clone()]);
+    while let Some(body) = pending.pop() {
+        for token in ptx.tokens[body].iter().filter(|token| words.insert(token.text)) {
+            let named = ptx.functions.iter().filter(|function| function.name == token.text);
+            pending.extend(named.map(|function| function.body.clone()));
+        }
+    }
+    words
+}
+
+pub(super) fn check(ptx: &Ptx<'_>, entry: &Function<'_>) -> Result<(), Refusal> {
+    let words = reachable_words(ptx, entry);
+    let is_shared_space = |word: &str| {
+        matches!(word.split('.').collect::<Vec<_>>()[..], ["", "global" | "const" | "tex", ..])
+    };
+    for (at, pair) in ptx.tokens.windows(2).enumerate() {
+        if is_shared_space(pair[1].text) && pair[0].text != ".ptr" {
+            let rest = ptx.tokens[at + 1..].iter().map(|token| token.text);
+            let mut names = rest
+                .take_while(|word| *word != ";")
+                .filter(|word| word.starts_with(|c: char| c.is_alphabetic() || "_$%".contains(c)));
+            if let Some(name) = names.find(|it| words.contains(it) && !is_compiler_constant(it)) {
+                return Err(format!("it uses the module's variable `{name}`"));
+            }
+        }
+    }
+    match ptx.tokens.get(2..6) {
+        Some([.., comma, option]) if comma.text == "," => {
+            Err(format!("it was compiled for the target option `{}`", option.text))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The module's text, with `kernel` as the body of `entry`, for groups of `local` items.
+pub(super) fn write(
+    ptx: &Ptx<'_>,
+    entry: &Function<'_>,
+    kernel: &Kernel<'_>,
+    local: [u32; 3],
+    programmatic: bool,
+) -> Result<String, Refusal> {
+    let mut edits = Edits::default();
+    let (open, close) = (ptx.tokens[entry.body.start - 1], ptx.tokens[entry.body.end]);
+    let has_bound = (ptx.tokens[entry.header.clone()].iter())
+        .any(|token| matches!(token.text, ".maxntid" | ".reqntid" | ".maxnreg"));
+    let [x, y, z] = local;
+    if !has_bound && x.saturating_mul(y).saturating_mul(z) > ALWAYS_FITS {
+        // Told the size, `ptxas` takes no more registers than such a group can have.
+        edits.insert(open.start, format!(".maxntid {x}, {y}, {z}\n"));
+    }
+    edits.replace(open.end()..close.start, body(kernel, programmatic));
+    if programmatic {
+        raise_target(&ptx.tokens, &mut edits).ok_or("its target has no programmatic launch")?;
+        let helpers = ptx.functions.iter().filter(|function| !function.is_entry);
+        for token in helpers.flat_map(|helper| &ptx.tokens[helper.body.clone()]) {
+            coherent(token.text).into_iter().for_each(|load| edits.replace(token.range(), load));
+        }
+    }
+    // Debug sections name the old body's labels. Other functions' line notes need only the strings.
+    for (at, start) in ptx.tokens.windows(3).enumerate() {
+        if [start[0].text, start[2].text] == [".section", "{"]
+            && start[1].text != ".debug_str"
+            && let Some(end) = closing(&ptx.tokens, at + 2)
+        {
+            edits.replace(start[0].start..ptx.tokens[end].end(), "");
+        }
+    }
+    Ok(edits.apply(ptx.text))
+}
+
+fn body(kernel: &Kernel<'_>, programmatic: bool) -> String {
+    let mut text = String::from("\n");
+    let mut line = |line: &dyn std::fmt::Display| _ = writeln!(text, "{line}");
+    kernel.variables.iter().for_each(|variable| line(&format_args!("\t{variable}")));
+    for (number, of) in kernel.registers.0.iter().enumerate() {
+        line(&format_args!("\t.reg .{of} {};", super::ir::Register(number)));
+    }
+    let target =
+        |it: &Statement<'_>| if let Statement::Jump(_, to) = it { Some(*to) } else { None };
+    let targets: HashSet<usize> = kernel.body.iter().filter_map(target).collect();
+    for statement in &kernel.body {
+        match statement {
+            Statement::Label(label) if !targets.contains(label) => {}
+            Statement::Instruction(it) if programmatic && let Some(load) = coherent(&it.opcode) => {
+                line(&Statement::Instruction(super::ir::Instruction {
+                    opcode: load.into(),
+                    ..it.clone()
+                }));
+            }
+            _ => line(statement),
+        }
+    }
+    text
+}

@@ -1,0 +1,198 @@
+//! Keeps `ptxas` from rounding differently once a kernel is unrolled.
+//!
+//! PTX leaves `ptxas` two freedoms that change bits, and it uses both by what it sees:
+//!
+//! - It fuses a multiply with an add, if neither names a rounding mode, they are in one block, and
+//!   the product has no other use. Unrolling joins blocks and drops uses. A pair that is plainly
+//!   fused stays so; a kernel with any other pair keeps its shape.
+//! - It computes an approximate instruction, or the multiply of such a pair, by itself if the inputs
+//!   are constants, and not as the GPU would. Specialising makes new constants, so those inputs are
+//!   *shielded*: combined with a zero that `ptxas` cannot know.
+
+use super::cfg::Cfg;
+use super::flow::{Site, sites};
+use super::ir::{Class, Instruction, Operand, Register, Registers, Type};
+
+const FUSING: &str = "the assembler might then fuse a multiply and an add differently";
+const FOLDING: &str = "the assembler might then compute an approximate instruction differently";
+
+/// The kernel with its shields, or the reason that it must keep its shape.
+pub(super) fn protect<'a>(
+    cfg: &Cfg<'a>,
+    registers: &mut Registers,
+) -> Result<Cfg<'a>, &'static str> {
+    let sites = sites(cfg);
+    let mut is_sensitive = fused_products(cfg, &sites)?;
+    for (flag, site) in is_sensitive.iter_mut().zip(&sites) {
+        *flag |= is_approximate(site.instruction);
+    }
+    let origins = Origins::new(&sites, &is_sensitive);
+
+    let mut protected = cfg.clone();
+    protected.blocks.iter_mut().for_each(|block| block.instructions.clear());
+    for (site, is_sensitive) in sites.iter().zip(is_sensitive) {
+        let (code, mut instruction) =
+            (&mut protected.blocks[site.block].instructions, site.instruction.clone());
+        for (register, writers) in site.inputs.iter().filter(|_| is_sensitive) {
+            if origins.needs_shield(writers)? {
+                let shielded = Operand::Register(shield(*register, registers, code));
+                let uses = instruction.operands[1..].iter_mut();
+                uses.filter(|it| it.register() == Some(*register))
+                    .for_each(|it| *it = shielded.clone());
+            }
+        }
+        code.push(instruction);
+    }
+    Ok(protected)
+}
+
+fn is_float(instruction: &Instruction<'_>) -> bool {
+    instruction.types().any(|it| it.class == Class::Float)
+}
+
+fn is_approximate(instruction: &Instruction<'_>) -> bool {
+    instruction.has("approx") || instruction.has("full")
+}
+
+/// Whether it is float arithmetic that names no rounding mode.
+fn is_fusible(instruction: &Instruction<'_>, bases: &[&str]) -> bool {
+    bases.contains(&instruction.base())
+        && is_float(instruction)
+        && !["rn", "rz", "rm", "rp"].iter().any(|mode| instruction.has(mode))
+}
+
+/// Sets flags until `rule` sets no more.
+fn spread(flags: &mut [bool], rule: impl Fn(usize, &[bool]) -> bool) {
+    let mut has_grown = true;
+    while std::mem::take(&mut has_grown) {
+        for at in 0..flags.len() {
+            if !flags[at] && rule(at, flags) {
+                (flags[at], has_grown) = (true, true);
+            }
+        }
+    }
+}
+
+fn any_input(site: &Site<'_, '_>, flags: &[bool]) -> bool {
+    site.inputs.iter().flat_map(|(_, writers)| writers).any(|writer| flags[*writer])
+}
+
+/// Marks the products that are plainly fused with an add. Fails if any other could be.
+fn fused_products(cfg: &Cfg<'_>, sites: &[Site<'_, '_>]) -> Result<Vec<bool>, &'static str> {
+    // An approximate division is a multiply by a reciprocal.
+    let is_product = |site: &Site<'_, '_>| is_fusible(site.instruction, &["mul", "div"]);
+    let mut holds_product: Vec<bool> = sites.iter().map(is_product).collect();
+    // `ptxas` sees through copies, and through local memory once its indices are constants.
+    let is_local = |site: &Site<'_, '_>, base| {
+        site.instruction.base() == base && site.instruction.has("local")
+    };
+    let stores: Vec<_> = sites.iter().filter(|site| is_local(site, "st")).collect();
+    spread(&mut holds_product, |at, flags| match sites[at].instruction.base() {
+        "mov" | "neg" | "selp" => any_input(&sites[at], flags),
+        _ => is_local(&sites[at], "ld") && stores.iter().any(|store| any_input(store, flags)),
+    });
+    let mut uses = vec![0; sites.len()];
+    let inputs = sites.iter().flat_map(|site| &site.inputs);
+    inputs.flat_map(|(_, writers)| writers).for_each(|writer| uses[*writer] += 1);
+
+    let mut is_fused = vec![false; sites.len()];
+    let sums =
+        sites.iter().enumerate().filter(|(_, it)| is_fusible(it.instruction, &["add", "sub"]));
+    for (at, sum) in sums {
+        for (_, writers) in sum.inputs.iter().filter(|it| it.1.iter().any(|it| holds_product[*it]))
+        {
+            let &[writer] = &writers[..] else { return Err(FUSING) };
+            let product = &sites[writer];
+            // Copies of a product that is the same in each turn would become one with many uses.
+            let is_new_each_turn = |members: &std::collections::BTreeSet<usize>| {
+                let mut writers = product.inputs.iter().flat_map(|(_, writers)| writers);
+                !members.contains(&product.block)
+                    || writers.any(|it| members.contains(&sites[*it].block))
+            };
+            let is_plain = is_product(product)
+                && (product.block, uses[writer]) == (sum.block, 1)
+                && writer < at
+                && sites[writer..=at].iter().all(|it| it.instruction.guard.is_none())
+                && cfg.loops.values().all(is_new_each_turn);
+            if !is_plain {
+                return Err(FUSING);
+            }
+            is_fused[writer] = true;
+        }
+    }
+    Ok(is_fused)
+}
+
+/// Where each instruction's result comes from.
+struct Origins {
+    /// It depends on memory, a parameter or a special register, so the original had no constant.
+    varies: Vec<bool>,
+    /// It is a copy or a choice among several results, or depends on one.
+    is_merged: Vec<bool>,
+    /// Some launch could make it a constant.
+    may_fold: Vec<bool>,
+}
+
+impl Origins {
+    fn new(sites: &[Site<'_, '_>], is_sensitive: &[bool]) -> Self {
+        let is_special =
+            |it: &Operand<'_>| matches!(it, Operand::Word(word) if word.starts_with('%'));
+        let reads_memory =
+            |it: &Instruction<'_>| matches!(it.base(), "ld" | "ldu" | "ldmatrix" | "atom");
+        let [mut varies, mut is_merged, mut may_fold] = [(); 3].map(|()| vec![false; sites.len()]);
+        spread(&mut varies, |at, flags| {
+            let instruction = sites[at].instruction;
+            reads_memory(instruction)
+                || instruction.sources().iter().any(is_special)
+                || any_input(&sites[at], flags)
+        });
+        spread(&mut is_merged, |at, flags| {
+            sites[at].inputs.iter().any(|(_, writers)| writers.len() != 1)
+                || any_input(&sites[at], flags)
+        });
+        spread(&mut may_fold, |at, flags| {
+            let Site { instruction, inputs, .. } = &sites[at];
+            let folds = |(_, writers): &(Register, Vec<usize>)| writers.iter().any(|it| flags[*it]);
+            match instruction.base() {
+                _ if reads_memory(instruction) => {
+                    instruction.has("param") || instruction.has("local")
+                }
+                _ if is_sensitive[at] && varies[at] => false,
+                "mov" | "cvt" | "shfl" => inputs.first().is_none_or(folds),
+                "selp" | "slct" | "set" => true,
+                // No float operation gives a constant unless all its inputs are. An integer one can.
+                _ => !is_float(instruction) || inputs.iter().all(folds),
+            }
+        });
+        Self { varies, is_merged, may_fold }
+    }
+
+    /// Whether a sensitive instruction's input, which `writers` may have written, needs a shield.
+    fn needs_shield(&self, writers: &[usize]) -> Result<bool, &'static str> {
+        match writers {
+            _ if writers.iter().any(|it| self.varies[*it]) => {
+                Ok(writers.iter().any(|it| self.may_fold[*it]))
+            }
+            // `ptxas` folds a constant of the original in both.
+            [only] if !self.is_merged[*only] => Ok(false),
+            // Such as a loop's counter: `ptxas` may have unrolled that loop of the original itself.
+            _ => Err(FOLDING),
+        }
+    }
+}
+
+/// Appends code that copies `value` in a way that `ptxas` cannot see through.
+fn shield(value: Register, registers: &mut Registers, code: &mut Vec<Instruction<'_>>) -> Register {
+    let of = registers.type_of(value);
+    let [size, zero, copy] = [Type::bits(32), Type::bits(of.width), of].map(|of| registers.add(of));
+    let [size_operand, zero, value] = [size, zero, value].map(Operand::Register);
+    // No group has 2 GiB of shared memory.
+    let top_bit = vec![size_operand.clone(), size_operand.clone(), Operand::Integer(31)];
+    code.extend([
+        Instruction::copy(size, Operand::Word("%dynamic_smem_size"), 32),
+        Instruction::new("shr.u32", top_bit),
+        Instruction::new(format!("cvt.u{}.u32", of.width), vec![zero.clone(), size_operand]),
+        Instruction::new(format!("xor.b{}", of.width), vec![Operand::Register(copy), value, zero]),
+    ]);
+    copy
+}
