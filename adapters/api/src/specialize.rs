@@ -91,6 +91,9 @@ pub struct Recipe {
     pub early_words: u32,
     /// The most such registers for loads that start as soon as the predecessors have ended.
     pub prompt_words: u32,
+    /// How many registers the driver's compiler may give an item. Left to choose, it saves registers
+    /// for a full device, and issues loads a few at a time even in a launch that is small.
+    pub registers: Option<u32>,
 }
 
 /// What was done to a kernel.

@@ -100,7 +100,13 @@ fn first_recipe(geometry: &Geometry, registers: usize, register_file: usize) -> 
     // A grid whose size is not fixed counts no groups.
     let is_small = (1..=register_file / 2).contains(&needed);
     let early_words = if is_small { MANY_WORDS } else { FEW_WORDS };
-    Recipe { unroll: true, trigger: Trigger::First, early_words, prompt_words: FEW_WORDS }
+    Recipe {
+        unroll: true,
+        trigger: Trigger::First,
+        early_words,
+        prompt_words: FEW_WORDS,
+        registers: None,
+    }
 }
 
 /// `first`, and then the others that are worth timing.

@@ -13,6 +13,7 @@ use cmdgraph_adapter::{ArgFact, Facts, Stability};
 use super::expression::{ALWAYS, Expression, Expressions, Id, Source};
 use super::ir::{Guard, Instruction, Operand, Register, Registers, Statement, Type};
 use super::range::Range;
+use super::rounding::Fusion;
 use super::unroll::{Load, Trace};
 
 /// One place that loads can move to.
@@ -39,6 +40,7 @@ pub(super) struct Hoister<'h, 'a> {
     pub registers: &'h mut Registers,
     /// The facts that the result relies on. Each move strengthens those of its argument.
     pub assumed: &'h mut Facts,
+    pub fusion: Fusion,
     /// The register of each expression that was computed at the top.
     pub computed: HashMap<Id, Register>,
 }
@@ -101,7 +103,12 @@ impl<'a> Hoister<'_, 'a> {
             instruction.written().iter().map(|it| self.registers.type_of(*it)).collect();
         let words =
             types.iter().map(|it| it.width.div_ceil(32)).sum::<u32>() + u32::from(!is_proved);
-        if stability < stage.needs || first > last_start.into() {
+        let keeps_rounding = match self.fusion {
+            Fusion::Absent => true,
+            Fusion::Plain => is_proved,
+            Fusion::Fragile => is_proved && load.path == ALWAYS && instruction.guard.is_none(),
+        };
+        if stability < stage.needs || first > last_start.into() || !keeps_rounding {
             return None;
         }
         stage.words = stage.words.checked_sub(words)?;

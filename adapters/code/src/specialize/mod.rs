@@ -83,9 +83,9 @@ pub fn specialize(
     }
 
     let original = Cfg::new(&kernel.body)?;
-    let protected = recipe.unroll.then(|| rounding::protect(&original, &mut kernel.registers));
-    let not_unrolled = protected.as_ref().and_then(|it| it.as_ref().err().copied());
-    let protected = protected.and_then(Result::ok);
+    let (fusion, protected) = rounding::protect(&original, &mut kernel.registers);
+    let not_unrolled = protected.as_ref().err().copied().filter(|_| recipe.unroll);
+    let protected = protected.ok().filter(|_| recipe.unroll);
 
     let mut evaluator = Evaluator {
         facts,
@@ -111,6 +111,7 @@ pub fn specialize(
         expressions: &mut expressions,
         registers: &mut kernel.registers,
         assumed: &mut assumed,
+        fusion,
         computed: Default::default(),
     };
     let rest = hoister.hoist(trace, &mut stages);
@@ -122,7 +123,8 @@ pub fn specialize(
     let top = opening(stages, programmatic.then_some(recipe.trigger));
     changes.instructions += top.len() as u32;
     kernel.body = top.into_iter().map(Statement::Instruction).chain(rest).collect();
-    let text = module::write(&ptx, entry, &kernel, facts.geometry.local, programmatic)?;
+    let bound = module::register_bound(facts.geometry.local, recipe.registers);
+    let text = module::write(&ptx, entry, &kernel, bound, programmatic)?;
     Ok(Output { text, assumed, changes })
 }
 

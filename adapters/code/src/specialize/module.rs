@@ -11,8 +11,9 @@ use super::ir::{Kernel, Statement};
 use crate::edit::Edits;
 use crate::ptx::{Function, Ptx, closing, coherent, is_compiler_constant, raise_target};
 
-/// A group of up to this many items can be launched however many registers each has.
-const ALWAYS_FITS: u32 = 256;
+/// The registers that the items of a group can have together, and that one item can have.
+const GROUP_REGISTERS: u32 = 64 << 10;
+const ITEM_REGISTERS: u32 = 255;
 
 /// Every word in `entry` and in the functions that it can reach.
 fn reachable_words<'a>(ptx: &Ptx<'a>, entry: &Function<'_>) -> HashSet<&'a str> {
@@ -50,22 +51,36 @@ pub(super) fn check(ptx: &Ptx<'_>, entry: &Function<'_>) -> Result<(), Refusal> 
     }
 }
 
-/// The module's text, with `kernel` as the body of `entry`, for groups of `local` items.
+/// The directive that lets `ptxas` use the `wanted` registers an item, and keeps it from taking more
+/// than a group of `local` items can have.
+pub(super) fn register_bound(local: [u32; 3], wanted: Option<u32>) -> String {
+    let [x, y, z] = local;
+    // Registers are given out eight at a time, to four warps at a time.
+    let items =
+        x.saturating_mul(y).saturating_mul(z).clamp(1, GROUP_REGISTERS).next_multiple_of(128);
+    let most = (GROUP_REGISTERS / items / 8 * 8).min(ITEM_REGISTERS);
+    match wanted {
+        Some(wanted) => format!(".maxnreg {}\n", wanted.min(most)),
+        None if most < ITEM_REGISTERS => format!(".maxntid {x}, {y}, {z}\n"),
+        None => String::new(),
+    }
+}
+
+/// The module's text, with `kernel` as the body of `entry`. It gets the [`register_bound`] too,
+/// unless its author has set one.
 pub(super) fn write(
     ptx: &Ptx<'_>,
     entry: &Function<'_>,
     kernel: &Kernel<'_>,
-    local: [u32; 3],
+    bound: String,
     programmatic: bool,
 ) -> Result<String, Refusal> {
     let mut edits = Edits::default();
     let (open, close) = (ptx.tokens[entry.body.start - 1], ptx.tokens[entry.body.end]);
-    let has_bound = (ptx.tokens[entry.header.clone()].iter())
-        .any(|token| matches!(token.text, ".maxntid" | ".reqntid" | ".maxnreg"));
-    let [x, y, z] = local;
-    if !has_bound && x.saturating_mul(y).saturating_mul(z) > ALWAYS_FITS {
-        // Told the size, `ptxas` takes no more registers than such a group can have.
-        edits.insert(open.start, format!(".maxntid {x}, {y}, {z}\n"));
+    let has = |directive| ptx.tokens[entry.header.clone()].iter().any(|it| it.text == directive);
+    let repeats_size = bound.starts_with(".maxntid") && (has(".maxntid") || has(".reqntid"));
+    if !repeats_size && !has(".maxnreg") && !has(".minnctapersm") {
+        edits.insert(open.start, bound);
     }
     edits.replace(open.end()..close.start, body(kernel, programmatic));
     if programmatic {

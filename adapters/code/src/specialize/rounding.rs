@@ -2,9 +2,9 @@
 //!
 //! PTX leaves `ptxas` two freedoms that change bits, and it uses both by what it sees:
 //!
-//! - It fuses a multiply with an add, if neither names a rounding mode, they are in one block, and
-//!   the product has no other use. Unrolling joins blocks and drops uses. A pair that is plainly
-//!   fused stays so; a kernel with any other pair keeps its shape.
+//! - It fuses a multiply with an add, if neither names a rounding mode, the product has no other
+//!   use, and no branch or guarded instruction lies between them. The passes join blocks, drop uses
+//!   and add guards, so [`Fusion`] tells them how much they may change.
 //! - It computes an approximate instruction, or the multiply of such a pair, by itself if the inputs
 //!   are constants, and not as the GPU would. Specialising makes new constants, so those inputs are
 //!   *shielded*: combined with a zero that `ptxas` cannot know.
@@ -16,17 +16,38 @@ use super::ir::{Class, Instruction, Operand, Register, Registers, Type};
 const FUSING: &str = "the assembler might then fuse a multiply and an add differently";
 const FOLDING: &str = "the assembler might then compute an approximate instruction differently";
 
-/// The kernel with its shields, or the reason that it must keep its shape.
+/// The multiplies and adds of a kernel that `ptxas` may fuse.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Fusion {
+    /// There are none.
+    Absent,
+    /// Each pair is fused, and stays so unless a guarded instruction is put between the two.
+    Plain,
+    /// What becomes of some pair is not known, so every block and guard must stay as it is.
+    Fragile,
+}
+
+/// What `ptxas` may fuse; and the kernel with its shields, or the reason that it must keep its shape.
 pub(super) fn protect<'a>(
     cfg: &Cfg<'a>,
     registers: &mut Registers,
-) -> Result<Cfg<'a>, &'static str> {
+) -> (Fusion, Result<Cfg<'a>, &'static str>) {
     let sites = sites(cfg);
-    let mut is_sensitive = fused_products(cfg, &sites)?;
-    for (flag, site) in is_sensitive.iter_mut().zip(&sites) {
-        *flag |= is_approximate(site.instruction);
-    }
-    let origins = Origins::new(&sites, &is_sensitive);
+    let Some(is_fused) = fused_products(cfg, &sites) else { return (Fusion::Fragile, Err(FUSING)) };
+    let fusion = if is_fused.contains(&true) { Fusion::Plain } else { Fusion::Absent };
+    (fusion, with_shields(cfg, &sites, &is_fused, registers))
+}
+
+fn with_shields<'a>(
+    cfg: &Cfg<'a>,
+    sites: &[Site<'_, 'a>],
+    is_fused: &[bool],
+    registers: &mut Registers,
+) -> Result<Cfg<'a>, &'static str> {
+    let is_sensitive =
+        |(site, is_fused): (&Site<'_, '_>, &bool)| *is_fused || is_approximate(site.instruction);
+    let is_sensitive: Vec<bool> = sites.iter().zip(is_fused).map(is_sensitive).collect();
+    let origins = Origins::new(sites, &is_sensitive);
 
     let mut protected = cfg.clone();
     protected.blocks.iter_mut().for_each(|block| block.instructions.clear());
@@ -77,8 +98,8 @@ fn any_input(site: &Site<'_, '_>, flags: &[bool]) -> bool {
     site.inputs.iter().flat_map(|(_, writers)| writers).any(|writer| flags[*writer])
 }
 
-/// Marks the products that are plainly fused with an add. Fails if any other could be.
-fn fused_products(cfg: &Cfg<'_>, sites: &[Site<'_, '_>]) -> Result<Vec<bool>, &'static str> {
+/// Marks the products that are plainly fused with an add. `None` if any other could be.
+fn fused_products(cfg: &Cfg<'_>, sites: &[Site<'_, '_>]) -> Option<Vec<bool>> {
     // An approximate division is a multiply by a reciprocal.
     let is_product = |site: &Site<'_, '_>| is_fusible(site.instruction, &["mul", "div"]);
     let mut holds_product: Vec<bool> = sites.iter().map(is_product).collect();
@@ -101,7 +122,7 @@ fn fused_products(cfg: &Cfg<'_>, sites: &[Site<'_, '_>]) -> Result<Vec<bool>, &'
     for (at, sum) in sums {
         for (_, writers) in sum.inputs.iter().filter(|it| it.1.iter().any(|it| holds_product[*it]))
         {
-            let &[writer] = &writers[..] else { return Err(FUSING) };
+            let &[writer] = &writers[..] else { return None };
             let product = &sites[writer];
             // Copies of a product that is the same in each turn would become one with many uses.
             let is_new_each_turn = |members: &std::collections::BTreeSet<usize>| {
@@ -115,19 +136,19 @@ fn fused_products(cfg: &Cfg<'_>, sites: &[Site<'_, '_>]) -> Result<Vec<bool>, &'
                 && sites[writer..=at].iter().all(|it| it.instruction.guard.is_none())
                 && cfg.loops.values().all(is_new_each_turn);
             if !is_plain {
-                return Err(FUSING);
+                return None;
             }
             is_fused[writer] = true;
         }
     }
-    Ok(is_fused)
+    Some(is_fused)
 }
 
 /// Where each instruction's result comes from.
 struct Origins {
     /// It depends on memory, a parameter or a special register, so the original had no constant.
     varies: Vec<bool>,
-    /// It is a copy or a choice among several results, or depends on one.
+    /// It depends on a register that more than one instruction may have written.
     is_merged: Vec<bool>,
     /// Some launch could make it a constant.
     may_fold: Vec<bool>,

@@ -5,8 +5,13 @@ use cmdgraph_adapter::Geometry;
 
 use super::*;
 
-const RECIPE: Recipe =
-    Recipe { unroll: true, trigger: Trigger::First, early_words: 32, prompt_words: 32 };
+const RECIPE: Recipe = Recipe {
+    unroll: true,
+    trigger: Trigger::First,
+    early_words: 32,
+    prompt_words: 32,
+    registers: None,
+};
 
 /// A kernel with `out`, `in` and `n` in registers, the item in `%i`, and `in + 4 * i` in `%at`.
 fn module(body: &str) -> String {
@@ -115,6 +120,23 @@ fn a_multiply_and_an_add_that_could_meet_keep_the_shape() {
         assert_eq!(not_unrolled.is_some(), is_kept, "{rest}");
         assert!(!is_kept || dropped_branches == 0);
     }
+}
+
+#[test]
+fn no_guard_comes_between_a_multiply_and_its_add() {
+    let body = "mad.wide.u32 %at, %n, 4, %at; mul.f32 %f2, %f0, %f1; ld.global.f32 %f0, [%at];";
+    for (add, early) in [("add.rn.f32", 1), ("add.f32", 0)] {
+        let output =
+            specialized(&format!("{body} {add} %f3, %f2, %f0;"), Stability::Constant, None);
+        assert_eq!(output.unwrap().changes.early_loads, early, "{add}");
+    }
+}
+
+#[test]
+fn a_group_is_never_given_more_registers_than_it_can_have() {
+    let bound = |items, wanted| module::register_bound([items, 1, 1], wanted);
+    assert_eq!([bound(256, None), bound(512, None)], ["", ".maxntid 512, 1, 1\n"]);
+    assert_eq!([bound(64, Some(128)), bound(800, Some(128))], [".maxnreg 128\n", ".maxnreg 72\n"]);
 }
 
 #[test]
