@@ -226,12 +226,22 @@ impl CudaKernel {
         }
     }
 
-    fn resident(&self, function: &Function, launch: &Launch, SharedBlock(bytes): SharedBlock) -> Result<usize> {
+    fn resident(
+        &self,
+        function: &Function,
+        launch: &Launch,
+        SharedBlock(bytes): SharedBlock,
+    ) -> Result<usize> {
         let _entered = self.context.enter_relaxed()?;
         let (mut each, items) = (0, launch.geometry.local.iter().product::<u32>() as i32);
         // SAFETY: the function is alive.
         unsafe {
-            cu!(cuOccupancyMaxActiveBlocksPerMultiprocessor(&mut each, function.raw(), items, bytes))
+            cu!(cuOccupancyMaxActiveBlocksPerMultiprocessor(
+                &mut each,
+                function.raw(),
+                items,
+                bytes
+            ))
         }?;
         Ok(each as usize * self.context.properties.multiprocessors)
     }

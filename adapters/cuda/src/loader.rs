@@ -78,9 +78,10 @@ impl Loader {
         };
         // SAFETY: the functions are kept with the loader, which never drops a module.
         unsafe {
-            let prepared = loaded.prepared.as_ref().and_then(|(module, symbols)| {
-                module.function(symbols.get(symbol)?).ok()
-            });
+            let prepared = loaded
+                .prepared
+                .as_ref()
+                .and_then(|(module, symbols)| module.function(symbols.get(symbol)?).ok());
             let plain = loaded.plain.function(symbol)?;
             Ok(Functions { plain, prepared, _owner: Box::new(self.clone()) })
         }

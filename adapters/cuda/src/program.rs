@@ -103,7 +103,8 @@ impl CudaProgram {
                 kernels.insert(entry.name.to_owned(), Metadata { info, kinds: Vec::new() });
             }
         }
-        let whole = |reason| Module::from_ptx(context, text).map(|it| Modules::Whole(it.into(), reason));
+        let whole =
+            |reason| Module::from_ptx(context, text).map(|it| Modules::Whole(it.into(), reason));
         let modules = match outline {
             _ if options.as_written => whole("its source is marked `as_written`")?,
             None => whole("its PTX is not understood")?,

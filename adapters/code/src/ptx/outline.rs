@@ -19,6 +19,8 @@ pub struct Outline {
     is_entangled: bool,
     /// Whether its target has the `debug` option, which needs every debug section.
     is_debug: bool,
+    /// The node that declares `vprintf`.
+    printf: Option<usize>,
 }
 
 struct Node {
@@ -51,13 +53,14 @@ impl Outline {
             mentions: Vec::new(),
             is_writable: item.kind == Kind::Variable(Variable::Writable),
         };
+        let symbols = Symbols::new(items);
         let mut outline = Self {
             nodes: items.iter().map(node).collect(),
             entries: HashMap::new(),
             is_entangled: false,
             is_debug: false,
+            printf: symbols.items.get("vprintf").map(|declarations| declarations[0]),
         };
-        let symbols = Symbols::new(items);
         for (index, item) in items.iter().enumerate() {
             match item.kind {
                 Kind::Directive => {
@@ -108,7 +111,10 @@ impl Outline {
     fn follow_addresses(&mut self, ptx: &Ptx<'_>, items: &[Item<'_>], index: usize) {
         let is_global = |at: &usize| {
             matches!(items[*at].kind, Kind::Variable(Variable::Table | Variable::Writable))
-                && !ptx.tokens[items[*at].tokens.clone()].iter().take(4).any(|it| is_texture(it.text))
+                && !ptx.tokens[items[*at].tokens.clone()]
+                    .iter()
+                    .take(4)
+                    .any(|it| is_texture(it.text))
         };
         let item = &items[index];
         let mut globals: Vec<_> =
@@ -153,14 +159,21 @@ impl Outline {
     }
 
     /// The kernels that can reach a texture, or a global that is not a constant table.
+    ///
+    /// In a module that uses any global, the kernels that print are among them too. Released
+    /// programs may rely on the output of such a module being in queue order.
     pub fn opaque_kernels(&self) -> HashSet<&str> {
-        let any_writable = |reached: HashSet<usize>| {
-            reached.into_iter().any(|index| self.nodes[index].is_writable)
-        };
-        if self.is_entangled && any_writable(self.reach(self.symbols())) {
+        let is_writable = |index: &usize| self.nodes[*index].is_writable;
+        let is_table = |index: &usize| self.nodes[*index].kind == Kind::Variable(Variable::Table);
+        let used = self.reach(self.symbols());
+        let printf = self.printf.filter(|_| used.iter().any(|it| is_writable(it) || is_table(it)));
+        if self.is_entangled && (printf.is_some() || used.iter().any(is_writable)) {
             return self.symbols().collect();
         }
-        self.symbols().filter(|symbol| any_writable(self.reach([*symbol]))).collect()
+        let is_opaque = |symbol: &&str| {
+            self.reach([*symbol]).iter().any(|it| is_writable(it) || Some(*it) == printf)
+        };
+        self.symbols().filter(is_opaque).collect()
     }
 
     /// Whether `kernels` would do the same if they were loaded once more, in another module.
@@ -255,6 +268,8 @@ impl<'a> Symbols<'a> {
         if !self.starts[usize::from(token.text.as_bytes()[0])] {
             return &[];
         }
-        self.items.get(token.stem()).map_or(&[], Vec::as_slice)
+        // `v.x` names a vector, but `add.s32` does not name a kernel `add`.
+        let is_symbol = token.text.len() <= token.stem().len() + ".x".len();
+        self.items.get(token.stem()).filter(|_| is_symbol).map_or(&[], Vec::as_slice)
     }
 }

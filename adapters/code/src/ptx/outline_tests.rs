@@ -75,6 +75,19 @@ fn an_address_that_is_handed_on_may_reach_every_kernel() {
     }
 }
 
+#[test]
+fn kernels_that_print_beside_a_global_keep_their_order() {
+    let printer = ".extern .func vprintf(); .entry printer() { call vprintf; }";
+    assert_eq!(opaque(printer, "ret;"), "");
+    assert_eq!(opaque(&format!("{TABLE} {printer}"), READ), "printer");
+}
+
+#[test]
+fn an_opcode_does_not_name_a_kernel() {
+    let outline = outline(".entry add() { ret; } .entry other() { add.s32 %r, %r, 1; }");
+    assert_eq!(outline.parts(), [["add"], ["other"]]);
+}
+
 const MODULE: &str = r#"
 .extern .shared .b8 block[];
 .global .b8 $str[1] = {0};

@@ -157,7 +157,9 @@ fn kernels_that_use_a_variable_are_prepared_as_copies_in_the_one_module() {
         let expected = [
             ".func f$programmatic();",
             ".entry k$programmatic() { griddepcontrol.launch_dependents; griddepcontrol.wait; call f$programmatic;}",
-            &format!(".func f$programmatic() {{ ld.{space}.u32 %r, [g]; ld.global.u32 %r, [%a]; }}"),
+            &format!(
+                ".func f$programmatic() {{ ld.{space}.u32 %r, [g]; ld.global.u32 %r, [%a]; }}"
+            ),
         ];
         assert_eq!(copies, expected);
     }

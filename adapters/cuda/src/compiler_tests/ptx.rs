@@ -126,8 +126,10 @@ fn rewritten_nvrtc_output_assembles() {
 #[ignore = "needs the CUDA toolkit"]
 fn rewritten_nvcc_output_assembles() {
     for chip in ["-arch=sm_75", "-arch=sm_90"] {
-        let text =
-            toolkit::nvcc(&format!("#include <cassert>\n#include <cstdio>\n{SOURCE}"), &["-ptx", "-lineinfo", chip]);
+        let text = toolkit::nvcc(
+            &format!("#include <cassert>\n#include <cstdio>\n{SOURCE}"),
+            &["-ptx", "-lineinfo", chip],
+        );
         check_compiler_output(&String::from_utf8(text).unwrap());
     }
 }

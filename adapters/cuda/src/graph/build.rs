@@ -104,7 +104,12 @@ impl<'a> Builder<'a> {
     }
 
     #[inline]
-    fn add(&mut self, desc: &NodeDesc<'_>, op: &Op, edges: Edges) -> Result<(CUgraphNode, NodeKind)> {
+    fn add(
+        &mut self,
+        desc: &NodeDesc<'_>,
+        op: &Op,
+        edges: Edges,
+    ) -> Result<(CUgraphNode, NodeKind)> {
         let context = &self.gpu.context;
         if let Op::Hint(span, hint) = op {
             memory::hint(context, span, *hint, None)?;
@@ -144,10 +149,12 @@ impl<'a> Builder<'a> {
     pub fn add_kernels(&mut self, op: &Op, edges: Edges) -> Result<(CUgraphNode, NodeKind)> {
         let Gpu { context, builtins, .. } = &**self.gpu;
         let mut kind = NodeKind::Kernel { starts_early: self.cursor.is_programmatic(), edges };
-        let mut node = self.cursor.add_kernel(context, &self.scratch.lower(builtins, op, 0, edges)?)?;
+        let mut node =
+            self.cursor.add_kernel(context, &self.scratch.lower(builtins, op, 0, edges)?)?;
         for part in 1..call::parts(op) {
             self.cursor.advance(node);
-            node = self.cursor.add_kernel(context, &self.scratch.lower(builtins, op, part, edges)?)?;
+            node =
+                self.cursor.add_kernel(context, &self.scratch.lower(builtins, op, part, edges)?)?;
             kind = NodeKind::LongFill;
         }
         Ok((node, kind))
@@ -185,6 +192,7 @@ mod tests {
 
     use super::*;
 
+    // Rules: PDL-8
     #[test]
     fn only_the_ends_of_a_programmatic_edge_run_prepared_code() {
         let edge = |from, programmatic| vec![Edge { from, programmatic }];

@@ -120,7 +120,8 @@ mod tests {
     #[test]
     fn the_flags_say_what_the_patcher_takes() {
         let [old, other] = two_launches();
-        let patcher = CudaPatcher(vec![NodeKind::Kernel { starts_early: false, edges: Edges::Full }]);
+        let patcher =
+            CudaPatcher(vec![NodeKind::Kernel { starts_early: false, edges: Edges::Full }]);
         assert_eq!(patch_flags(&patcher, &old, &other.kernel), PATCH_WHOLE_LAUNCH);
     }
 }

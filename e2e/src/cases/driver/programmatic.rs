@@ -3,8 +3,8 @@
 use cmdgraph::interop::cuda;
 use cmdgraph::{
     Arg, Buffer, Capabilities, Command, CommandBuffer, CommandBufferOptions, DynamicGroup,
-    ExecutableGraph, Graph, In, InOut, Kernel, KernelUpdate, Launch, NdRange, Optimizations, Out,
-    Program, Source,
+    ErrorKind, ExecutableGraph, Forms, Graph, In, InOut, Kernel, KernelUpdate, Launch, Local,
+    NdRange, Optimizations, Out, Program, Source,
 };
 
 use super::user::Stir;
@@ -25,6 +25,14 @@ cases! {
     both a_group_is_judged_whole ["PDL-5"];
     both a_whole_graph_update_brings_in_another ["PDL-5"];
     once a_command_buffer_swap_brings_in_another ["PDL-5"];
+    both calls_tables_and_own_control_get_them ["PDL-6"];
+    once only_kernels_that_reach_a_writable_global_are_opaque ["PDL-7"];
+    once a_swapped_kernel_waits_for_its_edge ["PDL-8"];
+    once both_forms_get_large_shared_memory ["PDL-8"];
+    once a_source_can_opt_out ["PDL-9"];
+    once a_large_program_is_compiled_kernel_by_kernel ["PDL-10"];
+    once a_large_program_reports_an_error_at_its_kernel ["PDL-10"];
+    once a_large_program_for_another_chip_gives_way ["PDL-10"];
 }
 
 const SOURCE: &str = include_str!("programmatic.cu");
@@ -193,13 +201,12 @@ fn early_returns_match_eager(ctx: &Ctx) -> Outcome {
 }
 
 fn some_kernels_are_left_alone(ctx: &Ctx) -> Outcome {
-    let [plain, own_control, textured] = advancers(ctx, ["plain", "own_control", "textured"])?;
+    let [plain, textured] = advancers(ctx, ["plain", "textured"])?;
     let x = ctx.device.buffer_from(&ramp(LEN))?;
     // SAFETY: the device is on the primary context, and the signature matches.
     let wrapped =
         unsafe { cuda::kernel::<Stir>(&ctx.device, &load_stir(&context(&ctx.device)?)?) }?;
     for middle in [
-        own_control.launch(LEN, (&x, 3)),
         textured.launch(LEN, (&x, 3)),
         plain.launch(LEN, (&x, 3)).cooperative(),
         wrapped.launch(LEN, (&x, &x, 3)),
@@ -236,12 +243,12 @@ fn globals_have_one_copy(ctx: &Ctx) -> Outcome {
 }
 
 fn a_group_is_judged_whole(ctx: &Ctx) -> Outcome {
-    let [plain, own_control] = advancers(ctx, ["plain", "own_control"])?;
+    let [plain, textured] = advancers(ctx, ["plain", "textured"])?;
     let x = ctx.device.buffer_from(&ramp(LEN))?;
     for (other, steps, expected) in [
         (Command::from(plain.launch(LEN, (&x, 7))), &[1, 2, 7, 4, 5][..], 4),
         (Command::empty(), &[1, 2, 4, 5], 4),
-        (own_control.launch(LEN, (&x, 7)).into(), &[1, 2, 7, 4, 5], 2),
+        (textured.launch(LEN, (&x, 7)).into(), &[1, 2, 7, 4, 5], 2),
     ] {
         let group = DynamicGroup::new([plain.launch(LEN, (&x, 3)).into(), other])?;
         let exec = around(ctx, (&plain, &x), &group)?.finalize_with(natively().strict(true))?;
@@ -254,12 +261,12 @@ fn a_group_is_judged_whole(ctx: &Ctx) -> Outcome {
 }
 
 fn a_whole_graph_update_brings_in_another(ctx: &Ctx) -> Outcome {
-    let [plain, own_control] = advancers(ctx, ["plain", "own_control"])?;
+    let [plain, textured] = advancers(ctx, ["plain", "textured"])?;
     let x = ctx.device.buffer_from(&ramp(LEN))?;
     let with = |kernel: &Kernel<Advance>, a| around(ctx, (&plain, &x), kernel.launch(LEN, (&x, a)));
     let exec = with(&plain, 3)?.finalize_with(natively())?;
     assert_eq!(edges(&exec)?, 4);
-    for (kernel, a, expected) in [(&own_control, 7, 2), (&plain, 8, 4)] {
+    for (kernel, a, expected) in [(&textured, 7, 2), (&plain, 8, 4)] {
         exec.update_from(&with(kernel, a)?)?;
         assert_advances(ctx, &exec, &x, &[1, 2, a, 4, 5])?;
         assert!(edges(&exec)? <= expected, "{}", exec.explain());
@@ -268,17 +275,150 @@ fn a_whole_graph_update_brings_in_another(ctx: &Ctx) -> Outcome {
 }
 
 fn a_command_buffer_swap_brings_in_another(ctx: &Ctx) -> Outcome {
-    let [plain, own_control] = advancers(ctx, ["plain", "own_control"])?;
+    let [plain, textured] = advancers(ctx, ["plain", "textured"])?;
     let x = ctx.device.buffer_from(&ramp(LEN))?;
     let options = CommandBufferOptions::new().updatable(true).finalize_options(natively());
     let buffer = CommandBuffer::new(&ctx.device, options);
     buffer.append(plain.launch(LEN, (&x, 1)), &[])?;
     buffer.append_kernel(plain.launch(LEN, (&x, 2)), &[], &[])?;
-    let last = buffer.append_kernel(plain.launch(LEN, (&x, 3)), &[own_control.untyped()], &[])?;
+    let last = buffer.append_kernel(plain.launch(LEN, (&x, 3)), &[textured.untyped()], &[])?;
     buffer.finalize()?;
-    let swap = KernelUpdate::new(&last).kernel(own_control.untyped());
+    let swap = KernelUpdate::new(&last).kernel(textured.untyped());
     buffer.update_kernels([swap.arg(0, Arg::new(&x)).arg(1, Arg::new(7u32))])?;
     assert_advances(ctx, buffer.executable()?, &x, &[1, 2, 7])?;
     assert_eq!(edges(buffer.executable()?)?, 1);
+    Ok(())
+}
+
+fn calls_tables_and_own_control_get_them(ctx: &Ctx) -> Outcome {
+    let names = ["plain", "own_control", "late_wait", "asserting", "printing", "looking_up"];
+    let (kernels, x) = (advancers(ctx, names)?, ctx.device.buffer_from(&ramp(LEN))?);
+    for (name, kernel) in names.iter().zip(&kernels) {
+        let graph = around(ctx, (&kernels[0], &x), kernel.launch(LEN, (&x, 3)))?;
+        let exec = graph.finalize_with(natively())?;
+        assert_eq!(edges(&exec)?, 4, "{name}: {}", exec.explain());
+        assert_advances(ctx, &exec, &x, &[1, 2, 3, 4, 5])?;
+    }
+    Ok(())
+}
+
+fn only_kernels_that_reach_a_writable_global_are_opaque(ctx: &Ctx) -> Outcome {
+    let source = r#"
+        static const __device__ unsigned table[4] = {3, 1, 4, 1};
+        __device__ unsigned count = 1, from_host;
+        extern "C" __global__ void looks_up(unsigned* x) { x[threadIdx.x] = table[threadIdx.x % 4]; }
+        extern "C" __global__ void unrelated(unsigned* x) { *x = 1; }
+        extern "C" __global__ void writes(unsigned* x) { count = *x; }
+        extern "C" __global__ void reads(unsigned* x) { *x = count; }
+        extern "C" __global__ void hosted(unsigned* x) { *x = from_host; }"#;
+    let program = cuda_program(ctx, source)?;
+    let opaque = ["looks_up", "unrelated", "writes", "reads", "hosted"].map(|name| {
+        // SAFETY: the signature matches, and the kernel is not launched.
+        unsafe { program.kernel::<(InOut<u32>,)>(name) }.unwrap().untyped().is_opaque()
+    });
+    assert_eq!(opaque, [false, false, true, true, true]);
+    Ok(())
+}
+
+/// As it was written, `late_wait` would read `x` before its predecessor has written it.
+fn a_swapped_kernel_waits_for_its_edge(ctx: &Ctx) -> Outcome {
+    let [plain, late_wait] = advancers(ctx, ["plain", "late_wait"])?;
+    let x = ctx.device.buffer_from(&ramp(LEN))?;
+    let group = DynamicGroup::new([plain.launch(LEN, (&x, 3)), late_wait.launch(LEN, (&x, 7))])?;
+    let exec = around(ctx, (&plain, &x), &group)?.finalize_with(natively().strict(true))?;
+    exec.update().select(&group, 1).commit()?;
+    assert_eq!(edges(&exec)?, 4, "{}", exec.explain());
+    assert_advances(ctx, &exec, &x, &[1, 2, 7, 4, 5])
+}
+
+fn both_forms_get_large_shared_memory(ctx: &Ctx) -> Outcome {
+    let [plain, roomy] = advancers(ctx, ["plain", "roomy"])?;
+    let x = ctx.device.buffer_from(&ramp(LEN))?;
+    let launch = roomy.launch(LEN, (&x, 3)).shared_bytes(Local::<u8>::new(64 << 10));
+    ctx.queue.submit(&launch)?;
+    assert_eq!(ctx.queue.read(&x)?, stirred(&ramp(LEN), &[3]));
+    assert_edges(ctx, &around(ctx, (&plain, &x), launch)?, &x, 4)
+}
+
+fn a_source_can_opt_out(ctx: &Ctx) -> Outcome {
+    let ([plain], x) = (advancers(ctx, ["plain"])?, ctx.device.buffer_from(&ramp(LEN))?);
+    let program = ctx.device.program(Source::cuda(SOURCE).as_written())?;
+    // SAFETY: the signature matches, and the launch is as long as its buffer.
+    let untouched = unsafe { program.kernel::<Advance>("plain") }?;
+    assert_edges(ctx, &around(ctx, (&plain, &x), untouched.launch(LEN, (&x, 3)))?, &x, 2)?;
+
+    let cubin = compilers::nvcc(SOURCE, "-cubin", compilers::chip(&ctx.device)?)?;
+    let both = Source::ptx(super::user::STIR_PTX).with_cubin(cubin);
+    assert_eq!(ctx.device.program(both.clone())?.form(), Forms::PTX);
+    assert_eq!(ctx.device.program(both.as_written())?.form(), Forms::CUBIN);
+    Ok(())
+}
+
+/// PTX that is too long to be compiled at once. `put` and `get` share a global; `put` also advances
+/// its one element, and so does `apart`. The driver cannot compile `broken`.
+fn large_ptx(target: &str) -> String {
+    let kernel = |name: &str, last: &str| {
+        format!(
+            ".visible .entry {name}(.param .u64 x, .param .u32 a) {{
+                .reg .b64 %x; .reg .b32 %a, %v;
+                ld.param.u64 %x, [x]; ld.param.u32 %a, [a];
+                ld.u32 %v, [%x]; mad.lo.u32 %v, %v, 3, %a; st.u32 [%x], %v;
+                {last} ret;
+            }}\n"
+        )
+    };
+    let named = [
+        kernel("put", "st.global.u32 [state], %v;"),
+        kernel("get", "ld.global.u32 %v, [state]; st.u32 [%x], %v;"),
+        kernel("apart", ""),
+        kernel("broken", "mov.u32 %undeclared, 1;"),
+    ];
+    let unused = (0..1000).map(|number| kernel(&format!("unused{number}"), ""));
+    let header = format!(".version 7.0\n.target {target}\n.address_size 64\n.global .u32 state;\n");
+    header + &String::from_iter(named.into_iter().chain(unused))
+}
+
+fn a_large_program_is_compiled_kernel_by_kernel(ctx: &Ctx) -> Outcome {
+    super::require_cuda(ctx)?;
+    let program = ctx.device.program(Source::ptx(large_ptx("sm_70")))?;
+    // SAFETY: the signatures match, and each launch has one item.
+    let kernel = |name| unsafe { program.kernel::<Advance>(name) };
+    let (x, y) = (ctx.device.buffer_from(&[1u32])?, ctx.device.buffer_from(&[0u32])?);
+    // Each kernel is dropped before the next is looked up, and the global outlives them.
+    for (name, buffer) in [("apart", &x), ("put", &x), ("get", &y)] {
+        ctx.queue.submit(kernel(name)?.launch(1, (buffer, 2)))?.wait()?;
+    }
+    assert_eq!(ctx.queue.read(&y)?, stirred(&[1], &[2, 2]));
+    let (first, second) = (kernel("apart")?, kernel("apart")?);
+    assert_eq!(first.untyped().native_handle(), second.untyped().native_handle());
+
+    if ctx.can(Capabilities::PROGRAMMATIC_EDGES) {
+        let steps = [first.launch(1, (&x, 1)), kernel("put")?.launch(1, (&x, 2))];
+        let exec = chain(ctx, steps)?.finalize_with(natively())?;
+        assert_advances(ctx, &exec, &x, &[1, 2])?;
+        // `get` runs as it was written, and sees what the prepared `put` stored.
+        ctx.queue.submit(kernel("get")?.launch(1, (&y, 0)))?;
+        assert_eq!(ctx.queue.read(&y)?, ctx.queue.read(&x)?);
+        assert_eq!(edges(&exec)?, 1, "{}", exec.explain());
+    }
+    Ok(())
+}
+
+fn a_large_program_reports_an_error_at_its_kernel(ctx: &Ctx) -> Outcome {
+    super::require_cuda(ctx)?;
+    let source = Source::ptx(large_ptx("sm_70"));
+    // SAFETY: the signature matches, and the kernel is not launched.
+    let late = unsafe { ctx.device.program(source.clone())?.kernel::<Advance>("broken") };
+    for error in [late.unwrap_err(), ctx.device.program(source.as_written()).unwrap_err()] {
+        assert_eq!(error.kind(), ErrorKind::Compile, "{error}");
+        assert!(error.to_string().contains("%undeclared"), "{error}");
+    }
+    Ok(())
+}
+
+fn a_large_program_for_another_chip_gives_way(ctx: &Ctx) -> Outcome {
+    super::require_cuda(ctx)?;
+    let source = Source::ptx(large_ptx("sm_9990")).with_cuda(include_str!("globals.cu"));
+    assert_eq!(ctx.device.program(source)?.form(), Forms::CUDA);
     Ok(())
 }
