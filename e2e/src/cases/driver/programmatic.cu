@@ -67,9 +67,12 @@ extern "C" __global__ void roomy(unsigned* x, unsigned a) {
     x[item()] = *own * 3 + a;
 }
 
+// With a variable in use, the prepared kernels are copies in the one module.
+#ifdef WITH_TABLE
 static const __device__ unsigned table[8] = {7, 6, 5, 4, 3, 2, 1, 0};
 
 extern "C" __global__ void looking_up(unsigned* x, unsigned a) { advance_late(x, 7 - table[a % 8]); }
+#endif
 
 // No case passes an `a` so large.
 extern "C" __global__ void textured(unsigned* x, unsigned a) {

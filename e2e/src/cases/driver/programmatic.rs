@@ -291,10 +291,15 @@ fn a_command_buffer_swap_brings_in_another(ctx: &Ctx) -> Outcome {
 }
 
 fn calls_tables_and_own_control_get_them(ctx: &Ctx) -> Outcome {
-    let names = ["plain", "own_control", "late_wait", "asserting", "printing", "looking_up"];
-    let (kernels, x) = (advancers(ctx, names)?, ctx.device.buffer_from(&ramp(LEN))?);
-    for (name, kernel) in names.iter().zip(&kernels) {
-        let graph = around(ctx, (&kernels[0], &x), kernel.launch(LEN, (&x, 3)))?;
+    let ([plain], x) = (advancers(ctx, ["plain"])?, ctx.device.buffer_from(&ramp(LEN))?);
+    let without = program(ctx, SOURCE)?;
+    let with_table = program(ctx, &format!("#define WITH_TABLE\n{SOURCE}"))?;
+    let cases = ["own_control", "late_wait", "asserting", "printing"].map(|name| (&without, name));
+    let beside_table = ["looking_up", "late_wait"].map(|name| (&with_table, name));
+    for (program, name) in cases.into_iter().chain(beside_table) {
+        // SAFETY: the signature matches, and the launch is as long as its buffer.
+        let kernel = unsafe { program.kernel::<Advance>(name) }?;
+        let graph = around(ctx, (&plain, &x), kernel.launch(LEN, (&x, 3)))?;
         let exec = graph.finalize_with(natively())?;
         assert_eq!(edges(&exec)?, 4, "{name}: {}", exec.explain());
         assert_advances(ctx, &exec, &x, &[1, 2, 3, 4, 5])?;
