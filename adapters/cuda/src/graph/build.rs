@@ -192,6 +192,7 @@ mod tests {
 
     use super::*;
 
+    // Rules: PDL-8
     #[test]
     fn only_the_ends_of_a_programmatic_edge_run_prepared_code() {
         let edge = |from, programmatic| vec![Edge { from, programmatic }];
