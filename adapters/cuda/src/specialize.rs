@@ -17,9 +17,11 @@ use crate::loader::Loader;
 use crate::module::Module;
 use crate::weak_cache::WeakCache;
 
-/// An item's registers for loads that are moved up, and for early loads where there is room.
-const FEW_WORDS: u32 = 32;
-const MANY_WORDS: u32 = 96;
+/// The registers that an item is offered: as a rule, and in a grid that fits the GPU with them.
+const FEW_REGISTERS: u32 = 64;
+const MANY_REGISTERS: u32 = 128;
+/// The registers for loads right below the wait. More gained nothing on decoders.
+const PROMPT_WORDS: u32 = 32;
 /// The most bytes that an item of a variant may spill beyond what the general kernel does.
 const EXTRA_SPILL: usize = 64;
 
@@ -92,34 +94,43 @@ pub(crate) fn recipes(general: &CudaKernel, facts: &Facts) -> Vec<Recipe> {
 
 /// The recipe that is used without tuning. `registers` are those of an item of the general kernel.
 ///
-/// A kernel that starts early shares the GPU with its predecessors, so it takes many registers only
-/// if that leaves them half of all there are.
+/// Registers buy loads in flight. A small grid has few items to hide the memory's latency, and so
+/// gets many; a large one would lose more by running fewer groups at once.
 fn first_recipe(geometry: &Geometry, registers: usize, register_file: usize) -> Recipe {
-    let each = registers + MANY_WORDS as usize;
-    let needed = volume([volume(geometry.groups), group_items(geometry), each]);
+    let items = volume([volume(geometry.groups), group_items(geometry), 1]);
     // A grid whose size is not fixed counts no groups.
-    let is_small = (1..=register_file / 2).contains(&needed);
-    let early_words = if is_small { MANY_WORDS } else { FEW_WORDS };
+    let is_small = (1..=register_file / MANY_REGISTERS as usize).contains(&items);
+    let offered = if is_small { MANY_REGISTERS } else { FEW_REGISTERS };
     Recipe {
         unroll: true,
         trigger: Trigger::First,
-        early_words,
-        prompt_words: FEW_WORDS,
-        registers: None,
+        early_words: offered / 2,
+        prompt_words: PROMPT_WORDS,
+        // A kernel that needs most of them already would spill.
+        registers: (registers <= offered as usize * 3 / 4).then_some(offered),
     }
 }
 
 /// `first`, and then the others that are worth timing.
 fn with_alternatives(first: Recipe, programmatic: bool) -> Vec<Recipe> {
-    let first = if programmatic { first } else { Recipe { early_words: 0, ..first } };
-    let mut recipes = vec![first];
-    if programmatic {
-        let others = [Trigger::First, Trigger::AfterWait].into_iter().flat_map(|trigger| {
-            [FEW_WORDS, MANY_WORDS, 0].map(|early_words| Recipe { trigger, early_words, ..first })
-        });
-        recipes.extend(others.filter(|other| *other != first));
+    let late = Recipe { trigger: Trigger::AfterWait, ..first };
+    let other = if first.registers == Some(FEW_REGISTERS) { MANY_REGISTERS } else { FEW_REGISTERS };
+    let all = [
+        first,
+        late,
+        Recipe { early_words: other / 2, registers: Some(other), ..first },
+        Recipe { early_words: 96, registers: None, ..late },
+        Recipe { early_words: 16, ..first },
+        Recipe { early_words: 0, ..first },
+        Recipe { unroll: false, early_words: 32, registers: None, ..first },
+    ];
+    let mut recipes = Vec::new();
+    for mut recipe in all {
+        if !programmatic {
+            (recipe.early_words, recipe.trigger) = (0, Trigger::First);
+        }
+        recipes.extend((!recipes.contains(&recipe)).then_some(recipe));
     }
-    recipes.push(Recipe { unroll: false, ..first });
     recipes
 }
 
@@ -150,13 +161,11 @@ mod tests {
     }
 
     #[test]
-    fn only_a_small_fixed_grid_loads_many_words_early() {
-        let words = [1, 132, 133, usize::MAX, 0].map(|groups| {
-            let first = first_recipe(&grid(groups), 32, H100);
-            assert!(first.unroll && first.trigger == Trigger::First);
-            first.early_words
-        });
-        assert_eq!(words, [96, 96, 32, 32, 32]);
+    fn only_a_small_fixed_grid_is_offered_many_registers() {
+        let offered = |groups, own| first_recipe(&grid(groups), own, H100).registers;
+        let by_size = [1, 264, 265, usize::MAX, 0].map(|groups| offered(groups, 32));
+        assert_eq!(by_size, [128, 128, 64, 64, 64].map(Some));
+        assert_eq!([offered(1, 96), offered(1, 97), offered(265, 96)], [Some(128), None, None]);
     }
 
     #[test]
@@ -165,8 +174,9 @@ mod tests {
             let first = first_recipe(&grid(groups), 32, H100);
             let all = with_alternatives(first, true);
             assert_eq!((all[0], all.len(), HashSet::<_>::from_iter(&all).len()), (first, 7, 7));
-            let plain = Recipe { early_words: 0, ..first };
-            assert_eq!(with_alternatives(first, false), [plain, Recipe { unroll: false, ..plain }]);
+            let plain = with_alternatives(first, false);
+            assert_eq!((plain[0], plain.len()), (Recipe { early_words: 0, ..first }, 4));
+            assert!(plain.iter().all(|recipe| recipe.early_words == 0));
         }
     }
 

@@ -2,9 +2,10 @@
 //!
 //! PTX leaves `ptxas` two freedoms that change bits, and it uses both by what it sees:
 //!
-//! - It fuses a multiply with an add, if neither names a rounding mode, the product has no other
-//!   use, and no branch or guarded instruction lies between them. The passes join blocks, drop uses
-//!   and add guards, so [`Fusion`] tells them how much they may change.
+//! - It fuses a multiply with an add, if neither names a rounding mode, only such adds use the
+//!   product, and no branch or guarded instruction lies between them. The passes join blocks, drop
+//!   uses and add guards. So a product that has another use is *pinned* with a rounding mode, and
+//!   for the rest, [`Fusion`] tells the passes how much they may change.
 //! - It computes an approximate instruction, or the multiply of such a pair, by itself if the inputs
 //!   are constants, and not as the GPU would. Specialising makes new constants, so those inputs are
 //!   *shielded*: combined with a zero that `ptxas` cannot know.
@@ -12,6 +13,9 @@
 use super::cfg::Cfg;
 use super::flow::{Site, sites};
 use super::ir::{Class, Instruction, Operand, Register, Registers, Type};
+
+/// The instructions that `ptxas` sees a product through.
+const COPIES: [&str; 3] = ["mov", "neg", "selp"];
 
 const FUSING: &str = "the assembler might then fuse a multiply and an add differently";
 const FOLDING: &str = "the assembler might then compute an approximate instruction differently";
@@ -33,15 +37,19 @@ pub(super) fn protect<'a>(
     registers: &mut Registers,
 ) -> (Fusion, Result<Cfg<'a>, &'static str>) {
     let sites = sites(cfg);
-    let Some(is_fused) = fused_products(cfg, &sites) else { return (Fusion::Fragile, Err(FUSING)) };
+    let is_pinned = unfused_products(&sites);
+    let Some(is_fused) = fused_products(cfg, &sites, &is_pinned) else {
+        return (Fusion::Fragile, Err(FUSING));
+    };
     let fusion = if is_fused.contains(&true) { Fusion::Plain } else { Fusion::Absent };
-    (fusion, with_shields(cfg, &sites, &is_fused, registers))
+    (fusion, with_shields(cfg, &sites, &is_fused, &is_pinned, registers))
 }
 
 fn with_shields<'a>(
     cfg: &Cfg<'a>,
     sites: &[Site<'_, 'a>],
     is_fused: &[bool],
+    is_pinned: &[bool],
     registers: &mut Registers,
 ) -> Result<Cfg<'a>, &'static str> {
     let is_sensitive =
@@ -51,16 +59,19 @@ fn with_shields<'a>(
 
     let mut protected = cfg.clone();
     protected.blocks.iter_mut().for_each(|block| block.instructions.clear());
-    for (site, is_sensitive) in sites.iter().zip(is_sensitive) {
+    for (at, site) in sites.iter().enumerate() {
         let (code, mut instruction) =
             (&mut protected.blocks[site.block].instructions, site.instruction.clone());
-        for (register, writers) in site.inputs.iter().filter(|_| is_sensitive) {
+        for (register, writers) in site.inputs.iter().filter(|_| is_sensitive[at]) {
             if origins.needs_shield(writers)? {
                 let shielded = Operand::Register(shield(*register, registers, code));
                 let uses = instruction.operands[1..].iter_mut();
                 uses.filter(|it| it.register() == Some(*register))
                     .for_each(|it| *it = shielded.clone());
             }
+        }
+        if is_pinned[at] {
+            instruction.opcode = instruction.opcode.replacen("mul", "mul.rn", 1).into();
         }
         code.push(instruction);
     }
@@ -98,18 +109,43 @@ fn any_input(site: &Site<'_, '_>, flags: &[bool]) -> bool {
     site.inputs.iter().flat_map(|(_, writers)| writers).any(|writer| flags[*writer])
 }
 
+/// Marks the multiplies that `ptxas` fuses with nothing, because something needs the rounded product.
+fn unfused_products(sites: &[Site<'_, '_>]) -> Vec<bool> {
+    let writers =
+        |at: usize| sites[at].inputs.iter().flat_map(|(_, writers)| writers.iter().copied());
+    let is_store = |at: &usize| {
+        let instruction = sites[*at].instruction;
+        matches!(instruction.base(), "st" | "red" | "atom") && !instruction.has("local")
+    };
+    let (mut is_live, mut is_pinned) = (vec![false; sites.len()], vec![false; sites.len()]);
+    let mut pending: Vec<usize> = (0..sites.len()).filter(is_store).collect();
+    while let Some(at) = pending.pop() {
+        let user = sites[at].instruction;
+        let needs_rounded = !is_fusible(user, &["add", "sub"]) && !COPIES.contains(&user.base());
+        for writer in writers(at) {
+            is_pinned[writer] |= needs_rounded && is_fusible(sites[writer].instruction, &["mul"]);
+            pending.extend((!std::mem::replace(&mut is_live[writer], true)).then_some(writer));
+        }
+    }
+    is_pinned
+}
+
 /// Marks the products that are plainly fused with an add. `None` if any other could be.
-fn fused_products(cfg: &Cfg<'_>, sites: &[Site<'_, '_>]) -> Option<Vec<bool>> {
+fn fused_products(cfg: &Cfg<'_>, sites: &[Site<'_, '_>], is_pinned: &[bool]) -> Option<Vec<bool>> {
     // An approximate division is a multiply by a reciprocal.
     let is_product = |site: &Site<'_, '_>| is_fusible(site.instruction, &["mul", "div"]);
-    let mut holds_product: Vec<bool> = sites.iter().map(is_product).collect();
-    // `ptxas` sees through copies, and through local memory once its indices are constants.
+    let mut holds_product: Vec<bool> = sites
+        .iter()
+        .zip(is_pinned)
+        .map(|(site, is_pinned)| is_product(site) && !is_pinned)
+        .collect();
+    // `ptxas` also sees through local memory once its indices are constants.
     let is_local = |site: &Site<'_, '_>, base| {
         site.instruction.base() == base && site.instruction.has("local")
     };
     let stores: Vec<_> = sites.iter().filter(|site| is_local(site, "st")).collect();
     spread(&mut holds_product, |at, flags| match sites[at].instruction.base() {
-        "mov" | "neg" | "selp" => any_input(&sites[at], flags),
+        base if COPIES.contains(&base) => any_input(&sites[at], flags),
         _ => is_local(&sites[at], "ld") && stores.iter().any(|store| any_input(store, flags)),
     });
     let mut uses = vec![0; sites.len()];

@@ -113,13 +113,22 @@ fn a_multiply_and_an_add_that_could_meet_keep_the_shape() {
         ("add.f32 %f3, %f2, %f0;", false),
         ("setp.eq.u32 %p, %n, 0; @%p ret; add.rn.f32 %f3, %f2, %f0;", false),
         ("setp.eq.u32 %p, %n, 0; @%p ret; add.f32 %f3, %f2, %f0;", true),
-        ("add.f32 %f3, %f2, %f0; st.global.f32 [%out], %f2;", true),
+        ("add.f32 %f3, %f2, %f0; add.f32 %f3, %f2, %f3;", true),
+        ("add.f32 %f3, %f2, %f0; ex2.approx.f32 %f1, %f2;", true),
         ("neg.f32 %f2, %f2; add.f32 %f3, %f2, %f0;", true),
     ] {
         let Changes { not_unrolled, dropped_branches, .. } = changes(&format!("{product} {rest}"));
         assert_eq!(not_unrolled.is_some(), is_kept, "{rest}");
         assert!(!is_kept || dropped_branches == 0);
     }
+}
+
+#[test]
+fn a_product_that_is_also_stored_stays_unfused_when_the_store_is_dropped() {
+    let body = "mul.f32 %f2, %f0, %f1; add.f32 %f3, %f2, %f0; st.global.f32 [%out], %f3;
+        setp.eq.u32 %p, %n, 0; @%p st.global.f32 [%out+4], %f2;";
+    let text = specialized(body, Stability::Constant, Some(1)).unwrap().text;
+    assert!(text.contains("mul.rn.f32") && text.matches("st.global").count() == 1, "{text}");
 }
 
 #[test]
