@@ -116,7 +116,7 @@ pub use crate::api::program::{
 pub use crate::api::queue::{Queue, QueueOptions, Scope, ScopeGuard};
 pub use crate::api::update::Update;
 pub use crate::error::{BoxError, Error, ErrorKind, Result};
-pub use crate::exec::{NodeTime, Profile};
+pub use crate::exec::{NodeTime, Profile, Tuning};
 pub use crate::ir::{Dims, LaunchShape, NdRange, Rect};
 pub use crate::lower::{FinalizeOptions, Lowering, Profiling, UpdateMethod, UpdateReport};
 pub use crate::plan::Optimizations;

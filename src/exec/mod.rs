@@ -12,6 +12,7 @@ mod loan;
 mod profile;
 mod run;
 mod state;
+mod tune;
 mod walk;
 
 use std::sync::Arc;
@@ -21,6 +22,7 @@ pub(crate) use self::profile::Trace;
 pub use self::profile::{NodeTime, Profile};
 pub(crate) use self::run::read;
 use self::state::{Attempt, State};
+pub use self::tune::Tuning;
 use crate::engine::{
     Backlog, Bin, Dependencies, Engine, Job, JobOrder, JobRing, Region, Submission, Ticket,
     deadline,

@@ -45,6 +45,8 @@ pub enum Profiling {
 pub struct FinalizeOptions {
     pub(crate) lowering: Lowering,
     pub(crate) optimizations: Optimizations,
+    /// `None` leaves the choice to the environment.
+    pub(crate) specialize: Option<bool>,
     pub(crate) strict: bool,
     pub(crate) patch_all_nodes: bool,
     pub(crate) variants: usize,
@@ -59,6 +61,7 @@ impl Default for FinalizeOptions {
         Self {
             lowering: Lowering::Auto,
             optimizations: Optimizations::all(),
+            specialize: None,
             strict: false,
             patch_all_nodes: false,
             variants: 8,
@@ -84,6 +87,17 @@ impl FinalizeOptions {
     /// Chooses the optimisations; all by default.
     pub fn optimizations(self, optimizations: Optimizations) -> Self {
         Self { optimizations, ..self }
+    }
+
+    /// Whether finalize compiles a kernel for each kind of launch, from its sizes, its fixed scalars
+    /// and the bytes that nothing writes. Results stay the same, and no update compiles: a node
+    /// whose kernel no longer fits runs the general one.
+    ///
+    /// It is off by default, because it makes finalize slower; `CMDGRAPH_SPECIALIZE` (`1` or `0`)
+    /// decides if this is not called. It does nothing on a driver with no specialiser, or without
+    /// [`Optimizations::SPECIALIZE`]. `false` also stops [`tune`](crate::ExecutableGraph::tune).
+    pub fn specialize(self, specialize: bool) -> Self {
+        Self { specialize: Some(specialize), ..self }
     }
 
     /// Makes every fallback an [`ErrorKind::Strict`](crate::ErrorKind::Strict) error: a rebuild at
@@ -115,7 +129,7 @@ impl FinalizeOptions {
         Self { profiling, ..self }
     }
 
-    /// These options, with `CMDGRAPH_DISABLE` and `CMDGRAPH_LOWERING` applied.
+    /// These options, with `CMDGRAPH_DISABLE`, `CMDGRAPH_LOWERING` and `CMDGRAPH_SPECIALIZE` applied.
     pub(crate) fn in_environment(&self) -> Result<Self> {
         let mut options = self.clone();
         options.optimizations -= disabled_optimizations()?;
@@ -129,6 +143,19 @@ impl FinalizeOptions {
                     return Err(error!(
                         InvalidArgument,
                         "CMDGRAPH_LOWERING is `{other}`; it takes auto, native, rerecord or replay"
+                    ));
+                }
+            };
+        }
+        if self.specialize.is_none() {
+            options.specialize = match setting("CMDGRAPH_SPECIALIZE").as_str() {
+                "" => None,
+                "0" => Some(false),
+                "1" => Some(true),
+                other => {
+                    return Err(error!(
+                        InvalidArgument,
+                        "CMDGRAPH_SPECIALIZE is `{other}`; it takes 1 or 0"
                     ));
                 }
             };

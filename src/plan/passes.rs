@@ -26,6 +26,9 @@ bitflags::bitflags! {
         const PROGRAMMATIC_EDGES = 1 << 3;
         /// `cheap-swaps`: keeps a native graph for a state that large updates return to.
         const CHEAP_SWAPS = 1 << 4;
+        /// `specialize`: permits [specialised kernels](crate::FinalizeOptions::specialize) and
+        /// [tuning](crate::ExecutableGraph::tune). It does not ask for either.
+        const SPECIALIZE = 1 << 5;
     }
 }
 

@@ -7,12 +7,13 @@ mod lend;
 mod task_thread;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use self::lend::NativeLaunch;
 pub use self::task_thread::TaskThread;
 use crate::error::{Result, during};
 use crate::exec::Executable;
-use crate::{Device, DynamicGroup, Graph, Update, UpdateReport};
+use crate::{Device, DynamicGroup, Graph, Tuning, Update, UpdateReport};
 
 /// A finalized graph, ready to be [submitted](crate::Queue::submit) any number of times.
 ///
@@ -69,6 +70,58 @@ impl ExecutableGraph {
             self.0.engine.owns(graph.engine(), "the graph")?;
             self.0.update_from(graph.snapshot())
         })
+    }
+
+    /// Times `step` under each way to run each kind of launch, and keeps the fastest. The ways are
+    /// the [specialised kernels](crate::FinalizeOptions::specialize), which it compiles as needed,
+    /// and the general kernel with and without programmatic edges. None changes a result, and it
+    /// keeps none that it measures to be slower than where it began.
+    ///
+    /// `step` submits this executable, and may update it. It is called many times, so it must be
+    /// safe to repeat; the graph runs in no other way. A step's time includes the wait for its last
+    /// run. No new trial starts once `budget` has passed, and with nothing to choose, `step` is
+    /// never called.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use cmdgraph::{Command, Device, Graph};
+    ///
+    /// let device = Device::best()?;
+    /// let (queue, buffer) = (device.queue()?, device.zeros::<u32>(4)?);
+    /// let graph = Graph::new(&device);
+    /// graph.add(Command::fill(&buffer, 7))?;
+    /// let exec = graph.finalize()?;
+    ///
+    /// let tuning = exec.tune(Duration::from_secs(2), || queue.submit(&exec).map(drop))?;
+    /// assert!(tuning.after() <= tuning.before());
+    /// # Ok::<(), cmdgraph::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// - The error of `step`, or of a run that it submitted.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `step` does not submit this
+    ///   executable.
+    /// - [`InvalidState`](crate::ErrorKind::InvalidState) if the executable is being tuned already,
+    ///   or is a scope's and the epilogue has run.
+    ///
+    /// After an error, or a panic of `step`, the executable has the choices that it began with.
+    pub fn tune(&self, budget: Duration, step: impl FnMut() -> Result<()>) -> Result<Tuning> {
+        self.tune_with_progress(budget, step, |_| {})
+    }
+
+    /// As [`tune`](Self::tune), and calls `progress` after each choice that it has tried.
+    ///
+    /// # Errors
+    ///
+    /// As [`tune`](Self::tune).
+    pub fn tune_with_progress(
+        &self,
+        budget: Duration,
+        mut step: impl FnMut() -> Result<()>,
+        mut progress: impl FnMut(&Tuning),
+    ) -> Result<Tuning> {
+        during("tune", || self.0.tune(budget, &mut step, &mut progress))
     }
 
     /// The alternative of `group` that later runs have.
