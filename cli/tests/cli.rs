@@ -51,6 +51,8 @@ fn save(name: &str, results: &[(&str, f64, bool)]) {
     std::fs::write(scratch(name), results.iter().map(line).collect::<String>()).unwrap();
 }
 
+const LIBRARY: [&str; 4] = ["cmdgraph-plain", "cmdgraph", "cmdgraph-specialized", "cmdgraph-tuned"];
+
 /// Runs a case of each kind, and checks that each has `variants` with verified results.
 fn check_cases(device: &str, eager: &str, variants: &[&str]) {
     let cases = "chain-10,lanes-16,set-100,swap-100,finalize-1000";
@@ -58,8 +60,11 @@ fn check_cases(device: &str, eager: &str, variants: &[&str]) {
     for case in cases.split(',') {
         let own = results.iter().filter(|result| result["case"] == case);
         let found: Vec<_> = own.map(|result| result["variant"].as_str().unwrap()).collect();
-        let first = (!case.starts_with("finalize")).then_some(eager);
-        assert_eq!(found, [first.as_slice(), variants].concat(), "{case}");
+        let mut expected = [&[eager], variants].concat();
+        if case.starts_with("finalize") {
+            expected.retain(|variant| ![eager, "cmdgraph-tuned"].contains(variant));
+        }
+        assert_eq!(found, expected, "{case}");
     }
     for result in &results {
         assert_eq!((&result["device"], &result["verified"]), (&json!(device), &json!(true)));
@@ -82,7 +87,7 @@ fn devices_accounts_for_every_adapter() {
 
 #[test]
 fn host_runs_the_library_variants() {
-    check_cases("host", "cmdgraph-eager", &["cmdgraph-plain", "cmdgraph"]);
+    check_cases("host", "cmdgraph-eager", &LIBRARY);
 }
 
 #[test]
@@ -94,7 +99,7 @@ fn opencl_runs_the_raw_baselines_or_says_why_it_is_missing() {
         assert!(message.contains(reason), "{message}");
     } else {
         let native = entry["capabilities"].as_array().unwrap().contains(&json!("graphs"));
-        let variants = ["native", "cmdgraph-plain", "cmdgraph"];
+        let variants = [&["native"], &LIBRARY[..]].concat();
         check_cases("opencl:0", "eager", &variants[usize::from(!native)..]);
     }
 }
@@ -102,17 +107,53 @@ fn opencl_runs_the_raw_baselines_or_says_why_it_is_missing() {
 #[test]
 fn special_cases_add_their_own_figures() {
     let results = objects(&printed("bench -d host --seconds 0 --json -c churn -c plan-1000"));
-    let [_, churn, plan] = &results[..] else { panic!("{results:?}") };
+    let [_, churn, specialized, tuned, plan] = &results[..] else { panic!("{results:?}") };
     let times = ["host_us", "p999_us", "max_us"].map(|field| churn[field].as_f64().unwrap());
     assert!(times.is_sorted(), "{churn}");
     assert!(churn["note"].as_str().unwrap().contains("sized down"));
+    let setup =
+        [churn, specialized, tuned].map(|it| ["finalize_us", "tune_us"].map(|of| it[of].is_f64()));
+    assert_eq!(setup, [[true, false], [true, false], [true, true]]);
     assert!(plan["bytes_per_node"].as_u64().unwrap() > 0);
 }
 
 #[test]
 fn a_case_for_gpus_is_left_out_with_the_reason() {
-    let table = printed("bench -d host -c chain-100-*");
-    assert!(table.contains("chain-100-16m") && table.contains("left out: it is sized"), "{table}");
+    for (pattern, case) in [("chain-100-*", "chain-100-16m"), ("decoder-*", "decoder-wide")] {
+        let table = printed(&format!("bench -d host -c {pattern}"));
+        assert!(table.contains(case) && table.contains("left out: it is sized"), "{table}");
+    }
+}
+
+#[test]
+fn explain_prints_each_plan_and_what_tuning_found() {
+    let remarks = text(&run("bench -d host --seconds 0 --tune 0.01 --explain -c chain-10").stderr);
+    for variant in LIBRARY {
+        assert!(remarks.contains(&format!("plan of `{variant}`")), "{remarks}");
+    }
+    assert!(remarks.contains("tuning, after"), "{remarks}");
+}
+
+#[test]
+fn specialized_variants_have_targets_and_bars() {
+    let results =
+        [("native", 300.0), ("cmdgraph", 280.0), (LIBRARY[2], 200.0), (LIBRARY[3], 290.0)];
+    let line = |(variant, done): (&str, f64)| {
+        let record = json!({
+            "case": "decoder", "variant": variant, "device": "cuda:0", "host_us": 2.0,
+            "done_us": done, "verified": true, "finalize_us": 45_000.0,
+        });
+        format!("{record}\n")
+    };
+    std::fs::write(scratch("specialized.json"), results.map(line).concat()).unwrap();
+    let table = printed("bench --from specialized.json --chart specialized.svg");
+    let line = |about: &str| table.lines().find(|line| line.contains(about)).unwrap();
+    assert!(line("200.0").ends_with("finalize 45.0 ms"), "{table}");
+    assert!(line("1.45x faster than native").starts_with("met"), "{table}");
+    assert!(line("1.55x faster than native").starts_with("MISSED"), "{table}");
+    assert!(line("1.03x cmdgraph").starts_with("MISSED"), "{table}");
+    let svg = std::fs::read_to_string(scratch("specialized.svg")).unwrap();
+    assert!(svg.contains("1.50×, 200.0 µs") && svg.contains("1.03×, 290.0 µs"), "{svg}");
 }
 
 #[test]
@@ -258,6 +299,7 @@ fn bad_input_gets_a_clear_error() {
         ("bench -d host:3", "there is no host:3"),
         ("bench -c chain", "no case `chain`; the cases are chain-10,"),
         ("bench --seconds NaN", "invalid value 'NaN'"),
+        ("bench --tune soon", "invalid value 'soon'"),
         ("bench --from absent.json", "cannot read absent.json"),
         ("bench --from garbage.json", "line 2 is not a result"),
         ("bench --from twice.json", "line 2 repeats native of chain-1000"),

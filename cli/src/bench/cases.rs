@@ -1,6 +1,7 @@
 //! The cases.
 
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
@@ -41,16 +42,27 @@ pub struct Case {
     pub timing: Timing,
     /// Whether tuning by hand gains anything.
     pub tunable: bool,
+    /// How long `cmdgraph-tuned` may tune for.
+    pub budget: Duration,
     pub on_cpu: OnCpu,
 }
 
+/// The tuning budgets of work with a few kinds of launch, and of a decoder.
+const SHORT_BUDGET: Duration = Duration::from_millis(300);
+const LONG_BUDGET: Duration = Duration::from_secs(3);
+
 const fn case(name: &'static str, about: &'static str, work: fn() -> Work) -> Case {
-    Case { name, about, work, timing: Timing::Run, tunable: false, on_cpu: OnCpu::Same }
+    let (timing, budget) = (Timing::Run, SHORT_BUDGET);
+    Case { name, about, work, timing, tunable: false, budget, on_cpu: OnCpu::Same }
 }
 
 impl Case {
     const fn tunable(self) -> Self {
         Self { tunable: true, ..self }
+    }
+
+    const fn budget(self, budget: Duration) -> Self {
+        Self { budget, ..self }
     }
 
     const fn timing(self, timing: Timing) -> Self {
@@ -100,7 +112,12 @@ const SPEED: &[Case] = &[
     .tunable(),
     case("decoder", "12 transformer layers of 10 kernels, width 768", || Work::decoder(12, 768))
         .tunable()
+        .budget(LONG_BUDGET)
         .on_cpu(OnCpu::Smaller("width 128", || Work::decoder(12, 128), Timing::Run)),
+    case("decoder-wide", "16 such layers of width 1,536, 1.8 GB", || Work::decoder(16, 1536))
+        .tunable()
+        .budget(LONG_BUDGET)
+        .on_cpu(OnCpu::LeftOut),
     case("buffers-1000", "1,000 kernels over 1,000 buffers", || Work::ring(1000, 256, 1000)),
     case("set-100", "chain-1000, with a new scalar in 100 nodes", set::<100>).tunable(),
     case("set-1000", "chain-1000, with a new scalar in every node", set::<1000>).tunable(),

@@ -24,6 +24,8 @@ const CHURN_PERIOD: usize = 64;
 pub struct Effort {
     pub time: Duration,
     pub most_rounds: usize,
+    /// The budget of a variant that is tuned.
+    pub tuning: Duration,
     pub explain: bool,
 }
 
@@ -51,7 +53,11 @@ pub struct Samples {
 /// The time in microseconds that `thousandths` of the samples do not exceed.
 fn quantile(samples: &mut [Duration], thousandths: usize) -> f64 {
     let rank = (samples.len() * thousandths).div_ceil(1000) - 1;
-    samples.select_nth_unstable(rank).1.as_nanos() as f64 / 1e3
+    micros(*samples.select_nth_unstable(rank).1)
+}
+
+fn micros(time: Duration) -> f64 {
+    time.as_nanos() as f64 / 1e3
 }
 
 impl Samples {
@@ -75,16 +81,29 @@ struct Subject<'a> {
     runner: Option<Box<dyn Runner>>,
     tick: u32,
     samples: Samples,
+    tuning_time: Option<Duration>,
     verified: bool,
 }
 
 impl<'a> Subject<'a> {
     fn new(variant: &'a Variant, timing: Timing) -> Self {
-        Self { variant, timing, runner: None, tick: 0, samples: Samples::default(), verified: true }
+        let samples = Samples::default();
+        Self { variant, timing, runner: None, tick: 0, samples, tuning_time: None, verified: true }
     }
 
     fn take_runner(&mut self) -> Result<Box<dyn Runner>> {
-        self.runner.take().map_or_else(&self.variant.build, Ok)
+        self.runner.take().map_or_else(&*self.variant.build, Ok)
+    }
+
+    fn tune(&mut self, effort: Effort) -> Result<()> {
+        let (mut runner, began) = (self.take_runner()?, Instant::now());
+        runner.tune(effort.tuning, &|tuning| {
+            if effort.explain {
+                remark(format_args!("tuning, after {:.0?}: {tuning}", began.elapsed()));
+            }
+        })?;
+        (self.tuning_time, self.runner) = (Some(began.elapsed()), Some(runner));
+        Ok(())
     }
 
     /// Runs once; returns the time until the calls returned, and until the work ended.
@@ -127,7 +146,7 @@ impl<'a> Subject<'a> {
             self.samples.host.push(called.elapsed());
             runner.throttle()?;
             if launch % CHURN_PERIOD == CHURN_PERIOD / 2 {
-                (self.variant.build)()?.launch(0)?;
+                (self.variant.build_short_lived)()?.launch(0)?;
             }
         }
         runner.wait()?;
@@ -163,6 +182,8 @@ impl<'a> Subject<'a> {
 
     fn record(&mut self) -> Record {
         let mut record = self.samples.record(self.variant.name, self.verified);
+        record.finalize_us = self.runner.as_ref().and_then(|it| it.finalize_time()).map(micros);
+        record.tune_us = self.tuning_time.map(micros);
         if let Timing::Churn(_) = self.timing {
             record.p999_us = Some(quantile(&mut self.samples.host, 999));
             record.max_us = Some(quantile(&mut self.samples.host, 1000));
@@ -188,6 +209,10 @@ pub fn compare(
         // With no graph to finalize or churn, it only gives the result.
         subjects.remove(0);
     }
+    if timing == Timing::Finalize {
+        // Each graph is launched once, so none is there to tune.
+        subjects.retain(|subject| !subject.variant.is_tuned);
+    }
     let check = |subjects: &mut [Subject<'_>]| {
         subjects.iter_mut().try_for_each(|subject| -> Result<()> {
             let result = subject.result(work, &start).context(subject.variant.name)?;
@@ -196,6 +221,14 @@ pub fn compare(
         })
     };
 
+    // Graphs are built in the variants' order, so that tuning has compiled nothing yet when the one
+    // that is only specialised is finalized.
+    for subject in subjects.iter_mut().filter(|_| timing != Timing::Finalize) {
+        match subject.variant.is_tuned {
+            true => subject.tune(effort).context(subject.variant.name)?,
+            false => subject.runner = Some(subject.take_runner().context(subject.variant.name)?),
+        }
+    }
     // The first check is also the warm-up; the second sees what many runs and updates have left.
     check(&mut subjects)?;
     let rounds: Box<dyn Iterator<Item = usize>> = match timing {
@@ -239,11 +272,12 @@ mod tests {
     fn a_variant_that_computes_something_else_is_not_verified() {
         let all = Variants::new(&Device::open("host").unwrap()).unwrap();
         let changing = |change, count| Rc::new(Work::chain(10, 256).changing(change, count));
-        let effort = Effort { time: Duration::ZERO, most_rounds: 1, explain: false };
+        let (time, tuning) = (Duration::ZERO, Duration::ZERO);
+        let effort = Effort { time, most_rounds: 1, tuning, explain: false };
         for change in [Change::Scalar, Change::Kernel] {
             let work = changing(change, 10);
-            let mut variants = all.of(&work, false).unwrap();
-            variants[2] = all.of(&changing(change, 5), false).unwrap().remove(2);
+            let mut variants = all.of(&work, false, false).unwrap();
+            variants[2] = all.of(&changing(change, 5), false, false).unwrap().remove(2);
             let records = compare(&variants, &work, Timing::Run, effort).unwrap();
             assert_eq!(
                 records.iter().map(|it| it.verified).collect::<Vec<_>>(),

@@ -43,12 +43,15 @@ pub struct Options {
     #[arg(long, value_name = "FILE.svg")]
     chart: Option<PathBuf>,
     /// Measure nothing, and show the results that `--json` once printed
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["device", "seconds", "explain"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["device", "seconds", "tune", "explain"])]
     from: Option<PathBuf>,
     /// How long to repeat each case for; it gets at least three rounds
     #[arg(long, default_value = "0.7", value_parser = seconds)]
     seconds: Duration,
-    /// Print the plan of each of cmdgraph's graphs to standard error
+    /// How long `cmdgraph-tuned` tunes each case for [default: 3 for a decoder, or else 0.3]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    tune: Option<Duration>,
+    /// Print the plan of each of cmdgraph's graphs, and the progress of tuning, to standard error
     #[arg(long)]
     explain: bool,
 }

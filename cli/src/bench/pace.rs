@@ -22,7 +22,7 @@ impl Pace {
     pub fn of(variants: &Variants) -> Result<Self> {
         let each_launch = |kernels: usize, words| -> Result<f64> {
             let work = Rc::new(Work::chain(kernels, words));
-            let mut eager = (variants.of(&work, false)?[0].build)()?;
+            let mut eager = (variants.of(&work, false, false)?[0].build)()?;
             let mut best = f64::INFINITY;
             for _ in 0..4 {
                 let began = Instant::now();

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use cmdgraph::{Device, DeviceInfo};
+use cmdgraph::{Backend, Device, DeviceInfo};
 
 use super::cases::{Case, OnCpu, Timing};
 use super::measure::{self, Effort};
@@ -52,6 +52,10 @@ impl<'a> Session<'a> {
             OnCpu::Same | OnCpu::LeftOut => (case.work, case.timing, None),
         };
         let work = Rc::new(work());
+        // A baseline may hold a copy of the buffers, and other programs need room too.
+        if !named && work.bytes() > self.info.memory_bytes() / 3 {
+            return left_out("it needs over a third of the device's memory");
+        }
         let least = self.pace.least_time(&work, timing);
         let overruns = self.options.cases.is_empty() && self.began.elapsed() + least > RUN_LIMIT;
         if !named && (least > CASE_LIMIT || overruns) {
@@ -64,6 +68,7 @@ impl<'a> Session<'a> {
         let effort = Effort {
             time: self.options.seconds,
             most_rounds: if self.info.is_gpu() { usize::MAX } else { CPU_ROUNDS },
+            tuning: self.options.tune.unwrap_or(case.budget),
             explain: self.options.explain,
         };
         let (info, measured) = match timing {
@@ -83,7 +88,11 @@ impl<'a> Session<'a> {
                 (host.info(), subject.measure(&host, effort)?)
             }
             _ => {
-                let variants = self.variants.of(&work, case.tunable)?;
+                // Only CUDA has a specialiser. Elsewhere these variants repeat `cmdgraph`, which
+                // is not worth the time of a whole run.
+                let is_cuda = self.info.backend() == Backend::Cuda;
+                let specializing = is_cuda || !self.options.cases.is_empty();
+                let variants = self.variants.of(&work, case.tunable, specializing)?;
                 (self.info.clone(), measure::compare(&variants, &work, timing, effort)?)
             }
         };

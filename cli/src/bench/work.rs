@@ -187,6 +187,10 @@ impl Work {
         (turns * self.launches.len(), turns * words)
     }
 
+    pub fn bytes(&self) -> u64 {
+        self.buffers.iter().map(|data| (data.words() * size_of::<u32>()) as u64).sum()
+    }
+
     /// What a buffer starts with: noise, the same in every process.
     pub fn contents(&self, buffer: usize) -> Vec<u32> {
         let noise = |at: usize| {
@@ -194,13 +198,31 @@ impl Work {
             ((mixed ^ mixed >> 29).wrapping_mul(0xBF58_476D_1CE4_E5B9) >> 32) as u32
         };
         match self.buffers[buffer] {
-            Data::Integers(words) => (0..words).map(noise).collect(),
+            Data::Integers(words) => tabulate(words, noise),
             Data::Floats(words, most) => {
                 let scale = most / i32::MAX as f32;
-                (0..words).map(|at| (noise(at) as i32 as f32 * scale).to_bits()).collect()
+                tabulate(words, |at| (noise(at) as i32 as f32 * scale).to_bits())
             }
         }
     }
+}
+
+/// `word` of each index below `len`. Threads share a long table, so that gigabytes take under a second.
+fn tabulate(len: usize, word: impl Fn(usize) -> u32 + Sync) -> Vec<u32> {
+    const SHARE: usize = 1 << 20;
+    let mut words = vec![0; len];
+    let fill = |(index, share): (usize, &mut [u32])| {
+        (index * SHARE..).zip(share).for_each(|(at, own)| *own = word(at));
+    };
+    std::thread::scope(|scope| {
+        let mut shares = words.chunks_mut(SHARE).enumerate();
+        let first = shares.next();
+        for share in shares {
+            scope.spawn(move || fill(share));
+        }
+        first.into_iter().for_each(fill);
+    });
+    words
 }
 
 impl Data {

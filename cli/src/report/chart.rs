@@ -5,7 +5,9 @@ use std::fmt::Write;
 
 use anyhow::{Context, Result};
 
-use super::{CMDGRAPH, EAGER, NATIVE, QUEUE, Record, TUNED, find, micros, printable};
+use super::{
+    CMDGRAPH, EAGER, NATIVE, QUEUE, Record, SELF_TUNED, SPECIALIZED, TUNED, find, micros, printable,
+};
 use crate::remark;
 
 const WIDTH: f64 = 760.0;
@@ -17,7 +19,7 @@ const TOP: f64 = 104.0;
 /// From one bar to the next, and the space between cases.
 const BAR: f64 = 13.0;
 const GAP: f64 = 11.0;
-const COLOURS: [&str; 3] = ["#a8b0b9", "#e3a13b", "#1f6fd0"];
+const COLOURS: [&str; 5] = ["#a8b0b9", "#e3a13b", "#1f6fd0", "#56b4a0", "#12664f"];
 const FAINT: &str = "#59636e";
 
 /// A case's bars: the series, the result, and its speed over the first's.
@@ -43,7 +45,7 @@ fn rect(svg: &mut String, [x, y, width, height]: [f64; 4], fill: &str) -> std::f
 }
 
 /// Says on standard error which variants and cases of `records` have no bar.
-fn name_what_is_left_out(records: &[Record], series: [&str; 3]) {
+fn name_what_is_left_out(records: &[Record], series: &[&str]) {
     let mention = |what: &str, names: BTreeSet<String>| {
         if !names.is_empty() {
             remark(format_args!(
@@ -64,8 +66,8 @@ pub fn chart(records: &[Record]) -> Result<String> {
     let has = |variant: &&str| records.iter().any(|record| record.variant == *variant);
     let base =
         [NATIVE, EAGER, QUEUE].into_iter().find(has).context("there is nothing to compare")?;
-    let series = [base, TUNED, CMDGRAPH];
-    name_what_is_left_out(records, series);
+    let series = [base, TUNED, CMDGRAPH, SPECIALIZED, SELF_TUNED];
+    name_what_is_left_out(records, &series);
     let bars = |first: &Record| -> Bars<'_> {
         let found = |(at, variant)| Some((at, find(records, &first.case, variant)?));
         let found = series.into_iter().enumerate().filter_map(found);

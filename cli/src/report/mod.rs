@@ -28,6 +28,10 @@ pub const INDIRECT: &str = "native-indirect";
 pub const PLAIN: &str = "cmdgraph-plain";
 /// This library with default options.
 pub const CMDGRAPH: &str = "cmdgraph";
+/// This library, asked to specialise the kernels at finalize.
+pub const SPECIALIZED: &str = "cmdgraph-specialized";
+/// The same, after it has tuned itself.
+pub const SELF_TUNED: &str = "cmdgraph-tuned";
 
 /// One variant of one case, and one line of `--json`. Times are medians in microseconds.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -48,6 +52,11 @@ pub struct Record {
     /// At the peak of building and planning.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bytes_per_node: Option<usize>,
+    /// The library's one finalize, and its tuning, before the runs were timed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finalize_us: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tune_us: Option<f64>,
     #[serde(default)]
     pub samples: usize,
     #[serde(default)]

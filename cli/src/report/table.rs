@@ -8,7 +8,7 @@ use super::{EAGER, NATIVE, QUEUE, Record, find, micros, printable};
 fn row(out: &mut dyn Write, cells: [&str; 7]) -> Result<()> {
     let [case, variant, host, done, eager, native, rest] = cells.map(printable);
     let line =
-        format!("{case:<16} {variant:<14} {host:>9} {done:>9} {eager:>8} {native:>8}  {rest}");
+        format!("{case:<16} {variant:<20} {host:>9} {done:>9} {eager:>8} {native:>8}  {rest}");
     writeln!(out, "{}", line.trim_end())
 }
 
@@ -33,6 +33,8 @@ pub fn case(out: &mut dyn Write, records: &[Record]) -> Result<()> {
             record.p999_us.map(|time| format!("host p99.9 {}", micros(time))),
             record.max_us.map(|time| format!("max {}", micros(time))),
             record.bytes_per_node.map(|bytes| format!("{bytes} bytes a node")),
+            record.finalize_us.map(|time| format!("finalize {} ms", micros(time / 1e3))),
+            record.tune_us.map(|time| format!("tuning {} ms", micros(time / 1e3))),
             record.note.clone().filter(|_| index == 0 || record.note != records[0].note),
             (!record.ran_beside(&records[0]))
                 .then(|| format!("on {}: {}", record.device, record.hardware)),
@@ -57,7 +59,7 @@ pub fn verdicts(out: &mut dyn Write, verdicts: &[Verdict]) -> Result<()> {
     for Verdict { met, case, variant, wanted, measured } in verdicts {
         let case = printable(case);
         let mark = if *met { "met" } else { "MISSED" };
-        writeln!(out, "{mark:<6}  {case:<16} {variant:<14} {wanted:<width$}  {measured}")?;
+        writeln!(out, "{mark:<6}  {case:<16} {variant:<20} {wanted:<width$}  {measured}")?;
     }
     Ok(())
 }

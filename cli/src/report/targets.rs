@@ -3,7 +3,7 @@
 use self::Bound::{AtMost, Faster, Plus, Under};
 use self::Metric::{Bytes, Done, Host, Load, Max, Tail};
 use self::Other::{Case, Fastest, Tenth, Variant};
-use super::{CMDGRAPH, EAGER, NATIVE, PLAIN, Record, TUNED, find};
+use super::{CMDGRAPH, EAGER, NATIVE, PLAIN, Record, SELF_TUNED, SPECIALIZED, TUNED, find};
 use crate::bench::{cases, growth, waiting};
 
 #[derive(Clone, Copy)]
@@ -83,6 +83,11 @@ const TARGETS: &[Target] = &[
     ("cuda:*", "chain-10 chain-100 chain-100-16m buffers-1000 set-* swap-100 loop-1000",
         CMDGRAPH, Done, AtMost(1.03, Variant(NATIVE))),
     ("cuda:*", "*", CMDGRAPH, Done, AtMost(1.05, Variant(TUNED))),
+    // Specialising gains on real work, and tuning never loses.
+    ("cuda:*", "decoder", SPECIALIZED, Done, Faster(1.45, Variant(NATIVE))),
+    ("cuda:*", "decoder", SELF_TUNED, Done, Faster(1.55, Variant(NATIVE))),
+    ("cuda:*", "decoder-wide", SPECIALIZED, Done, Faster(1.2, Variant(NATIVE))),
+    ("cuda:*", "*", SELF_TUNED, Done, AtMost(1.03, Variant(CMDGRAPH))),
 ];
 
 pub struct Verdict {

@@ -3,11 +3,12 @@
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use cmdgraph::{
     Arg, ArgKind, Buffer, Command, Device, DynamicGroup, Event, ExecutableGraph, FinalizeOptions,
-    Graph, NdRange, Param, Queue, UntypedKernel,
+    Graph, NdRange, Param, Queue, Tuning, UntypedKernel,
 };
 
 use super::{Memory, Runner, slide};
@@ -94,8 +95,10 @@ impl Loaded {
             let (counter, cap) = (&self.buffers[repeat.counter], 2 * repeat.turns);
             graph.add(Command::while_nonzero(counter, cap, &body))?;
         }
+        let began = Instant::now();
         Ok(Box::new(Finalized {
             exec: graph.finalize_with(options)?,
+            finalize_time: began.elapsed(),
             queue: queue.clone(),
             change: self.work.change,
             scalar,
@@ -140,6 +143,7 @@ impl Runner for Eager {
 
 struct Finalized {
     exec: ExecutableGraph,
+    finalize_time: Duration,
     queue: Queue,
     change: Option<Change>,
     scalar: Param<u32>,
@@ -148,8 +152,8 @@ struct Finalized {
     window: VecDeque<Event>,
 }
 
-impl Runner for Finalized {
-    fn launch(&mut self, tick: u32) -> Result<()> {
+impl Finalized {
+    fn submit(&self, tick: u32) -> cmdgraph::Result<Event> {
         if let Some(change) = self.change {
             let (update, turn) = (self.exec.update(), tick as usize % 2);
             let update = match change {
@@ -158,7 +162,13 @@ impl Runner for Finalized {
             };
             update.commit()?;
         }
-        self.last = Some(self.queue.submit(&self.exec)?);
+        self.queue.submit(&self.exec)
+    }
+}
+
+impl Runner for Finalized {
+    fn launch(&mut self, tick: u32) -> Result<()> {
+        self.last = Some(self.submit(tick)?);
         Ok(())
     }
 
@@ -170,6 +180,21 @@ impl Runner for Finalized {
     fn throttle(&mut self) -> Result<()> {
         let oldest = self.last.take().and_then(|event| slide(&mut self.window, event));
         Ok(oldest.map_or(Ok(()), |event| event.wait())?)
+    }
+
+    fn tune(&mut self, budget: Duration, progress: &dyn Fn(&Tuning)) -> Result<()> {
+        // A step is what the benchmark times: the changes and one run, from an idle device.
+        let mut tick = 0;
+        let step = || {
+            tick += 1;
+            self.submit(tick)?.wait()
+        };
+        progress(&self.exec.tune_with_progress(budget, step, progress)?);
+        Ok(())
+    }
+
+    fn finalize_time(&self) -> Option<Duration> {
+        Some(self.finalize_time)
     }
 
     fn explain(&self) -> Option<String> {

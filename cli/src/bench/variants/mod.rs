@@ -9,15 +9,16 @@ mod opencl;
 
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::time::Duration;
 
 use anyhow::Result;
-use cmdgraph::{Backend, Device, FinalizeOptions, Optimizations};
+use cmdgraph::{Backend, Device, FinalizeOptions, Optimizations, Tuning};
 
 use self::cuda::Cuda;
 pub use self::library::Library;
 use self::opencl::OpenCl;
 use super::work::Work;
-use crate::report::{CMDGRAPH, PLAIN, QUEUE};
+use crate::report::{CMDGRAPH, PLAIN, QUEUE, SELF_TUNED, SPECIALIZED};
 
 /// The most launches that [`Runner::throttle`] lets be pending.
 const IN_FLIGHT: usize = 16;
@@ -33,6 +34,16 @@ pub trait Runner {
     /// Called after a launch: waits until there is room for one more in flight.
     fn throttle(&mut self) -> Result<()> {
         self.wait()
+    }
+
+    /// Tunes the work by running it, which leaves any data in its buffers.
+    fn tune(&mut self, _budget: Duration, _progress: &dyn Fn(&Tuning)) -> Result<()> {
+        Ok(())
+    }
+
+    /// How long the library's finalize took.
+    fn finalize_time(&self) -> Option<Duration> {
+        None
     }
 
     fn explain(&self) -> Option<String> {
@@ -52,10 +63,16 @@ pub trait Memory {
     }
 }
 
+type Build = Rc<dyn Fn() -> Result<Box<dyn Runner>>>;
+
 pub struct Variant {
     pub name: &'static str,
     pub memory: Rc<dyn Memory>,
-    pub build: Box<dyn Fn() -> Result<Box<dyn Runner>>>,
+    pub build: Build,
+    /// Builds a graph that is launched once, which nobody would specialise.
+    pub build_short_lived: Build,
+    /// Whether what `build` gives is tuned before it is checked and timed.
+    pub is_tuned: bool,
 }
 
 impl Variant {
@@ -64,7 +81,8 @@ impl Variant {
         memory: Rc<dyn Memory>,
         build: impl Fn() -> Result<Box<dyn Runner>> + 'static,
     ) -> Self {
-        Self { name, memory, build: Box::new(build) }
+        let build: Build = Rc::new(build);
+        Self { name, memory, build_short_lived: build.clone(), build, is_tuned: false }
     }
 }
 
@@ -98,8 +116,9 @@ impl Variants {
         Ok(Self { library, driver })
     }
 
-    /// The variants that apply to `work`, the eager one first.
-    pub fn of(&self, work: &Rc<Work>, tunable: bool) -> Result<Vec<Variant>> {
+    /// The variants that apply to `work`, the eager one first. `tunable` adds the one that was tuned
+    /// by hand, and `specializing` the two in which the library specialises.
+    pub fn of(&self, work: &Rc<Work>, tunable: bool, specializing: bool) -> Result<Vec<Variant>> {
         let loaded = self.library.load(work)?;
         let mut variants = match &self.driver {
             Driver::Cuda(cuda) => cuda.variants(work, &loaded, tunable)?,
@@ -109,9 +128,21 @@ impl Variants {
                 vec![Variant::new(QUEUE, loaded.clone(), move || Ok(loaded.eager()))]
             }
         };
-        for (name, passes) in [(PLAIN, Optimizations::empty()), (CMDGRAPH, Optimizations::all())] {
-            let (loaded, options) = (loaded.clone(), FinalizeOptions::new().optimizations(passes));
-            variants.push(Variant::new(name, loaded.clone(), move || loaded.graph(&options)));
+        let finalizing = |name, options: FinalizeOptions| {
+            let loaded = loaded.clone();
+            Variant::new(name, loaded.clone(), move || loaded.graph(&options))
+        };
+        let plain = finalizing(PLAIN, FinalizeOptions::new().optimizations(Optimizations::empty()));
+        let default = finalizing(CMDGRAPH, FinalizeOptions::new());
+        let specialized =
+            [(SPECIALIZED, false), (SELF_TUNED, true)].map(|(name, is_tuned)| Variant {
+                build_short_lived: default.build.clone(),
+                is_tuned,
+                ..finalizing(name, FinalizeOptions::new().specialize(true))
+            });
+        variants.extend([plain, default]);
+        if specializing {
+            variants.extend(specialized);
         }
         Ok(variants)
     }
