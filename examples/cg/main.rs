@@ -3,6 +3,7 @@
 //! Two charges circle each other, and each time step solves for their potential. One scope is a whole
 //! solve, whose `while` loop ends on the device. Between launches it gets the new charges, and
 //! half-way another preconditioner. A loop that reads the flag on the host does the same work.
+//! The scope runs as it is, then with specialised kernels, and then tuned.
 //!
 //! `cargo run --release --example cg -- [--quick]`
 
@@ -10,10 +11,11 @@ mod kernels;
 mod solver;
 
 use std::process::ExitCode;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use cmdgraph::{
-    BoxError, Command, Device, DynamicGroup, Event, Param, Payload, Queue, Readback, Result, Scope,
+    BoxError, Command, Device, DynamicGroup, Event, FinalizeOptions, Param, Payload, Queue,
+    QueueOptions, Readback, Result, Scope, Tuning,
 };
 
 use crate::solver::{Solver, TOLERANCE};
@@ -116,9 +118,18 @@ impl SolveScope {
         };
         runs.iter().map(solution).collect()
     }
+
+    /// Tunes the solve of `step`. Each trial starts from zero, so that all take as many iterations.
+    fn tune(&self, solver: &Solver, step: &TimeStep, budget: Duration) -> Result<Tuning> {
+        let queue = solver.x.device().queue()?;
+        self.scope.executable()?.tune(budget, || {
+            queue.submit(Command::fill(&solver.x, 0.0))?;
+            self.solve(std::slice::from_ref(step)).map(drop)
+        })
+    }
 }
 
-fn cg(side: usize, steps: usize) -> Result<(), BoxError> {
+fn cg(side: usize, steps: usize, budget: Duration) -> Result<(), BoxError> {
     let device = Device::best()?;
     let (queue, solver) = (device.queue()?, Solver::new(&device, side)?);
     let product = device.info().product().to_owned();
@@ -140,7 +151,21 @@ fn cg(side: usize, steps: usize) -> Result<(), BoxError> {
     })?;
     let scope = SolveScope::new(&queue, &solver, &steps[0])?;
     let (solutions, in_a_scope) = timed("in a scope ", &|steps| scope.solve(steps))?;
-    println!("speed-up: {:.2}x\n", host_driven / in_a_scope);
+    drop(scope);
+
+    // A scope is finalized with the options of its queue.
+    let options = QueueOptions::new().finalize_options(FinalizeOptions::new().specialize(true));
+    let (specializing, began) = (device.queue_with(options)?, Instant::now());
+    let scope = SolveScope::new(&specializing, &solver, &steps[0])?;
+    let (exec, finalize_time) = (scope.scope.executable()?, began.elapsed());
+    let (when_specialized, specialized) = timed("specialised", &|steps| scope.solve(steps))?;
+    let began = Instant::now();
+    let (tuning, tuning_time) = (scope.tune(&solver, &steps[0], budget)?, began.elapsed());
+    let (when_tuned, tuned) = timed("tuned      ", &|steps| scope.solve(steps))?;
+    let [in_a_scope, specialized, tuned] =
+        [in_a_scope, specialized, tuned].map(|it| host_driven / it);
+    println!("speed-up: {in_a_scope:.2}x, specialised {specialized:.2}x, tuned {tuned:.2}x");
+    println!("specialised in {finalize_time:.1?}; tuned in {tuning_time:.1?}: {tuning}\n");
 
     println!("step  preconditioner     iterations  true residual");
     for (index, (step, solution)) in steps.iter().zip(&solutions).enumerate() {
@@ -152,17 +177,17 @@ fn cg(side: usize, steps: usize) -> Result<(), BoxError> {
             return Err(format!("step {index} did not converge to {TOLERANCE:e}").into());
         }
     }
-    if solutions != expected {
+    if [solutions, when_specialized, when_tuned].iter().any(|found| *found != expected) {
         return Err("the scope and the host-driven loop found different solutions".into());
     }
-    println!("\nBoth loops found the same solutions.\n\n{}", scope.scope.executable()?.explain());
+    println!("\nBoth loops found the same solutions.\n\n{}", exec.explain());
     Ok(())
 }
 
 fn main() -> ExitCode {
     let result = match &std::env::args_os().skip(1).collect::<Vec<_>>()[..] {
-        [] => cg(128, 16),
-        [flag] if flag == "--quick" => cg(16, 4),
+        [] => cg(128, 16, Duration::from_secs(2)),
+        [flag] if flag == "--quick" => cg(16, 4, Duration::from_millis(200)),
         _ => Err("usage: cg [--quick]".into()),
     };
     result

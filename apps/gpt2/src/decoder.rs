@@ -1,7 +1,10 @@
 //! The decode step as a graph, and the loop that generates tokens with it.
 
+use std::time::{Duration, Instant};
+
 use cmdgraph::{
-    BoxError, Command, DynamicGroup, Event, ExecutableGraph, NdRange, Param, Queue, Result,
+    BoxError, Command, DynamicGroup, Event, ExecutableGraph, FinalizeOptions, NdRange, Param,
+    Queue, Result,
 };
 
 use crate::step::{Sampling, Step};
@@ -23,6 +26,7 @@ fn is_long(position: u32) -> bool {
 /// A step as a graph, with the keys that change it.
 struct StepGraph {
     exec: ExecutableGraph,
+    finalize_time: Duration,
     position: Param<u32>,
     range: Param<NdRange>,
     /// Short attention or long. Every layer's group is linked to this one.
@@ -41,7 +45,9 @@ impl StepGraph {
                 ])?)
             })
         })?;
-        Ok(Self { exec: graph.finalize()?, position, range, attention })
+        let began = Instant::now();
+        let exec = graph.finalize_with(FinalizeOptions::new().specialize(true))?;
+        Ok(Self { exec, finalize_time: began.elapsed(), position, range, attention })
     }
 
     fn submit(&self, step: &Step, queue: &Queue, position: u32) -> Result<Event> {
@@ -69,6 +75,23 @@ impl Decoder {
         let (queue, step) = (device.queue()?, Step::new(&device, weights, tuning, sampling)?);
         let graph = (mode == Mode::Graph).then(|| StepGraph::record(&step, &queue)).transpose()?;
         Ok(Self { queue, step, graph })
+    }
+
+    /// Tunes the graph, if there is one, to generate `count` tokens after `prompt`.
+    ///
+    /// It times the step half-way through, so the attention kernels that it tunes are those that
+    /// most tokens use. That step overwrites the token and one row of each cache, and
+    /// [`generate`](Self::generate) writes both before it reads them, so no token changes.
+    pub fn tune(
+        &mut self,
+        prompt: &[u32],
+        count: usize,
+        budget: Duration,
+    ) -> Result<Option<cmdgraph::Tuning>, BoxError> {
+        self.step.weights.config.check_prompt(prompt, count)?;
+        let Some(graph) = &self.graph else { return Ok(None) };
+        let position = (prompt.len() - 1 + count / 2) as u32;
+        Ok(Some(graph.exec.tune(budget, || self.submit(position).map(drop))?))
     }
 
     /// Reads `prompt`, and returns the `count` tokens that follow it as they are made.
@@ -112,6 +135,11 @@ impl Decoder {
     /// The logits of the last step that was submitted.
     pub fn logits(&self) -> Result<Vec<f32>> {
         self.queue.read(&self.step.logits)
+    }
+
+    /// How long it took to finalize the graph, which compiles its specialised kernels.
+    pub fn finalize_time(&self) -> Option<Duration> {
+        self.graph.as_ref().map(|graph| graph.finalize_time)
     }
 
     /// The graph's plan, if there is a graph.

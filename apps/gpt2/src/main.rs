@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use clap::Parser;
 use cmdgraph::{BoxError, Device};
@@ -28,6 +28,10 @@ struct Arguments {
     /// Submit the same commands one by one, with no graph
     #[arg(long)]
     eager: bool,
+    /// Tune the graph for about this long before the first token; 0 skips tuning
+    #[arg(long, value_name = "SECONDS", default_value = "2", value_parser = seconds)]
+    #[arg(conflicts_with = "eager", allow_negative_numbers = true)]
+    tune: Duration,
     /// Sample at this temperature; 0 always takes the likeliest token
     #[arg(long, default_value_t = 0.0, value_parser = temperature, allow_negative_numbers = true)]
     temperature: f32,
@@ -42,6 +46,11 @@ struct Arguments {
 fn temperature(text: &str) -> Result<f32, &'static str> {
     let number = text.parse().ok().filter(|number| (0.0..=f32::MAX).contains(number));
     number.ok_or("it must be a number, 0 or more")
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let time = text.parse().ok().and_then(|number| Duration::try_from_secs_f64(number).ok());
+    time.ok_or("it must be a number of seconds, 0 or more")
 }
 
 /// Turns text into tokens and back. With no tokenizer, tokens come from bytes and print as numbers.
@@ -114,6 +123,15 @@ fn run(arguments: Arguments) -> Result<(), BoxError> {
     let sampling = Sampling { temperature: arguments.temperature, seed: arguments.seed };
     let mode = if arguments.eager { Mode::Eager } else { Mode::Graph };
     let mut decoder = Decoder::new(weights, tuning, sampling, mode)?;
+    if let Some(time) = decoder.finalize_time() {
+        eprintln!("finalized in {time:.1?}");
+    }
+    if !arguments.tune.is_zero() && arguments.tokens > 0 {
+        let began = Instant::now();
+        if let Some(found) = decoder.tune(&prompt, arguments.tokens, arguments.tune)? {
+            eprintln!("tuned in {:.1?}: {found}", began.elapsed());
+        }
+    }
     let tokens = decoder.generate(&prompt, arguments.tokens)?;
     let is_end = |token: &u32| Some(*token) == config.end_of_text;
     let began = Instant::now();

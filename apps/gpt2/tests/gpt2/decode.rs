@@ -1,6 +1,7 @@
 //! The decoder against the plain implementation.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use cmdgraph::Device;
 use gpt2::{Decoder, Mode, SHORT_CONTEXT, Sampling, Tuning, Weights};
@@ -63,6 +64,18 @@ fn a_prompt_may_be_one_token_or_cross_the_swap() {
     }
     let unknown = decoder.generate(&[TINY.vocabulary as u32], 1).err().unwrap();
     assert!(unknown.to_string().contains("knows only 301"), "{unknown}");
+}
+
+/// A device with nothing to tune runs no step for it, so an earlier text stands in for those steps.
+#[test]
+fn neither_tuning_nor_an_earlier_text_changes_the_samples() {
+    let sampling = Sampling { temperature: 0.2, seed: 1 };
+    let expected = generate(&mut decoder(None, sampling, Mode::Eager), &PROMPT, ALL);
+    let mut tuned = decoder(None, sampling, Mode::Graph);
+    generate(&mut tuned, &[1, 2, 3], ALL);
+    assert!(tuned.tune(&PROMPT, ALL, Duration::from_millis(300)).unwrap().is_some());
+    assert_eq!(generate(&mut tuned, &PROMPT, ALL), expected);
+    assert!(tuned.tune(&[], 1, Duration::ZERO).is_err());
 }
 
 #[test]

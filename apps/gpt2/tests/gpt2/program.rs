@@ -92,6 +92,19 @@ fn only_the_new_text_goes_to_standard_output() {
 }
 
 #[test]
+fn finalize_and_tuning_are_reported_and_tuning_can_be_skipped() {
+    let model = model();
+    for (seconds, is_tuned) in [("0.2", true), ("0", false)] {
+        let output = gpt2(&model, PROMPT, 40).args(["--tune", seconds]).output().unwrap();
+        let errors = String::from_utf8_lossy(&output.stderr);
+        assert!(errors.contains("finalized in"), "{errors}");
+        assert_eq!(errors.contains("tuned in"), is_tuned, "{errors}");
+        assert_eq!(String::from_utf8_lossy(&output.stdout), continuation(40));
+    }
+    assert_refused(gpt2(&model, PROMPT, 1).args(["--tune", "-1"]), "seconds, 0 or more");
+}
+
+#[test]
 fn the_end_of_text_token_ends_the_text() {
     let (model, tokens) = (model(), greedy(&[7, 300, 0], 9).0);
     configure(&model, "eos_token_id", tokens[8]);
