@@ -10,6 +10,7 @@ mod interop;
 mod native;
 mod opencl_c;
 mod programmatic;
+mod specialize;
 mod trap;
 pub(super) mod user;
 
@@ -27,6 +28,7 @@ pub fn cases() -> Vec<crate::Case> {
         cuda_interop::cases,
         attributes::cases,
         programmatic::cases,
+        specialize::cases,
         conditional::cases,
         trap::cases,
     ];
