@@ -2,8 +2,8 @@
 
 mod rig;
 
-use cmdgraph::{Capabilities, Device, Lowering};
-use cmdgraph_differential::{Tally, check};
+use cmdgraph::{Capabilities, Device, FinalizeOptions, Lowering, test_hooks};
+use cmdgraph_differential::{Tally, check, check_under};
 use cmdgraph_simulator::{Defect, Simulator};
 
 fn programs() -> u32 {
@@ -75,6 +75,24 @@ fn simulated_without_graphs() {
 fn simulated_with_refusals_and_failed_patches() {
     let tally = simulated(Capabilities::empty(), Simulator::be_fickle);
     assert!(tally.patched > 0 && tally.rebuilt > 0, "{tally:?}");
+}
+
+// Rules: SPEC-2, SPEC-3, SPEC-6
+#[test]
+fn simulated_with_specialized_kernels() {
+    for is_fickle in [false, true] {
+        let simulator = Simulator::new(1, Capabilities::empty());
+        simulator.offer_specializing(100);
+        if is_fickle {
+            simulator.be_fickle();
+        }
+        let device = test_hooks::device(simulator.adapter()).unwrap();
+        let options = FinalizeOptions::new().lowering(Lowering::Native).specialize(true);
+        let tally = rig::watched(move || Ok(check_under(&device, &options, programs(), None)?));
+        println!("{tally:?}, {:?}", simulator.specializing());
+        assert!(tally.patched > 0 && simulator.specializing().launched > 0);
+        rig::assert_gone(&simulator, "after the programs");
+    }
 }
 
 /// Asserts that the programs notice a defect every time, and that the report can list a shrunk one.

@@ -21,7 +21,7 @@ fn assert_refused(graph: &Graph, words: [&str; 2]) {
     assert!(words.iter().all(|word| error.to_string().contains(word)), "{error}");
 }
 
-// Rules: DEV-1, DEV-3, DEV-7, FAL-4, OPT-2
+// Rules: DEV-1, DEV-3, DEV-7, FAL-4, OPT-2, SPEC-1
 #[test]
 fn variables_steer_the_library() -> cmdgraph::Result<()> {
     steer_finalize()?;
@@ -66,6 +66,24 @@ fn steer_finalize() -> cmdgraph::Result<()> {
     assert_refused(&graph, ["inlining", "redundant-edges"]);
     set("CMDGRAPH_DISABLE", "");
     assert!(switched_off(&graph)?.is_empty());
+
+    let (unsaid, on) = (FinalizeOptions::new(), "specialize: no launch in a native graph");
+    for (value, disabled, options, ending) in [
+        ("", "", unsaid.clone(), "specialize: not asked for"),
+        ("1", "", unsaid.clone(), on),
+        ("1", "", unsaid.clone().specialize(false), "specialize: refused"),
+        ("1", "specialize", unsaid.clone().specialize(true), "specialize: off"),
+        ("0", "", unsaid.clone(), "specialize: refused"),
+        ("0", "", unsaid.specialize(true), on),
+    ] {
+        set("CMDGRAPH_SPECIALIZE", value);
+        set("CMDGRAPH_DISABLE", disabled);
+        let plan = graph.finalize_with(options)?.explain();
+        assert!(plan.ends_with(ending), "{plan}");
+    }
+    set("CMDGRAPH_SPECIALIZE", "yes");
+    assert_refused(&graph, ["CMDGRAPH_SPECIALIZE", "1 or 0"]);
+    set("CMDGRAPH_SPECIALIZE", "");
 
     for (name, lowering, method) in [
         ("auto", Lowering::Auto, UpdateMethod::Patched),

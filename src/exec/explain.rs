@@ -41,6 +41,7 @@ pub(super) fn explain(state: &State) -> String {
     let edges = plan.schedule.segments.iter().flat_map(|segment| segment.topology.edges.all());
     for (name, flag) in Optimizations::all().iter_names() {
         let effect = match flag {
+            Optimizations::SPECIALIZE => super::explain_kernels::effect(state),
             _ if !plan.options.optimizations.contains(flag) => "off".to_owned(),
             Optimizations::TRUE_DEPENDENCIES => {
                 format!("{} dropped", counted(relaxed_edges, "queue edge"))
@@ -59,7 +60,7 @@ pub(super) fn explain(state: &State) -> String {
     lines.join("\n")
 }
 
-fn counted(count: usize, noun: &str) -> String {
+pub(super) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 

@@ -67,8 +67,7 @@ impl Executable {
             issue.follow_dependencies()?;
             loan.stream = issue.lane.native;
         }
-        let Version { plan, values, .. } = &*loan.version;
-        loan.graph = loan.version.only_native()?.lend(&plan.bound(0, values))?;
+        loan.graph = loan.version.only_native()?.lend(&loan.version.bound(0))?;
         Ok(loan)
     }
 }

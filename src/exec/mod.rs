@@ -8,8 +8,10 @@
 mod checks;
 mod claims;
 mod explain;
+mod explain_kernels;
 mod loan;
 mod profile;
+mod reassign;
 mod run;
 mod state;
 mod tune;

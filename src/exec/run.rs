@@ -176,7 +176,7 @@ impl Runner {
             PartitionKind::Item(item, _) => return self.append_item(issue, item),
         };
         let plan = &self.version.plan;
-        let bound = plan.bound(segment, &self.version.values);
+        let bound = self.version.bound(segment);
         match &self.version.natives[segment as usize] {
             Some(native) => native.launch(&bound, issue, plan.options.strict).map(Some),
             None => bound.replay(issue).map(Some),

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashSet, FxHasher};
 
+use super::Tuning;
 use super::checks::{ChangeLog, Checks, Passed};
 use super::claims::Claims;
 use crate::engine::{Engine, Job, JobRing};
@@ -16,8 +17,8 @@ use crate::error::{ErrorKind, Result, error};
 use crate::extent::Mode;
 use crate::ir::{Key, Snapshot, Value};
 use crate::lower::{
-    Lowered, Lowerer, ReusePool, SegmentChange, SegmentVariants, UpdatePolicy, UpdateReport,
-    Variant, VariantCache, Version, apply_all,
+    KernelSource, KernelTable, Lowered, Lowerer, Reassignment, ReusePool, SegmentChange,
+    SegmentVariants, UpdatePolicy, UpdateReport, Variant, VariantCache, Version, apply_all,
 };
 use crate::plan::{Layout, NONE, Order, RebindCheck, Users, Values};
 
@@ -35,12 +36,15 @@ pub(super) struct State {
     pub last_run: Option<Arc<Job>>,
     pub ring: JobRing,
     /// Built by the first commit that rebinds a slice, and dropped with the plan.
-    rebind_check: Option<RebindCheck>,
+    pub rebind_check: Option<RebindCheck>,
     /// Built by the first commit that changes a value, and dropped with the plan.
     users: Option<Users>,
     /// Native graphs of earlier plans.
-    spare: VariantCache,
+    pub spare: VariantCache,
     change_log: ChangeLog,
+    pub is_tuning: bool,
+    /// The result of the latest tuning.
+    pub tuning: Option<Tuning>,
 }
 
 /// How an attempt to commit ended.
@@ -64,10 +68,12 @@ impl State {
             users: None,
             spare,
             change_log: ChangeLog::default(),
+            is_tuning: false,
+            tuning: None,
         }
     }
 
-    fn policy(&self) -> UpdatePolicy {
+    pub fn policy(&self) -> UpdatePolicy {
         UpdatePolicy::new(
             &self.lowered.version.plan.options,
             self.last_run.as_ref().is_none_or(|job| job.is_issued()),
@@ -79,7 +85,7 @@ impl State {
         unshared(self.graph.clone())
     }
 
-    fn users(&mut self) -> &Users {
+    pub fn users(&mut self) -> &Users {
         self.users.get_or_insert_with(|| self.lowered.users())
     }
 
@@ -150,9 +156,10 @@ impl State {
                 return Ok(UpdateReport { replanned: true, ..report });
             }
         }
+        let kernels = self.reassign(old, values, changed, &rebound);
         let report = match self
             .policy()
-            .or_without_patches(|policy| self.patch(old, values, changed, policy))
+            .or_without_patches(|policy| self.patch(old, values, changed, kernels.as_ref(), policy))
         {
             // The driver refuses the new commands, so the fallbacks must be chosen again.
             Err(error) if error.kind() == ErrorKind::Unsupported => {
@@ -166,12 +173,14 @@ impl State {
         Ok(report)
     }
 
-    /// Applies new values to the native graphs of the current plan.
-    fn patch(
+    /// Applies new values, and any new assignment of kernels, to the native graphs of the current
+    /// plan.
+    pub fn patch(
         &mut self,
         old: &Version,
         values: &Values,
         changed: &[u32],
+        reassignment: Option<&Reassignment>,
         policy: UpdatePolicy,
     ) -> Result<UpdateReport> {
         let users = &*self.users.get_or_insert_with(|| self.lowered.users());
@@ -192,13 +201,20 @@ impl State {
         let slots: Vec<u32> = pairs.iter().map(|(_, slot)| *slot).collect();
         let fingerprints =
             [&old.values, values].map(|values| fingerprint(&plan.layout, values, changed));
+        let kernels = reassignment.map_or(&old.kernels, |it| &it.kernels);
         let (mut rest, mut chosen) = (&slots[..], Vec::new());
-        for in_segment in pairs.chunk_by(|a, b| a.0 == b.0) {
-            let (segment, slots) =
-                (in_segment[0].0, rest.split_off(..in_segment.len()).unwrap_or_default());
-            let bound = plan.bound(segment, values);
+        let with_slots = pairs.chunk_by(|a, b| a.0 == b.0).map(|in_segment| {
+            (in_segment[0].0, rest.split_off(..in_segment.len()).unwrap_or_default())
+        });
+        let without_slots = (reassignment.iter().flat_map(|it| &it.nodes))
+            .filter(|(segment, _)| pairs.binary_search_by_key(segment, |pair| pair.0).is_err())
+            .map(|(segment, _)| (*segment, &[][..]));
+        for (segment, slots) in with_slots.chain(without_slots) {
+            let bound = plan.bound(segment, values, kernels.as_ref());
+            let (old, reassigned) =
+                (&old.values, reassignment.map_or(&[][..], |it| it.nodes_of(segment)));
             let change =
-                SegmentChange { bound, segment, users, slots, old: &old.values, fingerprints };
+                SegmentChange { bound, segment, users, slots, reassigned, old, fingerprints };
             if let Some(variants) = &mut variants[segment as usize] {
                 chosen.push((variants.choose(&change, policy)?, change));
             }
@@ -212,6 +228,7 @@ impl State {
             plan: old.plan.clone(),
             values: values.clone(),
             natives: old.natives.clone(),
+            kernels: kernels.clone(),
         };
         for ((choice, change), revision) in chosen.into_iter().zip(revisions) {
             report.note(&choice);
@@ -226,12 +243,26 @@ impl State {
 
     /// Plans and lowers again, patching existing native graphs where they fit.
     fn relower(&mut self, layout: &Arc<Layout>, values: &Values) -> Result<UpdateReport> {
+        let table = self.lowered.version.table().cloned();
+        self.relower_with(layout, values, table.as_ref(), self.policy(), true)
+    }
+
+    /// As [`relower`](Self::relower), with this table of kernels. Only if `is_update` is a build a
+    /// strict error.
+    pub fn relower_with(
+        &mut self,
+        layout: &Arc<Layout>,
+        values: &Values,
+        table: Option<&Arc<KernelTable>>,
+        policy: UpdatePolicy,
+        is_update: bool,
+    ) -> Result<UpdateReport> {
         let options = self.lowered.version.plan.options.clone();
         let pool = ReusePool::new(&self.lowered.variants, self.spare.iter());
         let (engine, storage) = (&self.engine, self.lowered.storage.as_ref());
-        let (lowered, mut report) = self.policy().or_without_patches(|policy| {
-            let (options, pool) = (&options, Some(&pool));
-            let lowerer = Lowerer { engine, options, policy, pool, storage, is_update: true };
+        let (lowered, mut report) = policy.or_without_patches(|policy| {
+            let (options, pool, kernels) = (&options, Some(&pool), KernelSource::Keep(table));
+            let lowerer = Lowerer { engine, options, policy, pool, storage, is_update, kernels };
             lowerer.lower(layout, values.clone())
         })?;
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use cmdgraph_adapter::{self as adapter, ArgInfo, KernelInfo};
 
-use super::{Env, LaunchShape, NdRange, Operand, ResolvedSlice, Value};
+use super::{Env, Kind, LaunchShape, NdRange, Operand, ResolvedSlice, Value};
 use crate::engine::Engine;
 use crate::error::{Result, ensure};
 use crate::extent::Mode;
@@ -191,6 +191,31 @@ impl DeclaredKernel {
 }
 
 impl super::Spec {
+    /// Visits every launch that this item may run.
+    pub fn launches<'a>(&'a self, visit: &mut impl FnMut(&'a LaunchSpec)) {
+        self.each_alternative(&mut |spec| {
+            if let Kind::Launch(launch) = &spec.kind {
+                visit(launch);
+            }
+        });
+    }
+
+    /// Visits every kernel that this item may run.
+    pub fn kernels<'a>(&'a self, visit: &mut impl FnMut(&'a Arc<DeclaredKernel>)) {
+        self.launches(&mut |launch| visit(&launch.kernel));
+    }
+
+    /// The launch that this item runs under `env`, if it runs one.
+    pub fn selected_launch(&self, env: &impl Env) -> Option<&LaunchSpec> {
+        match &self.kind {
+            Kind::Launch(launch) => Some(launch),
+            Kind::Group { key, alternatives, single: true } => {
+                alternatives.get(env.lookup(key).0.index())?.selected_launch(env)
+            }
+            _ => None,
+        }
+    }
+
     /// Whether validating this command may call a kernel check. A check is the user's code, so the
     /// caller must then hold no lock.
     pub fn has_checks(&self) -> bool {

@@ -353,15 +353,6 @@ impl Spec {
         });
     }
 
-    /// Visits every kernel that this item may run.
-    pub fn kernels<'a>(&'a self, visit: &mut impl FnMut(&'a Arc<DeclaredKernel>)) {
-        self.each_alternative(&mut |spec| {
-            if let Kind::Launch(launch) = &spec.kind {
-                visit(&launch.kernel);
-            }
-        });
-    }
-
     /// Visits the bytes that this item may use, whichever alternative is selected.
     pub fn uses(&self, env: &impl Env, visit: &mut impl FnMut(Use)) {
         self.operands(&mut |operand, mode| {

@@ -14,7 +14,7 @@ use super::variants::{PatchSet, UpdatePolicy, Variant, VariantCache, closest};
 use crate::engine::{Engine, count};
 use crate::error::{Result, ensure};
 use crate::ir::Value;
-use crate::plan::{User, Users, Values};
+use crate::plan::{User, Users, Values, sorted_set};
 
 /// An update of fewer nodes is patched without a search of the cache, unless the patch is refused.
 const LARGE_UPDATE: usize = 32;
@@ -29,6 +29,8 @@ pub(crate) struct SegmentChange<'a> {
     pub users: &'a Users,
     /// The slots that change and that the segment uses, ascending.
     pub slots: &'a [u32],
+    /// The nodes that gain, lose or change a specialised kernel, ascending.
+    pub reassigned: &'a [u32],
     pub old: &'a Values,
     /// Hashes of the changed slots' values before the commit (index 0) and after it (index 1).
     pub fingerprints: [u64; 2],
@@ -86,7 +88,7 @@ impl SegmentChange<'_> {
         slots: &[u32],
         mut patches: Vec<Patch>,
     ) -> Result<Vec<Patch>> {
-        let BoundSegment { engine, layout, segment, values, .. } = self.bound;
+        let segment = self.bound.segment;
         let (users, mut kept) = (self.users.of_all(slots, self.segment), 0);
         patches.reserve(users.len().min(segment.items.len()).saturating_sub(patches.len()));
         for uses in users.chunk_by(|a, b| a.0.node == b.0.node) {
@@ -104,15 +106,34 @@ impl SegmentChange<'_> {
                 (Some(data), Op::Launch(old)) => *data != *old.data,
                 _ => {
                     *op = Op::Nothing;
-                    let item = segment.items[user.node as usize];
-                    layout.write_op(engine, item, values, !user.has_checks, op)?;
+                    self.bound.write_op(user.node, !user.has_checks, op)?;
                     op != had
                 }
             };
             kept += usize::from(differs);
         }
         patches.truncate(kept);
+        if !self.reassigned.is_empty() || !variant.reassigned.is_empty() {
+            self.patch_reassigned(variant, &mut patches)?;
+        }
         Ok(patches)
+    }
+
+    /// Corrects `patches` at the nodes whose kernel in `variant` may not be the one that they are
+    /// assigned now. Their slots do not show that, so they are resolved in full.
+    #[cold]
+    fn patch_reassigned(&self, variant: &Variant, patches: &mut Vec<Patch>) -> Result<()> {
+        let nodes = sorted_set(self.reassigned.iter().chain(&variant.reassigned).copied());
+        patches.retain(|patch| nodes.binary_search(&patch.node).is_err());
+        for node in nodes {
+            let mut op = Op::Nothing;
+            self.bound.write_op(node, false, &mut op)?;
+            if op != *variant.op(node) {
+                patches.push(Patch { node, op });
+            }
+        }
+        patches.sort_by_key(|patch| patch.node);
+        Ok(())
     }
 
     /// The fast path for plain-data arguments: overwrites their bytes in a launch instead of
@@ -243,6 +264,11 @@ impl SegmentVariants {
             self.history.drain(..self.history.len().saturating_sub(HISTORY));
         }
         let next = match choice {
+            // These patches change more than the slots do, so they cannot be recycled.
+            Choice::Patch(mut patches) if !change.reassigned.is_empty() => {
+                self.active.take_ops(&mut patches, false);
+                None
+            }
             Choice::Patch(mut patches) => {
                 let mut users =
                     change.slots.iter().flat_map(|slot| change.users.of(*slot, change.segment));
@@ -255,6 +281,7 @@ impl SegmentVariants {
                 count(&engine.counters.cache_hits, 1);
                 variant.take_ops(&mut patches, false);
                 variant.stale.clear();
+                variant.reassigned.clear();
                 variant
             }),
             Choice::Build { variant, .. } => {
@@ -265,6 +292,7 @@ impl SegmentVariants {
         let left = next.map(|next| std::mem::replace(&mut self.active, next));
         left.filter(Variant::is_intact).into_iter().for_each(|left| drop(self.cache.insert(left)));
         for variant in self.cache.iter_mut() {
+            variant.reassigned.extend(change.reassigned);
             for slot in change.slots {
                 variant.stale.entry(*slot).or_insert_with(|| change.old[*slot].downgrade());
             }

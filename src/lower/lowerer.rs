@@ -13,14 +13,15 @@ use cmdgraph_adapter::{Capabilities, MemoryKind, Patch};
 use super::Resolver;
 use super::pool::ReusePool;
 use super::version::{Plan, Version};
+use super::{Assignment, KernelSource};
 use super::{BoundSegment, SegmentVariants, UpdatePolicy, Variant, apply_all};
 use super::{FinalizeOptions, Lowering, Profiling, UpdateReport};
 use crate::engine::{Engine, Region, Reservation, count};
 use crate::error::{ErrorKind, Result, ensure, error};
 use crate::ir::{Kind, Snapshot, Temporary, Value};
 use crate::plan::{
-    Item, Layout, NativeSupport, Optimizations, Order, PartitionKind, Placement, Schedule, Users,
-    Values, sorted_set,
+    FactFinder, Item, Layout, NativeSupport, Optimizations, Order, PartitionKind, Placement,
+    Schedule, Users, Values, sorted_set,
 };
 
 /// The number of runs in flight for which an executable reserves signals and staging memory.
@@ -59,6 +60,7 @@ pub(crate) struct Lowerer<'a> {
     pub storage: Option<&'a Region>,
     /// Whether building a native graph counts as a rebuild.
     pub is_update: bool,
+    pub kernels: KernelSource<'a>,
 }
 
 /// What is kept out of native graphs: everything, loops and branches, or native commands. Each
@@ -94,13 +96,19 @@ impl Lowerer<'_> {
         }
 
         let mut exclusions = self.exclusions();
-        let (schedule, natives, report) = loop {
-            let schedule = Schedule::new(layout, &order, self.support(&exclusions));
+        let finder = FactFinder { layout, values: &values, limits: &engine.info.limits };
+        let mut table = None;
+        let (schedule, kernels, natives, report) = loop {
+            let mut schedule = Schedule::new(layout, &order, self.support(&exclusions));
+            if table.is_none() && exclusions.graphs.is_none() {
+                table = self.kernels.table(engine, self.options, finder, &schedule.segments)?;
+            }
+            let kernels = table.as_ref().map(|it| Assignment::apply(it, finder, &mut schedule));
             let mut report = UpdateReport::unchanged();
             if let Some(natives) =
-                self.natives(layout, &schedule, &values, &mut exclusions, &mut report)?
+                self.natives(finder, &schedule, kernels.as_ref(), &mut exclusions, &mut report)?
             {
-                break (schedule, natives, report);
+                break (schedule, kernels, natives, report);
             }
         };
         let plan = self.plan(layout, schedule, &natives, exclusions);
@@ -122,7 +130,8 @@ impl Lowerer<'_> {
         let variants = natives.into_iter().map(|native| {
             native.ok().map(|(variant, _)| SegmentVariants::new(variant, self.options.variants))
         });
-        let version = Arc::new(Version { plan: Arc::new(plan), values, natives: revisions });
+        let version =
+            Arc::new(Version { plan: Arc::new(plan), values, natives: revisions, kernels });
         let variants = variants.collect();
         Ok((Lowered { version, order, variants, placement, storage, _signals: signals }, report))
     }
@@ -188,9 +197,9 @@ impl Lowerer<'_> {
     /// segment and `exclusions` has grown, in which case the caller must schedule again.
     fn natives(
         &self,
-        layout: &Layout,
+        FactFinder { layout, values, .. }: FactFinder<'_>,
         schedule: &Schedule,
-        values: &Values,
+        kernels: Option<&Arc<Assignment>>,
         exclusions: &mut Exclusions,
         report: &mut UpdateReport,
     ) -> Result<Option<Natives>> {
@@ -203,7 +212,8 @@ impl Lowerer<'_> {
                 natives.push(Err(reason.clone()));
                 continue;
             }
-            let bound = BoundSegment { engine, options, layout, segment, values };
+            let kernels = Assignment::of(kernels, index);
+            let bound = BoundSegment { engine, options, layout, segment, values, kernels };
             let refusal = match self.native(index, &bound, &mut pool, report) {
                 Err(error) if error.kind() == ErrorKind::Unsupported && !options.strict => {
                     format!("the driver refused: {error}")
@@ -366,7 +376,8 @@ pub(crate) fn flatten(engine: &Arc<Engine>, graph: &Snapshot) -> Result<(Arc<Lay
     Ok((Arc::new(layout), values))
 }
 
-/// Flattens and lowers a graph for a new executable.
+/// Flattens and lowers a graph for a new executable. Only a queue passes a `pool`, and nothing is
+/// compiled for it, since loading a kernel may wait for the device.
 pub(crate) fn first_lowering(
     engine: &Arc<Engine>,
     graph: &Snapshot,
@@ -377,10 +388,11 @@ pub(crate) fn first_lowering(
     let options = Arc::new(options.in_environment()?);
     let (layout, values) = flatten(engine, graph)?;
     let pool = pool.map(|idle| ReusePool::new(&[], idle.iter().copied()));
-    let pool = pool.as_ref();
-    UpdatePolicy::new(&options, true).or_without_patches(|policy| {
+    let (options, pool) = (&options, pool.as_ref());
+    let kernels = if pool.is_some() { KernelSource::Keep(None) } else { KernelSource::Compile };
+    UpdatePolicy::new(options, true).or_without_patches(|policy| {
         let lowerer =
-            Lowerer { engine, options: &options, policy, pool, storage: None, is_update: false };
+            Lowerer { engine, options, policy, pool, storage: None, is_update: false, kernels };
         lowerer.lower(&layout, values.clone()).map(|(lowered, _)| lowered)
     })
 }

@@ -17,6 +17,7 @@ mod pool;
 mod report;
 mod resolve;
 mod segment;
+mod specialize;
 mod variants;
 mod version;
 
@@ -30,5 +31,9 @@ pub(crate) use self::pool::ReusePool;
 pub use self::report::{UpdateMethod, UpdateReport};
 pub(crate) use self::resolve::Resolver;
 pub(crate) use self::segment::BoundSegment;
+pub(crate) use self::specialize::{
+    Assignment, Compiled, KernelChoice, KernelSource, KernelTable, Kinds, MAX_KINDS, Reassignment,
+    address, compile_all, recipes, why_not_compiled,
+};
 pub(crate) use self::variants::{UpdatePolicy, Variant, VariantCache, apply_all};
 pub(crate) use self::version::{Plan, Version};

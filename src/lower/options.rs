@@ -95,7 +95,9 @@ impl FinalizeOptions {
     ///
     /// It is off by default, because it makes finalize slower; `CMDGRAPH_SPECIALIZE` (`1` or `0`)
     /// decides if this is not called. It does nothing on a driver with no specialiser, or without
-    /// [`Optimizations::SPECIALIZE`]. `false` also stops [`tune`](crate::ExecutableGraph::tune).
+    /// [`Optimizations::SPECIALIZE`]. `false` also keeps
+    /// [`tune`](crate::ExecutableGraph::tune) from compiling. A queue's scopes ignore it, since
+    /// loading a kernel may wait for the device.
     pub fn specialize(self, specialize: bool) -> Self {
         Self { specialize: Some(specialize), ..self }
     }

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use cmdgraph_adapter::{Op, Patch};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::choice::copy_bytes;
 use super::{BoundSegment, FinalizeOptions, GraphRevision, Lowering, NativeGraph};
@@ -27,6 +27,9 @@ pub(crate) struct Variant {
     /// For a cached variant: the slots that have changed since it was active, each with the old
     /// value that the variant's commands still have.
     pub(super) stale: FxHashMap<u32, WeakValue>,
+    /// For a cached variant: the nodes that have gained, lost or changed a specialised kernel since
+    /// it was active. Their own slots need not have changed.
+    pub(super) reassigned: FxHashSet<u32>,
     /// The last run that an earlier executable submitted on this graph. The next run must follow
     /// it.
     pub after: Option<Arc<Job>>,
@@ -82,6 +85,7 @@ impl Variant {
             topology: bound.segment.topology.clone(),
             ops,
             stale: Default::default(),
+            reassigned: Default::default(),
             after: None,
         })
     }
@@ -93,6 +97,7 @@ impl Variant {
             topology: self.topology.clone(),
             ops,
             stale: Default::default(),
+            reassigned: Default::default(),
             after: self.after.clone(),
         }
     }

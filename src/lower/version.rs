@@ -6,10 +6,10 @@
 use std::sync::Arc;
 
 use super::FinalizeOptions;
-use super::{BoundSegment, GraphRevision};
+use super::{Assignment, BoundSegment, GraphRevision, KernelTable};
 use crate::engine::Engine;
 use crate::error::{Result, error};
-use crate::plan::{Layout, Schedule, Values};
+use crate::plan::{FactFinder, Layout, Schedule, Segment, Values};
 use crate::shared_vec::SharedVec;
 
 /// The part of a version that does not change with the values. Versions share it until a commit or
@@ -37,18 +37,45 @@ pub(crate) struct Version {
     pub values: Values,
     /// By segment; `None` for a segment that is replayed.
     pub natives: SharedVec<Option<GraphRevision>>,
+    /// `None` unless finalize specialised, or tuning changed a choice.
+    pub kernels: Option<Arc<Assignment>>,
 }
 
 impl Plan {
     #[inline]
-    pub fn bound<'a>(&'a self, segment: u32, values: &'a Values) -> BoundSegment<'a> {
+    pub fn bound<'a>(
+        &'a self,
+        segment: u32,
+        values: &'a Values,
+        kernels: Option<&'a Arc<Assignment>>,
+    ) -> BoundSegment<'a> {
         let Self { engine, options, layout, schedule, .. } = self;
+        let kernels = Assignment::of(kernels, segment);
         let segment = &schedule.segments[segment as usize];
-        BoundSegment { engine, options, layout, segment, values }
+        BoundSegment { engine, options, layout, segment, values, kernels }
+    }
+
+    pub fn finder<'a>(&'a self, values: &'a Values) -> FactFinder<'a> {
+        FactFinder { layout: &self.layout, values, limits: &self.engine.info.limits }
+    }
+
+    /// The segments that are not replayed.
+    pub fn native_segments(&self) -> impl Iterator<Item = &Segment> {
+        let segments = self.schedule.segments.iter().zip(&self.replayed);
+        segments.filter(|(_, reason)| reason.is_none()).map(|(segment, _)| segment)
     }
 }
 
 impl Version {
+    #[inline]
+    pub fn bound(&self, segment: u32) -> BoundSegment<'_> {
+        self.plan.bound(segment, &self.values, self.kernels.as_ref())
+    }
+
+    pub fn table(&self) -> Option<&Arc<KernelTable>> {
+        self.kernels.as_ref().map(|kernels| &kernels.table)
+    }
+
     /// The executable's one native graph, for the user to launch. Fails unless a run consists of
     /// just that graph and the driver has a handle for it.
     pub fn only_native(&self) -> Result<&GraphRevision> {

@@ -69,6 +69,8 @@ pub(crate) struct Slot {
     pub users: Vec<u32>,
     /// For a temporary, the block of the instance that owns it; otherwise `NONE`.
     pub block: u32,
+    /// Whether no commit can set it.
+    pub is_fixed: bool,
 }
 
 /// A body of a loop or branch, or the top level.
@@ -414,9 +416,10 @@ impl<'a> Flattener<'a> {
     ) -> u32 {
         *self.slots.entry((key.id, origin)).or_insert_with(|| {
             let slot = self.layout.slots.len() as u32;
-            self.layout.slots.push(Slot { users: Vec::new(), block });
+            let is_fixed = matches!(origin, Origin::Binding(_));
+            self.layout.slots.push(Slot { users: Vec::new(), block, is_fixed });
             self.values.push(value());
-            if !matches!(origin, Origin::Binding(_)) {
+            if !is_fixed {
                 self.layout.settable.entry(key.id).or_default().push(slot);
             }
             slot

@@ -8,6 +8,7 @@
 mod dag;
 #[cfg(test)]
 mod exactness;
+mod facts;
 mod hazard;
 mod inference;
 mod layout;
@@ -16,6 +17,7 @@ mod overlap;
 mod partition;
 mod passes;
 mod rebind;
+mod segment;
 mod temporaries;
 #[cfg(test)]
 mod tests;
@@ -23,15 +25,15 @@ mod users;
 mod values;
 
 pub(crate) use self::dag::Adjacency;
+pub(crate) use self::facts::FactFinder;
 pub(crate) use self::inference::{EdgeInference, JOIN, cycle_error};
 pub(crate) use self::layout::{InstanceEnv, Item, Layout, Role};
 pub(crate) use self::order::{Effects, Order, Uses};
 pub(crate) use self::overlap::Footprint;
-pub(crate) use self::partition::{
-    ItemClass, NativeSupport, PartitionKind, Partitions, Schedule, Segment, Topology,
-};
+pub(crate) use self::partition::{ItemClass, NativeSupport, PartitionKind, Partitions, Schedule};
 pub use self::passes::Optimizations;
 pub(crate) use self::rebind::RebindCheck;
+pub(crate) use self::segment::{Segment, Topology};
 pub(crate) use self::temporaries::Placement;
 pub(crate) use self::users::{User, Users};
 pub(crate) use self::values::Values;

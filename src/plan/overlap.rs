@@ -1,7 +1,8 @@
 //! Interval indexes that find the uses that conflict with a given one.
 //!
 //! A query is exact, and does not scan the uses that do not conflict. The indexes serve the check
-//! of a rebinding and the explanation of an edge; the edges themselves come from [`super::hazard`].
+//! of a rebinding, the facts of a launch and the explanation of an edge; the edges themselves come
+//! from [`super::hazard`].
 
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
@@ -17,7 +18,7 @@ type Entry = (u32, u64, u64, u32);
 /// the range spans the middle of that block. Whether it reaches a given byte of the block then
 /// depends on only one of its ends, and the ranges that do are adjacent in one of the two sets.
 #[derive(Default)]
-struct Intervals {
+pub(super) struct Intervals {
     by_first: BTreeSet<Entry>,
     by_last: BTreeSet<Entry>,
     /// A bit for each level that has ever had a range.
@@ -30,20 +31,24 @@ impl Intervals {
         ((level, space, start, owner), (level, space, end - 1, owner))
     }
 
-    fn insert(&mut self, extent: Extent, owner: u32) {
+    pub fn insert(&mut self, extent: Extent, owner: u32) {
         let (first, last) = Self::entries(extent, owner);
         self.levels |= 1 << first.0;
         self.by_first.insert(first);
         self.by_last.insert(last);
     }
 
-    fn remove(&mut self, extent: Extent, owner: u32) {
+    /// All ranges of one owner must be removed together.
+    pub fn remove(&mut self, extent: Extent, owner: u32) {
         let (first, last) = Self::entries(extent, owner);
         self.by_first.remove(&first);
         self.by_last.remove(&last);
     }
 
-    fn overlapping(&self, Extent { space, start, end }: Extent) -> impl Iterator<Item = u32> + '_ {
+    pub fn overlapping(
+        &self,
+        Extent { space, start, end }: Extent,
+    ) -> impl Iterator<Item = u32> + '_ {
         let rest =
             std::iter::successors(Some(self.levels), |bits| Some(bits & bits.wrapping_sub(1)));
         rest.take_while(|bits| *bits != 0).map(u128::trailing_zeros).flat_map(move |level| {

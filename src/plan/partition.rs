@@ -6,13 +6,15 @@
 //! So the partitions are acyclic, no segment waits for a host task that one of its items does not
 //! need, and no host task waits for device work that it does not need.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use cmdgraph_adapter::Edge;
 
 use super::dag::Adjacency;
-use super::{Layout, NONE, Order, Role, sorted_set};
+use super::{Layout, NONE, Order, Role, Segment, Topology, sorted_set};
 use crate::ir::Kind;
 
 /// What a segment may hold beyond launches, copies and fills.
@@ -32,30 +34,6 @@ pub(crate) enum ItemClass {
     Stream,
     /// Outside any segment, and driven by the host: a task, a wait, or a loop or branch.
     Host,
-}
-
-/// A segment's edges and nesting. Native graphs of one topology differ only in their commands, so
-/// one may be patched into another.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Topology {
-    pub edges: Adjacency<Edge>,
-    /// For each node inside a loop or branch, the control node and the number of the body. Empty if
-    /// no node is inside one.
-    pub parents: Vec<Option<(u32, u32)>>,
-}
-
-pub(crate) struct Segment {
-    /// The id of each node's item or join, in topological order.
-    pub items: Vec<u32>,
-    pub topology: std::sync::Arc<Topology>,
-}
-
-impl Segment {
-    /// The number of its items whose command passes `test`. Joins have no command.
-    pub fn count(&self, layout: &Layout, test: impl Fn(&Kind) -> bool) -> usize {
-        let items = self.items.iter().filter_map(|id| layout.items.get(*id as usize));
-        items.filter(|item| test(&item.spec.kind)).count()
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -334,7 +312,8 @@ impl Partitioner<'_> {
         if topology.parents.iter().all(Option::is_none) {
             topology.parents = Vec::new();
         }
-        self.schedule.segments.push(Segment { items, topology: topology.into() });
+        let topology = Arc::new(topology);
+        self.schedule.segments.push(Segment { items, planned: topology.clone(), topology });
         id
     }
 
@@ -357,7 +336,7 @@ impl Partitioner<'_> {
                 .map(|from| self.schedule.locations[dag.ids[*from as usize] as usize]);
             let froms = locations.filter(|at| at.0 == builder.id).map(|at| at.1);
             // A kernel that joins branches keeps plain edges: started early, it would only hold
-            // resources that the slowest branch needs.
+            // resources that the slowest branch needs. `FactFinder` relies on this.
             let single = programmatic && froms.clone().count() == 1;
             let edge =
                 |from| Edge { from, programmatic: single && builder.programmatic[from as usize] };

@@ -26,8 +26,8 @@ bitflags::bitflags! {
         const PROGRAMMATIC_EDGES = 1 << 3;
         /// `cheap-swaps`: keeps a native graph for a state that large updates return to.
         const CHEAP_SWAPS = 1 << 4;
-        /// `specialize`: permits [specialised kernels](crate::FinalizeOptions::specialize) and
-        /// [tuning](crate::ExecutableGraph::tune). It does not ask for either.
+        /// `specialize`: permits the kernels that [finalize](crate::FinalizeOptions::specialize)
+        /// and [tuning](crate::ExecutableGraph::tune) compile. It does not ask for them.
         const SPECIALIZE = 1 << 5;
     }
 }

@@ -7,6 +7,7 @@
 use rustc_hash::FxHashMap;
 
 use super::dag::Reachability;
+use super::facts::{LINE, lines};
 use super::hazard::{HazardTracker, UsePhase};
 use super::overlap::UseIndex;
 use super::{Adjacency, Layout, NONE, Order, Values, sorted_set};
@@ -34,6 +35,8 @@ struct SliceSlot {
     /// `Write` if any user writes through the slot, and otherwise `Read`. The index does not know
     /// which `disjoint` uses may overlap, so they count as writes.
     mode: Mode,
+    /// Whether any user only reads through the slot.
+    is_read: bool,
     /// A length for which the plan is known to order the slot's users among themselves.
     length: usize,
     /// The extent under which the slot is in `index`, if it is.
@@ -103,17 +106,25 @@ impl RebindCheck {
             if matches!(value, Value::Slice(_)) {
                 slices.insert(
                     slot,
-                    SliceSlot { mode: Mode::Read, length: length(value), indexed: None },
+                    SliceSlot {
+                        mode: Mode::Read,
+                        is_read: false,
+                        length: length(value),
+                        indexed: None,
+                    },
                 );
             }
         }
         for item in layout.items.iter().filter(|item| item.mutable) {
             item.spec.operands(&mut |operand, mode| {
-                if mode.is_some_and(Mode::writes)
+                if let Some(mode) = mode
                     && let Some(slot) = layout.slot_of(item, operand)
                     && let Some(slice) = slices.get_mut(&slot)
                 {
-                    slice.mode = Mode::Write;
+                    match mode {
+                        Mode::Read => slice.is_read = true,
+                        Mode::Write | Mode::Disjoint => slice.mode = Mode::Write,
+                    }
                 }
             });
         }
@@ -179,6 +190,41 @@ impl RebindCheck {
         items.extend(rebound.iter().flat_map(|slot| &layout.slots[*slot as usize].users));
         let items = sorted_set(items);
         self.orders_all(layout, order, values, &items, &read.iter().chain(written.iter()).collect())
+    }
+
+    /// Whether the rebinding that [`holds`](Self::holds) has just checked plainly changes the facts
+    /// of no launch: each slice keeps its length and its kind of memory, and neither before nor
+    /// after shares a cache line with a conflicting use, or with the storage of the `temporaries`.
+    pub fn is_isolated(
+        &self,
+        [old, new]: [&Values; 2],
+        rebound: &[u32],
+        temporaries: Option<Extent>,
+    ) -> bool {
+        let keeps_shape = |slot: &u32| {
+            let Some(slice) = self.slices.get(slot) else { return false };
+            // Which of a slice's own parts share a line depends on where in a line it starts.
+            let has_own_conflicts = slice.is_read && slice.mode.writes();
+            let shape = |values: &Values| {
+                let region = values[*slot].region()?;
+                let phase = has_own_conflicts.then_some(region.extent().start % LINE);
+                Some((region.bytes, region.span().kind, phase))
+            };
+            shape(old) == shape(new)
+        };
+        let is_alone = |values: &Values| {
+            let mut others = UseIndex::default();
+            temporaries.into_iter().for_each(|extent| others.insert(extent, Mode::Write, NONE));
+            rebound.iter().all(|&slot| {
+                let mode = self.slices.get(&slot).map_or(Mode::Write, |slice| slice.mode);
+                let Some(Use { extent, .. }) = values[slot].used(mode) else { return true };
+                let meets = |index: &UseIndex| index.conflicting(lines(extent), mode).next();
+                let is_alone = meets(&self.index).or_else(|| meets(&others)).is_none();
+                others.insert(extent, mode, slot);
+                is_alone
+            })
+        };
+        rebound.iter().all(keeps_shape) && is_alone(old) && is_alone(new)
     }
 
     /// Whether `order` has a path for every conflict among those uses of `items` that touch

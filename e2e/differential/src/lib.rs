@@ -62,6 +62,16 @@ pub fn check_with(
     programs: u32,
     native: Option<NativeAdvance>,
 ) -> Result<Tally, String> {
+    check_under(device, &FinalizeOptions::new().lowering(lowering), programs, native)
+}
+
+/// As [`check_with`], with the options to which each program adds its own.
+pub fn check_under(
+    device: &Device,
+    options: &FinalizeOptions,
+    programs: u32,
+    native: Option<NativeAdvance>,
+) -> Result<Tally, String> {
     let (cases, seed) = (setting("CMDGRAPH_PROGRAMS", programs)?, setting("CMDGRAPH_SEED", 0)?);
     if cases == 0 {
         return Err("CMDGRAPH_PROGRAMS is 0, which would check nothing".into());
@@ -89,7 +99,7 @@ pub fn check_with(
         let rounds = if failed.get() { ROUNDS_WHILE_SHRINKING } else { 1 };
         let mut runs = (0..rounds).flat_map(|_| [Optimizations::all(), Optimizations::empty()]);
         let outcome = runs.try_for_each(|optimizations| {
-            let options = FinalizeOptions::new().lowering(lowering).optimizations(optimizations);
+            let options = options.clone().optimizations(optimizations);
             real::run(program, &kernels, &helpers, &options, &mut tally)
         });
         outcome.inspect_err(|_| failed.set(true))

@@ -4,11 +4,12 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use cmdgraph_adapter::{
-    self as adapter, Base, Code, DeviceInfo, DriverError, Fault, GraphDesc, MemoryKind,
-    NativeDevice, Owner, ProgramOptions, Result,
+    self as adapter, Base, Capabilities, Code, DeviceInfo, DriverError, Fault, GraphDesc,
+    MemoryKind, NativeDevice, Owner, ProgramOptions, Result,
 };
 
 use crate::graph::Graph;
+use crate::specialize::Kernel;
 use crate::stream::{Signal, Stream};
 use crate::{Call, Counted};
 
@@ -128,6 +129,12 @@ struct Program {
 impl adapter::Program for Program {
     fn kernel(&self, name: &str) -> Result<Arc<dyn adapter::Kernel>> {
         self.counted.machine().call(Call::Kernel)?;
-        self.inner.kernel(name)
+        let host = self.inner.kernel(name)?;
+        let specializes = self.counted.machine().can(Capabilities::PROGRAMMATIC_EDGES);
+        Ok(if specializes {
+            Arc::new(Kernel::general(&self.counted.simulator, host))
+        } else {
+            host
+        })
     }
 }

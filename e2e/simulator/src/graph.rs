@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use cmdgraph_adapter::{
     self as adapter, Capabilities, Condition, DriverError, Fault, GraphDesc, MemoryKind, Op, Patch,
-    Result, Span,
+    Result, Span, Stability,
 };
 
 use crate::machine::Machine;
+use crate::specialize::{cache_lines, stable_spans};
 use crate::{Call, Counted, Defect, Simulator};
 
 /// A control node and one of its bodies; None is the top level.
@@ -31,6 +32,8 @@ pub struct Nodes {
 
 struct Wiring {
     successors: Vec<Vec<u32>>,
+    /// The successors by programmatic edges, which may start while the node runs.
+    early: Vec<Vec<u32>>,
     predecessors: Vec<usize>,
     roots: HashMap<Body, Vec<u32>>,
 }
@@ -69,12 +72,14 @@ impl Graph {
         }
         let counted = simulator.count(|census| &mut census.graphs);
         let (mut machine, count) = (simulator.machine(), desc.nodes.len());
-        let mut edges = Vec::new();
+        let (mut edges, mut early) = (Vec::new(), vec![Vec::new(); count]);
         for (to, node) in (0..).zip(desc.nodes) {
             let fits = |from: u32| from < to && desc.nodes[from as usize].parent == node.parent;
             let fit = node.edges.iter().all(|edge| fits(edge.from));
             machine.require(fit, "an edge runs backwards, or joins two bodies");
             edges.extend(node.edges.iter().map(|edge| (edge.from, to)));
+            let programmatic = node.edges.iter().filter(|edge| edge.programmatic);
+            programmatic.for_each(|edge| early[edge.from as usize].push(to));
         }
         if machine.defect == Some(Defect::MissingEdge) && !edges.is_empty() {
             edges.remove(edges.len() / 2);
@@ -89,7 +94,7 @@ impl Graph {
             roots.entry(desc.nodes[node].parent).or_default().push(node as u32);
         }
         let ops = desc.ops.iter().map(|op| admit(&mut machine, op)).collect();
-        let nodes = Nodes { ops, wiring: Wiring { successors, predecessors, roots }.into() };
+        let nodes = Nodes { ops, wiring: Wiring { successors, early, predecessors, roots }.into() };
         Ok(Self { nodes: nodes.into(), last_run: 0, broken: false, counted })
     }
 
@@ -128,11 +133,30 @@ impl Nodes {
         Ok(())
     }
 
+    /// The spans that a node's own kernel takes as settled, and those that any kernel that may start
+    /// while it runs takes as constant.
+    fn must_not_change(&self, node: u32) -> Vec<Span> {
+        let mut spans = stable_spans(&self.ops[node as usize].0, Stability::Settled);
+        let mut started = self.wiring.early[node as usize].clone();
+        while let Some(next) = started.pop() {
+            spans.extend(stable_spans(&self.ops[next as usize].0, Stability::Constant));
+            started.extend(&self.wiring.early[next as usize]);
+        }
+        spans
+    }
+
     fn run_node(&self, machine: &mut Machine, node: u32) -> Result<()> {
         let (op, since) = &self.ops[node as usize];
         let condition = match op {
             Op::Control(control) if machine.is_sound(op, *since) => control.condition,
-            _ => return machine.execute(op, *since),
+            _ => {
+                let watched = self.must_not_change(node);
+                let before = cache_lines(machine, &watched);
+                let result = machine.execute(op, *since);
+                let is_same = cache_lines(machine, &watched) == before;
+                machine.require(is_same, "a launch changes bytes that a kernel took as stable");
+                return result;
+            }
         };
         // SAFETY: the span is one aligned `u32` in memory that is alive.
         let value = |span: Span| unsafe { *(span.address().unwrap_or(0) as *const u32) };

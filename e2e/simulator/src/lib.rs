@@ -5,6 +5,7 @@
 mod device;
 mod graph;
 mod machine;
+mod specialize;
 mod stream;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -20,6 +21,7 @@ pub enum Call {
     Allocate,
     Program,
     Kernel,
+    Specialize,
     Stream,
     Signals,
     Graph,
@@ -54,6 +56,18 @@ pub enum Defect {
     MissingEdge,
     /// Streams do not wait for each other.
     MissingWait,
+    /// Specialised kernels load early what is only settled.
+    RashHoist,
+}
+
+/// What the specialiser has done so far.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Specializing {
+    /// The kernels that it has made.
+    pub compiled: usize,
+    /// The launches of those that have run.
+    pub launched: usize,
+    instructions_each: u32,
 }
 
 /// The adapter's objects that exist now.
@@ -117,6 +131,18 @@ impl Simulator {
     /// Has later adapters take every form of code. Only Rust programs have kernels.
     pub fn take_every_form(&self) {
         self.machine().info.forms = Forms::all();
+    }
+
+    /// Gives later adapters programmatic edges, and kernels that can be specialised to this size.
+    pub fn offer_specializing(&self, instructions: u32) {
+        let mut machine = self.machine();
+        machine.info.capabilities |= Capabilities::PROGRAMMATIC_EDGES;
+        machine.specializing.instructions_each = instructions;
+    }
+
+    /// What the specialiser has done.
+    pub fn specializing(&self) -> Specializing {
+        self.machine().specializing
     }
 
     /// Makes the mistake from now on.

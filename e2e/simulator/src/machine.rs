@@ -8,7 +8,7 @@ use cmdgraph_adapter::{
 };
 
 use crate::graph::Nodes;
-use crate::{Call, Census, Defect, Injection};
+use crate::{Call, Census, Defect, Injection, Specializing, specialize};
 
 pub enum Work {
     Op(Box<Op>),
@@ -42,6 +42,7 @@ pub struct Machine {
     pub calls_back: bool,
     pub memory_limit: usize,
     pub census: Census,
+    pub specializing: Specializing,
     pub latest_code: Vec<u8>,
     pub violations: Vec<&'static str>,
     /// The streams that have work, by number.
@@ -84,6 +85,7 @@ impl Machine {
             calls_back: seed % 3 != 2,
             memory_limit: usize::MAX,
             census: Census::default(),
+            specializing: Specializing::default(),
             latest_code: Vec::new(),
             violations: Vec::new(),
             lanes: BTreeMap::new(),
@@ -134,6 +136,11 @@ impl Machine {
         self.census.bytes += bytes;
     }
 
+    /// The size of an allocation, if it is alive.
+    pub fn size_of(&self, base: Base) -> Option<usize> {
+        self.allocations.get(&base).map(|(bytes, _)| *bytes)
+    }
+
     pub fn forget(&mut self, base: Base) {
         self.census.bytes -= self.allocations.remove(&base).map_or(0, |(bytes, _)| bytes);
     }
@@ -152,8 +159,9 @@ impl Machine {
         if !self.is_sound(op, since) {
             return Ok(());
         }
+        specialize::check_launch(self, op);
         // SAFETY: the memory is alive, and no other command runs while the machine is locked.
-        unsafe { cmdgraph_host::execute(op) }
+        unsafe { cmdgraph_host::execute(specialize::for_host(op).as_ref().unwrap_or(op)) }
     }
 
     /// Runs the next item of one stream that is not waiting, if there is such a stream.

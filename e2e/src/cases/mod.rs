@@ -28,6 +28,7 @@ mod rebind;
 mod recording;
 mod resource;
 mod scopes;
+mod specialization;
 mod swap;
 mod temporaries;
 mod trail;
@@ -68,6 +69,7 @@ pub fn all() -> Vec<Case> {
         recording::cases,
         resource::cases,
         scopes::cases,
+        specialization::cases,
         swap::cases,
         temporaries::cases,
         update::cases,

@@ -24,12 +24,13 @@ cases! {
     both programmatic_edges ["OPT-9"];
 }
 
-const NAMES: [(Optimizations, &str); 5] = [
+const NAMES: [(Optimizations, &str); 6] = [
     (Optimizations::TRUE_DEPENDENCIES, "true-dependencies"),
     (Optimizations::REDUNDANT_EDGES, "redundant-edges"),
     (Optimizations::EMPTY_NODES, "empty-nodes"),
     (Optimizations::PROGRAMMATIC_EDGES, "programmatic-edges"),
     (Optimizations::CHEAP_SWAPS, "cheap-swaps"),
+    (Optimizations::SPECIALIZE, "specialize"),
 ];
 
 /// The environment overrides the options, and then there is no effect to look at.

@@ -41,7 +41,7 @@ impl QueueOptions {
     }
 
     /// The options for what the queue finalizes itself: its scopes, and graphs, loops and host tasks
-    /// that are submitted directly.
+    /// that are submitted directly. None of these is [specialised](FinalizeOptions::specialize).
     pub fn finalize_options(self, options: impl Borrow<FinalizeOptions>) -> Self {
         Self { finalize: options.borrow().clone(), ..self }
     }
