@@ -8,10 +8,13 @@
 mod checks;
 mod claims;
 mod explain;
+mod explain_kernels;
 mod loan;
 mod profile;
+mod reassign;
 mod run;
 mod state;
+mod tune;
 mod walk;
 
 use std::sync::Arc;
@@ -21,6 +24,7 @@ pub(crate) use self::profile::Trace;
 pub use self::profile::{NodeTime, Profile};
 pub(crate) use self::run::read;
 use self::state::{Attempt, State};
+pub use self::tune::Tuning;
 use crate::engine::{
     Backlog, Bin, Dependencies, Engine, Job, JobOrder, JobRing, Region, Submission, Ticket,
     deadline,
