@@ -120,7 +120,7 @@ fn how(choice: &KernelChoice) -> String {
 }
 
 fn changes(compiled: &Compiled) -> String {
-    let Recipe { unroll, trigger, early_words, prompt_words } = compiled.recipe;
+    let Recipe { unroll, trigger, early_words, prompt_words, registers } = compiled.recipe;
     let changes = compiled.specialized.changes;
     let loops = match changes.not_unrolled {
         Some(reason) => format!("not unrolled ({reason})"),
@@ -137,8 +137,9 @@ fn changes(compiled: &Compiled) -> String {
         Trigger::First => "triggers first; ",
         Trigger::AfterWait => "triggers after its wait; ",
     };
+    let registers = registers.map(|most| format!("up to {most} registers; ")).unwrap_or_default();
     format!(
-        "{loops}; {} (up to {early_words} words), {} (up to {prompt_words}); {trigger}{}",
+        "{loops}; {} (up to {early_words} words), {} (up to {prompt_words}); {registers}{trigger}{}",
         counted(changes.early_loads as usize, "early load"),
         counted(changes.prompt_loads as usize, "prompt load"),
         counted(changes.instructions as usize, "instruction")

@@ -48,8 +48,13 @@ impl adapter::Kernel for Kernel {
     }
 
     fn recipes(&self, _: &Facts) -> Result<Vec<Recipe>> {
-        let first =
-            Recipe { unroll: true, trigger: Trigger::First, early_words: 32, prompt_words: 32 };
+        let first = Recipe {
+            unroll: true,
+            trigger: Trigger::First,
+            early_words: 32,
+            prompt_words: 32,
+            registers: None,
+        };
         Ok(vec![first, Recipe { early_words: 0, ..first }])
     }
 

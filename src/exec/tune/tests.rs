@@ -9,7 +9,13 @@ use super::search::{Bench, Way, search};
 use crate::error::Result;
 
 const fn recipe(early_words: u32) -> Way {
-    Way::Specialized(Recipe { unroll: true, trigger: Trigger::First, early_words, prompt_words: 0 })
+    Way::Specialized(Recipe {
+        unroll: true,
+        trigger: Trigger::First,
+        early_words,
+        prompt_words: 0,
+        registers: None,
+    })
 }
 
 const WAYS: [Way; 4] = [recipe(0), recipe(32), Way::General, Way::Serial];
