@@ -10,7 +10,9 @@ use rustc_hash::FxHashMap;
 
 use super::explain::counted;
 use super::state::State;
-use crate::lower::{Compiled, KernelChoice, KernelTable, Version, address, why_not_compiled};
+use crate::lower::{
+    Compiled, KernelChoice, KernelTable, Version, address, exclusion, why_not_compiled,
+};
 
 /// The most kinds of launch that are listed.
 const SHOWN: usize = 60;
@@ -78,7 +80,11 @@ fn rows<'a>(version: &'a Version, table: &KernelTable) -> Vec<Row<'a>> {
     for segment in version.plan.native_segments() {
         version.plan.finder(&version.values).each(segment, |_, launch, facts| {
             let (geometry, key) = (facts.geometry, (address(&launch.kernel.kernel), facts));
-            let kind = table.find(&key).ok_or_else(|| (key.0, geometry, no_kind(table, &key)));
+            let kind = match exclusion(launch) {
+                Some(reason) => Err(reason.to_owned()),
+                None => table.find(&key).ok_or_else(|| no_kind(table, &key)),
+            };
+            let kind = kind.map_err(|reason| (key.0, geometry, reason));
             let place = *places.entry(kind).or_insert_with_key(|kind| {
                 let choice = kind.as_ref().map(|kind| &table.choices[*kind]);
                 let row = Row {

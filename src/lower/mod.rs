@@ -33,7 +33,7 @@ pub(crate) use self::resolve::Resolver;
 pub(crate) use self::segment::BoundSegment;
 pub(crate) use self::specialize::{
     Assignment, Compiled, KernelChoice, KernelSource, KernelTable, Kinds, MAX_KINDS, Reassignment,
-    address, compile_all, recipes, why_not_compiled,
+    address, compile_all, exclusion, recipes, why_not_compiled,
 };
 pub(crate) use self::variants::{UpdatePolicy, Variant, VariantCache, apply_all};
 pub(crate) use self::version::{Plan, Version};

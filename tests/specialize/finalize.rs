@@ -127,6 +127,20 @@ fn kinds_past_the_budget_or_that_fail_keep_the_general_kernel() {
     });
 }
 
+// Rules: SPEC-5
+#[test]
+fn a_cooperative_launch_keeps_the_kernel_that_was_checked_to_fit() {
+    checked(|rig| {
+        let [x, w] = rig.buffers();
+        let cooperative = rig.mix.launch(1, (&x, &w, 0)).cooperative();
+        let graph = rig.chain([rig.mix(&x, &w, 0), cooperative.into()])?;
+        let exec = graph.finalize_with(specializing())?;
+        assert_eq!(rig.run(&exec), 1);
+        assert_says(&exec, "general kernel (the launch is cooperative)");
+        Ok(())
+    });
+}
+
 // Rules: SPEC-1, SPEC-7
 #[test]
 fn nothing_is_compiled_unasked_or_for_replay_or_a_scope() {

@@ -133,10 +133,11 @@ impl Simulator {
         self.machine().info.forms = Forms::all();
     }
 
-    /// Gives later adapters programmatic edges, and kernels that can be specialised to this size.
+    /// Gives later adapters programmatic edges, cooperative launches, and kernels that can be
+    /// specialised to this size.
     pub fn offer_specializing(&self, instructions: u32) {
         let mut machine = self.machine();
-        machine.info.capabilities |= Capabilities::PROGRAMMATIC_EDGES;
+        machine.info.capabilities |= Capabilities::PROGRAMMATIC_EDGES | Capabilities::COOPERATIVE;
         machine.specializing.instructions_each = instructions;
     }
 

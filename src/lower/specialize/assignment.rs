@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use cmdgraph_adapter::Kernel;
 
-use super::{Compiled, KernelChoice, KernelTable, address};
+use super::{Compiled, KernelChoice, KernelTable, address, exclusion};
 use crate::ir::LaunchSpec;
 use crate::plan::{FactFinder, Schedule, Segment, sorted_set};
 
@@ -28,7 +28,7 @@ impl SegmentKernels {
         let (mut kernels, mut serial) = (Vec::new(), Vec::new());
         finder.each(segment, |node, launch, facts| {
             let kind = table.find(&(address(&launch.kernel.kernel), facts));
-            match kind.map(|kind| &table.choices[kind]) {
+            match kind.filter(|_| exclusion(launch).is_none()).map(|kind| &table.choices[kind]) {
                 Some(KernelChoice::Specialized(it)) => {
                     kernels.push((place(node, launch), it.clone()))
                 }

@@ -9,6 +9,7 @@ use std::sync::{Arc, Weak};
 use cmdgraph_adapter::{ArgFact, Facts, Kernel};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::ir::LaunchSpec;
 use crate::plan::{FactFinder, Segment};
 
 /// The most kinds that are specialised or tuned.
@@ -19,6 +20,12 @@ const MANY_KINDS: usize = 16;
 /// Identifies a kernel object.
 pub(crate) fn address(kernel: &Arc<dyn Kernel>) -> usize {
     Arc::as_ptr(kernel).addr()
+}
+
+/// Why a launch is of no kind, whatever its facts. All groups of a cooperative launch must fit on
+/// the device at once, and that was checked only for the general kernel's registers.
+pub(crate) fn exclusion(launch: &LaunchSpec) -> Option<&'static str> {
+    launch.cooperative.then_some("the launch is cooperative")
 }
 
 #[derive(Clone)]
@@ -54,6 +61,9 @@ impl Kinds {
         for segment in segments {
             let overlapped = segment.overlapped_nodes();
             finder.each(segment, |node, launch, facts| {
+                if exclusion(launch).is_some() {
+                    return;
+                }
                 let kernel = &launch.kernel.kernel;
                 let index = *exact.entry((address(kernel), facts)).or_insert_with_key(|key| {
                     let (kernel, facts) = (Arc::downgrade(kernel), key.1.clone());

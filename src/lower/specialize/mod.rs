@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 pub(crate) use self::assignment::{Assignment, Reassignment, SegmentKernels};
 pub(crate) use self::compile::{Compiled, compile_all, recipes, why_not_compiled};
-pub(crate) use self::kinds::{Kinds, LaunchKind, MAX_KINDS, address};
+pub(crate) use self::kinds::{Kinds, LaunchKind, MAX_KINDS, address, exclusion};
 pub(crate) use self::table::{KernelChoice, KernelTable};
 use super::FinalizeOptions;
 use crate::engine::Engine;
