@@ -251,6 +251,8 @@ pub(crate) struct Extras {
     pub shared_bytes: Option<Operand>,
     pub touches: Vec<(Operand, Mode)>,
     pub cluster: Option<[usize; 3]>,
+    /// Slice arguments by index, each with the bytes that it probably starts with at every run.
+    pub likely: Vec<(usize, Arc<[u8]>)>,
 }
 
 impl LaunchSpec {

@@ -13,6 +13,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod access;
 pub mod binary;
 mod edit;
 pub mod opencl_c;
