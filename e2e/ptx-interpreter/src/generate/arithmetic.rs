@@ -33,7 +33,7 @@ impl Writer {
 
     pub fn register(&mut self, bits: u32) -> String {
         match self.rng.u8(..16) {
-            0 if bits == 32 => self.pooled("%v"),
+            0 if bits == 32 && !self.is_tame => self.pooled("%v"),
             1..5 if bits == 32 => self.pick("%item %id %count").to_owned(),
             5..9 if bits == 32 && !self.counters.is_empty() => {
                 self.counters[self.rng.usize(..self.counters.len())].clone()
@@ -80,7 +80,7 @@ impl Writer {
         let (s, b, c) = (self.pick("s u"), self.operand(bits), self.operand(bits));
         let (a, b) = if self.one_in(5) { (b, a.to_owned()) } else { (a.to_owned(), b) };
         let [count, length] = [0; 2].map(|_| self.bit_count(bits));
-        match self.rng.u8(..30) {
+        match self.rng.u8(..if self.is_tame { 22 } else { 30 }) {
             0..6 => {
                 let op = self.pick("add add sub sub mul.lo mul.lo mul.hi min max");
                 format!("{op}.{s}{bits} {to}, {a}, {b}")
@@ -200,7 +200,7 @@ impl Writer {
         let mut test =
             self.pick("eq.s ne.b eq.u lt.s le.s gt.s ge.s lt.u le.u gt.u ge.u lo.u ls.u hi.u hs.u");
         let mut bits = bits;
-        match self.rng.u8(..24) {
+        match self.rng.u8(..if self.is_tame { 60 } else { 24 }) {
             0 | 1 => (a, bits, b) = (self.pooled("%v"), 32, self.pick("0 0x60000000").to_owned()),
             2 => (a, bits, b) = (self.pooled("%m"), 64, "0".to_owned()),
             3 => (a, bits, b) = (self.pooled("%m"), 64, self.pooled("%m")),
@@ -212,7 +212,7 @@ impl Writer {
             _ => {}
         }
         let (test, sign) = test.split_at(test.len() - 2);
-        if self.one_in(4) {
+        if !self.is_tame && self.one_in(4) {
             let (op, other) = (self.pick("and or xor"), self.predicate());
             emit!(self, "{guard}setp.{test}.{op}{sign}{bits} {to}, {a}, {b}, {other}");
         } else {

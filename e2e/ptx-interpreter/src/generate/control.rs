@@ -11,7 +11,7 @@ impl Writer {
         match self.rng.u8(..40) {
             0..6 => self.arithmetic(),
             6..8 => self.logic(),
-            8 => self.floating(),
+            8 if !self.is_tame => self.floating(),
             9..18 => self.load(),
             18..21 => self.store(),
             21 => self.ordered_access(),
@@ -152,7 +152,7 @@ impl Writer {
         let test = format!("setp.{}", test.replace('?', &going));
         if !self.is_uniform {
             self.exits.extend([latch.clone(), after.clone()]);
-            if self.one_in(12) {
+            if self.one_in(60) {
                 // A second way in makes the loop irreducible.
                 emit!(self, "@{} bra {middle}", self.condition());
             }

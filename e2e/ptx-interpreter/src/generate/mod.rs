@@ -51,6 +51,9 @@ struct Writer {
     exits: Vec<String>,
     /// Whether all threads of a block that have not ended reach the statement together.
     is_uniform: bool,
+    /// Whether indices and tests keep to common instructions and mostly need no data. Most loads
+    /// can then move, whereas in other kernels most must not.
+    is_tame: bool,
     /// The pointers below this index may be stored through.
     writable: usize,
     /// The statements that may still be written.
@@ -103,6 +106,7 @@ pub fn kernel(seed: u64) -> String {
     let mut rng = Rng::with_seed(seed);
     let mut writer = Writer {
         writable: [1, 1, 2, 4][rng.usize(..4)],
+        is_tame: rng.bool(),
         budget: rng.u32(3..40),
         rng,
         blocks: vec![Block { label: "START".into(), text: String::new() }],
@@ -112,6 +116,10 @@ pub fn kernel(seed: u64) -> String {
         is_uniform: true,
     };
     PROLOGUE.lines().for_each(|line| writer.line(line));
+    if writer.is_tame {
+        writer.line("ld.param.u16 %h0, [record+4]");
+        writer.line("ld.param.u16 %h1, [record+12]");
+    }
     for at in 0..POOL {
         emit!(writer, "mov.u32 %v{at}, {at}");
         emit!(writer, "mov.f32 %f{at}, 0f3FC00000");
