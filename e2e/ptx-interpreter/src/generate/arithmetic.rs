@@ -172,6 +172,26 @@ impl Writer {
         }
     }
 
+    /// Gives registers of each width a constant or a narrow range, and shows an instruction's result.
+    pub fn probe(&mut self) {
+        for bits in [16, 32, 64] {
+            for _ in 0..3 {
+                let (to, start) = (self.target(bits), self.literal(bits));
+                if self.rng.bool() {
+                    emit!(self, "mov.b{bits} {to}, {start}");
+                } else {
+                    emit!(self, "cvt.u{bits}.u32 {to}, %item");
+                    emit!(self, "{}.s{bits} {to}, {start}, {to}", self.pick("add sub"));
+                }
+            }
+        }
+        for _ in 0..8 {
+            let bits = self.width();
+            let value = self.expression(bits);
+            self.observe(&value);
+        }
+    }
+
     /// Computes a value in a few steps, and returns its register.
     pub fn expression(&mut self, bits: u32) -> String {
         let mut value = self.register(bits);

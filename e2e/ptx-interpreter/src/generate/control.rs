@@ -9,7 +9,8 @@ impl Writer {
     pub fn statement(&mut self) {
         self.budget = self.budget.saturating_sub(1);
         match self.rng.u8(..40) {
-            0..6 => self.arithmetic(),
+            0..4 => self.arithmetic(),
+            4..6 => self.probe(),
             6..8 => self.logic(),
             8 if !self.is_tame => self.floating(),
             9..18 => self.load(),
@@ -144,14 +145,14 @@ impl Writer {
     }
 
     fn repeat(&mut self) {
-        let [top, body, middle, latch, after] = [0; 5].map(|_| self.fresh("L"));
+        let [top, body, middle, latch, broken, after, joined] = [0; 7].map(|_| self.fresh("L"));
         let (counter, going) = (self.fresh("%t"), self.fresh("%q"));
         let (was_uniform, outer_exits) = (self.is_uniform, self.exits.clone());
         self.is_uniform &= self.one_in(3);
         let (advance, test) = self.counting(&counter, self.is_uniform);
         let test = format!("setp.{}", test.replace('?', &going));
         if !self.is_uniform {
-            self.exits.extend([latch.clone(), after.clone()]);
+            self.exits.extend([latch.clone(), broken.clone()]);
             if self.one_in(60) {
                 // A second way in makes the loop irreducible.
                 emit!(self, "@{} bra {middle}", self.condition());
@@ -170,6 +171,9 @@ impl Writer {
         self.start(&body);
         self.counters.push(counter.clone());
         self.statements();
+        if !self.is_uniform && self.one_in(3) {
+            emit!(self, "@{} bra {broken}", self.condition());
+        }
         self.start(&middle);
         if self.rng.bool() {
             self.load();
@@ -183,7 +187,17 @@ impl Writer {
             self.line(&test);
             emit!(self, "@{going} bra {top}");
         }
+        // The way out of the loop decides what a later load reads.
+        let way = self.fresh("%t");
         self.start(&after);
+        emit!(self, "mov.u32 {way}, 1");
+        emit!(self, "bra {joined}");
+        self.start(&broken);
+        emit!(self, "mov.u32 {way}, 2");
+        self.start(&joined);
+        if self.one_in(3) {
+            self.load_at(&way);
+        }
         if self.one_in(3) {
             emit!(self, "mov.u32 {}, {counter}", self.pooled("%r"));
         }

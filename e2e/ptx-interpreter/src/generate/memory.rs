@@ -93,6 +93,14 @@ impl Writer {
         });
     }
 
+    /// Loads the word at a small `index`, with no guard.
+    pub fn load_at(&mut self, index: &str) {
+        let (address, to) = (self.fresh("%u"), self.pooled("%v"));
+        emit!(self, "mad.wide.u32 {address}, {index}, 4, {}", self.pick("%m1 %m2"));
+        emit!(self, "ld.global.u32 {to}, [{address}]");
+        self.observe(&to);
+    }
+
     pub fn store(&mut self) {
         let (pointer, (ty, size, from)) = (self.rng.usize(..self.writable), self.shape());
         let from = if ty == "u32" && self.rng.bool() { "%sum" } else { &from };
