@@ -55,8 +55,13 @@ fn facts(input: Stability, turns: u32) -> Facts {
 }
 
 fn compiled(facts: &Facts) -> Output {
-    let recipe =
-        Recipe { unroll: true, trigger: Trigger::First, early_words: 32, prompt_words: 32 };
+    let recipe = Recipe {
+        unroll: true,
+        trigger: Trigger::First,
+        early_words: 32,
+        prompt_words: 32,
+        registers: None,
+    };
     specialize(KERNEL, "shift", facts, recipe, true).unwrap()
 }
 

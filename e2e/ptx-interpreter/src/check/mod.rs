@@ -136,6 +136,7 @@ impl Subject<'_> {
             early_words: words(),
             prompt_words: words(),
             unroll: rng.u8(..5) > 0,
+            registers: rng.bool().then_some(128),
             trigger: if rng.bool() { Trigger::First } else { Trigger::AfterWait },
         };
         let programmatic = rng.u8(..4) > 0;
