@@ -143,9 +143,13 @@ fn changes(compiled: &Compiled) -> String {
         Trigger::First => "triggers first; ",
         Trigger::AfterWait => "triggers after its wait; ",
     };
+    let folded = match changes.folded_words {
+        0 => String::new(),
+        words => format!("{} of small tables folded; ", counted(words as usize, "word")),
+    };
     let registers = registers.map(|most| format!("up to {most} registers; ")).unwrap_or_default();
     format!(
-        "{loops}; {} (up to {early_words} words), {} (up to {prompt_words}); {registers}{trigger}{}",
+        "{loops}; {folded}{} (up to {early_words} words), {} (up to {prompt_words}); {registers}{trigger}{}",
         counted(changes.early_loads as usize, "early load"),
         counted(changes.prompt_loads as usize, "prompt load"),
         counted(changes.instructions as usize, "instruction")
@@ -165,7 +169,7 @@ fn no_kind(table: &KernelTable, (kernel, facts): &(usize, Facts)) -> String {
 
 /// Each part of `assumed` that `facts` do not imply.
 fn broken(facts: &Facts, assumed: &Facts) -> Vec<String> {
-    let with_own_geometry = Facts { geometry: facts.geometry, args: assumed.args.clone() };
+    let with_own_geometry = Facts { geometry: facts.geometry, ..assumed.clone() };
     let range = (!with_own_geometry.implies(assumed)).then(|| "its range changed".to_owned());
     let args = facts.args.iter().zip(&assumed.args).enumerate();
     let args = args.filter(|(_, (own, assumed))| !own.implies(assumed)).map(|(index, pair)| {

@@ -197,6 +197,7 @@ impl<'a> FactFinder<'a> {
         let args = launch.kernel.args.iter().zip(&launch.args).map(fact);
         let args = args.collect::<Option<Vec<_>>>()?;
         let geometry = self.geometry(item, launch)?;
-        (args.len() == launch.kernel.args.len()).then_some(Facts { geometry, args })
+        let likely = launch.extras.iter().flat_map(|extras| extras.likely.clone()).collect();
+        (args.len() == launch.kernel.args.len()).then_some(Facts { geometry, args, likely })
     }
 }

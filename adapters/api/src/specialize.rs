@@ -44,9 +44,19 @@ pub struct Facts {
     pub geometry: Geometry,
     /// One for each parameter.
     pub args: Vec<ArgFact>,
+    /// Memory arguments by index, each with the bytes that it probably starts with. This is no
+    /// fact: a kernel that uses it checks it at each launch, so it has no part in implication.
+    pub likely: Vec<(usize, Arc<[u8]>)>,
 }
 
 impl ArgFact {
+    /// Raises a fact about memory to at least this length and stability.
+    pub fn strengthen(&mut self, least: u64, lowest: Stability) {
+        if let Self::Memory { bytes, stability } = self {
+            (*bytes, *stability) = (least.max(*bytes), lowest.max(*stability));
+        }
+    }
+
     /// Whether `assumed` holds of every argument that this fact holds of.
     pub fn implies(&self, assumed: &Self) -> bool {
         match (self, assumed) {
@@ -109,6 +119,8 @@ pub struct Changes {
     pub early_loads: u32,
     /// Loads that start as soon as the predecessors have ended.
     pub prompt_loads: u32,
+    /// Words of [likely](Facts::likely) tables that became constants.
+    pub folded_words: u32,
     /// The size of the new kernel, in instructions of its intermediate code.
     pub instructions: u32,
     /// Why the loops and branches were kept although the recipe asked to unroll, if they all were.

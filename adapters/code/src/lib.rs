@@ -3,6 +3,8 @@
 //! | Module | What it does |
 //! |---|---|
 //! | [`ptx`] | Parses PTX, cuts modules down, and rewrites kernels for programmatic edges |
+//! | [`specialize`] | Compiles a PTX kernel for one kind of launch |
+//! | [`access`] | Infers what a PTX kernel reads and writes |
 //! | [`opencl_c`] | Translates OpenCL C to CUDA C++, and reads parameter types |
 //! | [`spirv`] | Checks a SPIR-V module, and reads its kernels' signatures |
 //! | [`binary`] | Checks cubins, fatbins and OpenCL binaries |
@@ -13,10 +15,11 @@
 
 #![forbid(unsafe_code)]
 
-pub mod access;
 pub mod binary;
 mod edit;
 pub mod opencl_c;
 pub mod ptx;
 pub mod specialize;
 pub mod spirv;
+
+pub use specialize::access;

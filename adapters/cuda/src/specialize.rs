@@ -182,7 +182,7 @@ mod tests {
 
     #[test]
     fn the_hidden_parameter_holds_the_offset_and_the_dimensions() {
-        let facts = Facts { geometry: grid(1), args: vec![ArgFact::Unknown] };
+        let facts = Facts { geometry: grid(1), args: vec![ArgFact::Unknown], likely: Vec::new() };
         assert_eq!(with_hidden_parameter(&facts, false), facts);
         let bytes = [7u64, 9, 0, 2].iter().flat_map(|word| word.to_le_bytes()).collect();
         let expected = [ArgFact::Unknown, ArgFact::Value(bytes)];

@@ -51,7 +51,7 @@ fn facts(input: Stability, turns: u32) -> Facts {
         ArgFact::Value(turns.to_le_bytes()[..].into()),
     ];
     let geometry = Geometry { dimensions: 1, groups: [1; 3], local: [1; 3], offset: [0; 3] };
-    Facts { geometry, args }
+    Facts { geometry, args, likely: Vec::new() }
 }
 
 fn compiled(facts: &Facts) -> Output {

@@ -29,6 +29,7 @@ fn specialized_random_kernels_do_what_their_originals_do() {
         tally.dropped_branches,
         tally.early_loads,
         tally.prompt_loads,
+        tally.folded_words,
     ];
     assert!(counts.iter().all(|&count| count >= trials / 10), "{tally:?}");
     assert!(tally.early_loads_run >= u64::from(trials), "{tally:?}");

@@ -72,7 +72,7 @@ impl adapter::Kernel for Kernel {
                 }
                 other => other,
             });
-            Facts { geometry: facts.geometry, args: args.collect() }
+            Facts { geometry: facts.geometry, args: args.collect(), likely: Vec::new() }
         };
         let most = if recipe.early_words > 0 { Stability::Constant } else { Stability::Settled };
         let assumed = with_stability(&|it| it.min(most));
@@ -119,7 +119,11 @@ pub fn check_launch(machine: &mut Machine, op: &Op) {
         Arg::Local(_) => ArgFact::Unknown,
         Arg::Value { start, bytes } => ArgFact::Value(launch.value(start, bytes).into()),
     };
-    let real = Facts { geometry: launch.geometry, args: launch.args.iter().map(fact).collect() };
+    let real = Facts {
+        geometry: launch.geometry,
+        args: launch.args.iter().map(fact).collect(),
+        likely: Vec::new(),
+    };
     machine.require(real.implies(assumed), "a specialised kernel gets a launch that it is not for");
     machine.specializing.launched += 1;
 }

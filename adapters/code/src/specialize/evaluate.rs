@@ -162,8 +162,7 @@ impl<'a> Evaluator<'_, 'a> {
             ArgFact::Value(bytes) => {
                 let bytes =
                     bytes.get(usize::try_from(*offset).ok()?..)?.get(..of.width as usize / 8)?;
-                let value = bytes.iter().rev().fold(0, |value, byte| value << 8 | u64::from(*byte));
-                (None, Range::exactly(value, of.width))
+                (None, Range::exactly(little_endian(bytes), of.width))
             }
             ArgFact::Memory { .. } if (*offset, of.width) == (0, 64) => {
                 (Some(index), Range::exactly(0, 64))
@@ -173,6 +172,10 @@ impl<'a> Evaluator<'_, 'a> {
         self.is_used[index] = true;
         Some(bounds)
     }
+}
+
+pub(super) fn little_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |value, byte| value << 8 | u64::from(*byte))
 }
 
 /// The width of each source of an instruction whose type has `width` bits. No instruction that is

@@ -112,12 +112,8 @@ impl<'a> Hoister<'_, 'a> {
             return None;
         }
         stage.words = stage.words.checked_sub(words)?;
-        if let ArgFact::Memory { bytes: least, stability: lowest } =
-            &mut self.assumed.args[argument]
-        {
-            *least = (*least).max(if is_proved { last as u64 + size } else { bytes });
-            *lowest = (*lowest).max(stage.needs);
-        }
+        let reach = if is_proved { last as u64 + size } else { bytes };
+        self.assumed.args[argument].strengthen(reach, stage.needs);
 
         let mut code = Vec::new();
         let (mut runs, mut missed) = (load.path, None);
@@ -205,11 +201,11 @@ impl<'a> Hoister<'_, 'a> {
 }
 
 /// The number of values that a load reads.
-fn elements(load: &Instruction<'_>) -> usize {
+pub(super) fn elements(load: &Instruction<'_>) -> usize {
     [("v2", 2), ("v4", 4)].iter().find(|(name, _)| load.has(name)).map_or(1, |(_, count)| *count)
 }
 
-fn offset(load: &Instruction<'_>) -> i64 {
+pub(super) fn offset(load: &Instruction<'_>) -> i64 {
     if let Operand::Address(_, offset) = load.operands[1] { offset } else { 0 }
 }
 

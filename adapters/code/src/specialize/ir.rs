@@ -190,6 +190,8 @@ pub(super) enum Statement<'a> {
 /// A parsed kernel.
 pub(super) struct Kernel<'a> {
     pub parameters: Vec<&'a str>,
+    /// The indices of the parameters that are declared `.ptr`.
+    pub declared_pointers: Vec<usize>,
     /// Its `.shared` and `.local` declarations, as text.
     pub variables: Vec<&'a str>,
     pub registers: Registers,

@@ -6,6 +6,7 @@
 //! | Protect | `rounding`, `flow` | Keeps the assembler from rounding differently in the new code |
 //! | Unroll | `unroll` | Copies the loops and drops the branches that the launch decides |
 //! | Analyse | `evaluate`, `compare`, `state`, `range`, `expression` | For `unroll`: what each register may hold, over all items, and how to compute it again |
+//! | Speculate | `speculate` | For `unroll`: takes small tables as constants, and checks them at run time |
 //! | Hoist | `hoist` | Moves loads above the kernel's wait, or right below it |
 //! | Write | `module` | Puts the new body in the module |
 //!
@@ -13,6 +14,7 @@
 //! [`Output::assumed`]; nothing is sampled. Each item does the same arithmetic and the same stores
 //! in the same order as before, so results keep their bits.
 
+pub mod access;
 mod cfg;
 mod compare;
 mod evaluate;
@@ -25,10 +27,13 @@ mod opcodes;
 mod parse;
 mod range;
 mod rounding;
+mod speculate;
 mod state;
 #[cfg(test)]
 mod tests;
 mod unroll;
+
+use std::collections::BTreeSet;
 
 use cmdgraph_adapter::{ArgFact, Changes, Facts, Recipe, Stability, Trigger};
 
@@ -36,8 +41,8 @@ use self::cfg::Cfg;
 use self::evaluate::Evaluator;
 use self::expression::Expressions;
 use self::hoist::{Hoister, Stage};
-use self::ir::{Instruction, Statement};
-use crate::ptx::Ptx;
+use self::ir::{Instruction, Kernel, Statement};
+use crate::ptx::{Function, Ptx};
 
 /// The most statements of a kernel that is specialised, and the most of those that are branches or
 /// have a guard. They bound the time, and the depth of the analysis's recursion.
@@ -74,10 +79,7 @@ pub fn specialize(
     programmatic: bool,
 ) -> Result<Output, String> {
     let ptx = Ptx::parse(module).ok_or("its PTX is not understood")?;
-    let entry = ptx.entries().find(|it| it.name == symbol).ok_or("its PTX has no such kernel")?;
-    module::check(&ptx, entry)?;
-    let mut kernel = parse::parse(&ptx, entry)?;
-    check_size(&kernel.body)?;
+    let (entry, mut kernel) = read(&ptx, symbol)?;
     if kernel.parameters.len() != facts.args.len() {
         return Err("its parameters are not those of the launch".to_owned());
     }
@@ -102,9 +104,17 @@ pub fn specialize(
     let mut changes = Changes { not_unrolled, ..trace.changes };
     let stage = |needs, words| Stage { needs, words, loads: Vec::new() };
     let mut stages = [
-        stage(Stability::Constant, if programmatic { recipe.early_words } else { 0 }),
+        stage(Stability::Constant, recipe.early_words),
         stage(Stability::Settled, recipe.prompt_words),
     ];
+    // A kernel with no wait has nowhere to put early loads.
+    let usable = &mut stages[usize::from(!programmatic)..];
+    let guesses = BTreeSet::from_iter(trace.guesses.iter().copied());
+    changes.folded_words = guesses.len() as u32;
+    let check = (!guesses.is_empty()).then(|| {
+        let Kernel { parameters, registers, .. } = &mut kernel;
+        speculate::check(&guesses, parameters, facts, &mut assumed, registers, usable)
+    });
     let mut hoister = Hoister {
         facts,
         parameters: &kernel.parameters,
@@ -114,18 +124,31 @@ pub fn specialize(
         fusion,
         computed: Default::default(),
     };
-    let rest = hoister.hoist(trace, &mut stages);
+    let mut rest = hoister.hoist(trace, usable);
     if expressions.is_exhausted() {
         return Err(unroll::TOO_COMPLEX.to_owned());
     }
     [changes.early_loads, changes.prompt_loads] = stages.each_ref().map(|it| it.loads.len() as u32);
 
-    let top = opening(stages, programmatic.then_some(recipe.trigger));
+    let mut top = opening(stages, programmatic.then_some(recipe.trigger));
+    if let Some((comparisons, differs)) = check {
+        top.extend(comparisons);
+        changes.instructions += kernel.body.len() as u32;
+        rest = speculate::with_fallback(differs, rest, &kernel.body);
+    }
     changes.instructions += top.len() as u32;
     kernel.body = top.into_iter().map(Statement::Instruction).chain(rest).collect();
     let bound = module::register_bound(facts.geometry.local, recipe.registers);
     let text = module::write(&ptx, entry, &kernel, bound, programmatic)?;
     Ok(Output { text, assumed, changes })
+}
+
+/// Finds and parses a kernel, unless it is one that no analysis here may look at.
+fn read<'p, 'a>(ptx: &'p Ptx<'a>, symbol: &str) -> Result<(&'p Function<'a>, Kernel<'a>), Refusal> {
+    let entry = ptx.entries().find(|it| it.name == symbol).ok_or("its PTX has no such kernel")?;
+    module::check(ptx, entry)?;
+    let kernel = parse::parse(ptx, entry)?;
+    check_size(&kernel.body).map(|()| (entry, kernel))
 }
 
 fn check_size(body: &[Statement<'_>]) -> Result<(), Refusal> {
@@ -150,7 +173,8 @@ fn relied_on(facts: &Facts, is_used: &[bool]) -> Facts {
         ArgFact::Memory { .. } => ArgFact::Memory { bytes: 0, stability: Stability::Changing },
         _ => fact.clone(),
     };
-    Facts { geometry: facts.geometry, args: facts.args.iter().zip(is_used).map(weakened).collect() }
+    let args = facts.args.iter().zip(is_used).map(weakened).collect();
+    Facts { geometry: facts.geometry, args, likely: Vec::new() }
 }
 
 /// The code that every item runs first. All addresses are computed above the wait, where they cost

@@ -46,9 +46,16 @@ struct Parser<'a> {
 pub(super) fn parse<'a>(ptx: &Ptx<'a>, entry: &Function<'_>) -> Result<Kernel<'a>, Refusal> {
     let header = &ptx.tokens[entry.header.clone()];
     let list = header.split(|token| token.text == ")").next().unwrap_or_default();
-    let parameters = list.split(|token| token.text == ",").filter_map(declared_name).collect();
+    let declarations = || list.split(|token| token.text == ",");
+    let is_pointer =
+        |tokens: &[Token<'_>]| tokens.iter().any(|it| it.text.split('.').any(|it| it == "ptr"));
     let kernel = Kernel {
-        parameters,
+        parameters: declarations().filter_map(declared_name).collect(),
+        declared_pointers: (0..)
+            .zip(declarations())
+            .filter(|it| is_pointer(it.1))
+            .map(|it| it.0)
+            .collect(),
         variables: Vec::new(),
         registers: Registers::default(),
         body: Vec::new(),

@@ -10,6 +10,8 @@
 //!   are constants, and not as the GPU would. Specialising makes new constants, so those inputs are
 //!   *shielded*: combined with a zero that `ptxas` cannot know.
 
+use std::collections::BTreeSet;
+
 use super::cfg::Cfg;
 use super::flow::{Site, sites};
 use super::ir::{Class, Instruction, Operand, Register, Registers, Type};
@@ -161,10 +163,8 @@ fn fused_products(cfg: &Cfg<'_>, sites: &[Site<'_, '_>], is_pinned: &[bool]) -> 
             let &[writer] = &writers[..] else { return None };
             let product = &sites[writer];
             // Copies of a product that is the same in each turn would become one with many uses.
-            let is_new_each_turn = |members: &std::collections::BTreeSet<usize>| {
-                let mut writers = product.inputs.iter().flat_map(|(_, writers)| writers);
-                !members.contains(&product.block)
-                    || writers.any(|it| members.contains(&sites[*it].block))
+            let is_new_each_turn = |members: &BTreeSet<usize>| {
+                !members.contains(&product.block) || is_carried(sites, members, writer)
             };
             let is_plain = is_product(product)
                 && (product.block, uses[writer]) == (sum.block, 1)
@@ -178,6 +178,21 @@ fn fused_products(cfg: &Cfg<'_>, sites: &[Site<'_, '_>], is_pinned: &[bool]) -> 
         }
     }
     Some(is_fused)
+}
+
+/// Whether the result of instruction `at` depends on an earlier turn of the loop of these blocks.
+fn is_carried(sites: &[Site<'_, '_>], members: &BTreeSet<usize>, at: usize) -> bool {
+    let (mut seen, mut pending) = (BTreeSet::new(), vec![at]);
+    while let Some(reader) = pending.pop() {
+        let writers = sites[reader].inputs.iter().flat_map(|(_, writers)| writers);
+        for &writer in writers.filter(|it| members.contains(&sites[**it].block)) {
+            if writer >= reader {
+                return true;
+            }
+            pending.extend(seen.insert(writer).then_some(writer));
+        }
+    }
+    false
 }
 
 /// Where each instruction's result comes from.

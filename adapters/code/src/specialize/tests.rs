@@ -36,6 +36,7 @@ fn specialized(body: &str, input: Stability, n: Option<u32>) -> Result<Output, S
     let facts = Facts {
         geometry: Geometry { dimensions: 1, groups: [1; 3], local: [32, 1, 1], offset: [0; 3] },
         args: vec![memory(512, Stability::Changing), memory(512, input), n],
+        likely: Vec::new(),
     };
     specialize(&module(body), "k", &facts, RECIPE, true)
 }
@@ -129,6 +130,17 @@ fn a_product_that_is_also_stored_stays_unfused_when_the_store_is_dropped() {
         setp.eq.u32 %p, %n, 0; @%p st.global.f32 [%out+4], %f2;";
     let text = specialized(body, Stability::Constant, Some(1)).unwrap().text;
     assert!(text.contains("mul.rn.f32") && text.matches("st.global").count() == 1, "{text}");
+}
+
+#[test]
+fn a_loop_whose_fused_product_never_changes_is_not_unrolled() {
+    for (step, unrolled) in [("add.u64 %at, %at, 128;", 1), ("", 0)] {
+        let body = format!(
+            "again: ld.global.f32 %f0, [%at]; mul.f32 %f1, %f0, %f0; add.f32 %f2, %f2, %f1; {step}
+            add.u32 %i, %i, 32; setp.lt.u32 %p, %i, %n; @%p bra again; st.global.f32 [%out], %f2;"
+        );
+        assert_eq!(changes(&body).unrolled_loops, unrolled, "{step}");
+    }
 }
 
 #[test]

@@ -15,6 +15,7 @@ use super::evaluate::Evaluator;
 use super::expression::{Id, NEVER};
 use super::ir::{Guard, Instruction, Operand, Statement};
 use super::opcodes::is_plain_load;
+use super::speculate::{Guess, guess};
 use super::state::{State, Value};
 
 /// Unrolling stops at this many instructions. Code that runs once is fetched from memory, so more
@@ -42,6 +43,7 @@ pub(super) struct Load {
 pub(super) struct Trace<'a> {
     pub statements: Vec<Statement<'a>>,
     pub loads: Vec<Load>,
+    pub guesses: Vec<Guess>,
     pub changes: Changes,
 }
 
@@ -123,8 +125,9 @@ impl<'a> Walker<'_, '_, 'a> {
         if !self.may_reshape || self.undecided.contains(&header) || self.steps > MAX_STEPS {
             return false;
         }
-        let Trace { statements, loads, changes } = &self.trace;
-        let before = (statements.len(), loads.len(), *changes, self.pending.clone());
+        let Trace { statements, loads, guesses, changes } = &self.trace;
+        let lengths = [statements.len(), loads.len(), guesses.len()];
+        let before = (*changes, self.pending.clone());
         let mut state = entry.clone();
         loop {
             self.region(header, members, state);
@@ -142,9 +145,10 @@ impl<'a> Walker<'_, '_, 'a> {
             }
             state = again;
         }
-        self.trace.statements.truncate(before.0);
-        self.trace.loads.truncate(before.1);
-        (self.trace.changes, self.pending) = (before.2, before.3);
+        self.trace.statements.truncate(lengths[0]);
+        self.trace.loads.truncate(lengths[1]);
+        self.trace.guesses.truncate(lengths[2]);
+        (self.trace.changes, self.pending) = before;
         self.undecided.insert(header);
         false
     }
@@ -238,6 +242,20 @@ impl<'a> Walker<'_, '_, 'a> {
             && let Operand::Address(base, _) = &instruction.operands[1]
             && let Some(pointer) = base.register().and_then(|base| state.get(base))
         {
+            let Evaluator { facts, registers, .. } = *self.evaluator;
+            if self.may_reshape
+                && let Some(guesses) = guess(&instruction, pointer, facts, registers)
+            {
+                for (register, guess) in instruction.written().into_iter().zip(&guesses) {
+                    let (value, width) =
+                        (Operand::Integer(guess.value as i64), registers.type_of(register).width);
+                    self.write(
+                        Instruction::copy(register, value, width).guarded(instruction.guard),
+                        state,
+                    );
+                }
+                return self.trace.guesses.extend(guesses);
+            }
             let at = self.trace.statements.len();
             self.trace.loads.push(Load { at, path: state.path, pointer: pointer.clone() });
         }

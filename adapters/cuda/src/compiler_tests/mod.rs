@@ -4,3 +4,4 @@
 mod binary;
 mod opencl_c;
 mod ptx;
+mod specialize;

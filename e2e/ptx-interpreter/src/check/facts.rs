@@ -59,9 +59,21 @@ pub fn choose(rng: &mut Rng, launch: &Launch, outcome: &Outcome) -> Facts {
         }
     });
     let args = args.collect();
+    // A likely table is no promise, so some have a wrong byte.
+    let table = |(at, arg): (usize, &Arg)| {
+        let Arg::Pointer { allocation, offset } = *arg else { return None };
+        let mut bytes = launch.memory[allocation].bytes[offset..].to_vec();
+        bytes.truncate(256);
+        if let Some(byte) = bytes.get_mut(rng.usize(..64)) {
+            *byte ^= rng.u8(..2);
+        }
+        rng.bool().then(|| (at, bytes.into()))
+    };
+    let likely = launch.args.iter().enumerate().filter_map(table).collect();
     Facts {
         geometry: Geometry { dimensions: 3, groups, local: launch.block, offset: [0; 3] },
         args,
+        likely,
     }
 }
 

@@ -42,6 +42,8 @@ pub struct Tally {
     pub early_loads: u32,
     /// Loads that were put right below it.
     pub prompt_loads: u32,
+    /// Words of tables that became constants.
+    pub folded_words: u32,
     /// Loads that threads really made above the wait.
     pub early_loads_run: u64,
 }
@@ -183,6 +185,7 @@ impl Subject<'_> {
         tally.kept_loops += changes.kept_loops;
         tally.dropped_branches += changes.dropped_branches;
         tally.early_loads += changes.early_loads;
+        tally.folded_words += changes.folded_words;
         tally.prompt_loads += changes.prompt_loads;
         Ok(())
     }
