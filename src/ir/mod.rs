@@ -203,6 +203,17 @@ pub(crate) struct Structure {
     /// The edges that are not inferred, as `(from, to, reason)`.
     pub edges: Vec<(u32, u32, EdgeReason)>,
     pub size: Size,
+    /// Set if the graph was imported from a driver's.
+    pub import: Option<Arc<ImportNotes>>,
+}
+
+/// What the import of a driver's graph could not prove.
+#[derive(Debug, Default)]
+pub(crate) struct ImportNotes {
+    /// Why the driver's graph is one command, if it is.
+    pub kept_whole: Option<String>,
+    /// The name of each opaque kernel, with the reason.
+    pub opaque_kernels: Vec<(String, String)>,
 }
 
 #[derive(Clone)]

@@ -1,4 +1,4 @@
-//! Adopting `cudarc` objects.
+//! Adopting `cudarc` objects, and [importing](capture) the work that an engine launches itself.
 //!
 //! A stream or slice is accepted only if it is of the device's own context; for a function or
 //! graph, the caller promises that. The library may then use it from any thread.
@@ -19,6 +19,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod import;
+
 use std::any::Any;
 use std::sync::Arc;
 
@@ -27,6 +29,7 @@ use cmdgraph_cuda::ForeignGraph;
 pub use cmdgraph_cuda::cudarc;
 use cudarc::driver::{CudaContext, CudaFunction, CudaStream, DevicePtr};
 
+pub use self::import::{ImportReport, Importer, capture, import};
 use crate::error::{Result, driver, during};
 use crate::{
     Args, Backend, Buffer, Command, Device, Kernel, MemoryKind, Queue, QueueOptions, Signature,
