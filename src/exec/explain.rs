@@ -104,7 +104,9 @@ fn segment(state: &State, plan: &Plan, index: usize) -> String {
                 "replayed, {size} (a patch failed, and so did building the graph again: {cause})"
             );
         }
-        Some(Fallback::Rebuilt) => text += ", built again by a run after a patch failed",
+        Some(Fallback::Rebuilt(cause)) => {
+            text += &format!(", built again by a run after a patch failed ({cause})");
+        }
         None => {}
     }
     match segment.count(&plan.layout, |kind| matches!(kind, Kind::Control { .. })) {
@@ -121,7 +123,7 @@ fn segment(state: &State, plan: &Plan, index: usize) -> String {
 fn item(plan: &Plan, index: u32, class: ItemClass) -> String {
     let how = match (&plan.layout.items[index as usize].spec.kind, class) {
         (Kind::Control { .. }, _) => format!("driven by the host ({})", plan.control_reason),
-        (Kind::Native(_), _) => format!("called at each run ({})", plan.native_reason),
+        (Kind::Native(_), _) => format!("called at each run ({})", plan.why_called(index)),
         (Kind::Task(_), _) if plan.options.task_thread.is_some() => {
             "on the user's thread".to_owned()
         }

@@ -157,13 +157,14 @@ impl State {
             }
         }
         let kernels = self.reassign(old, values, changed, &rebound);
-        let report = match self
-            .policy()
-            .or_without_patches(|policy| self.patch(old, values, changed, kernels.as_ref(), policy))
-        {
+        let patched = self.policy().or_without_patches(|policy| {
+            Ok(((), self.patch(old, values, changed, kernels.as_ref(), policy)?))
+        });
+        let ((), report) = match patched {
             // The driver refuses the new commands, so the fallbacks must be chosen again.
             Err(error) if error.kind() == ErrorKind::Unsupported => {
-                return self.relower(layout, values);
+                let report = self.relower(layout, values)?;
+                return Ok(report.because(format!("the driver refused: {error}")));
             }
             result => result?,
         };

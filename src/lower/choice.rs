@@ -10,6 +10,7 @@ use std::collections::VecDeque;
 use cmdgraph_adapter::{Arg, Op, Patch};
 
 use super::BoundSegment;
+use super::captures::{capture_all, has_native_commands};
 use super::variants::{PatchSet, UpdatePolicy, Variant, VariantCache, closest};
 use crate::engine::{Engine, count};
 use crate::error::{Result, ensure};
@@ -17,6 +18,7 @@ use crate::ir::Value;
 use crate::plan::{User, Users, Values, sorted_set};
 
 /// An update of fewer nodes is patched without a search of the cache, unless the patch is refused.
+/// A native command counts as the nodes of its capture.
 const LARGE_UPDATE: usize = 32;
 /// The most fingerprints in [`SegmentVariants::history`].
 const HISTORY: usize = 16;
@@ -202,15 +204,23 @@ impl SegmentVariants {
         }
 
         let patches = change.patches(&self.active, change.slots, spare)?;
+        let (recaptures, mut nodes) = (has_native_commands(&patches), patches.len());
+        if recaptures {
+            // A cached variant that has these commands already is cheaper than capturing them.
+            if let Some(choice) = self.reuse(change, usize::MAX, usize::MAX, policy)? {
+                return Ok(choice);
+            }
+            nodes += capture_all(change.bound.engine, &patches)?;
+        }
         let refusal = self.active.refusal(&patches, policy).filter(|_| !patches.is_empty());
         let recurs = policy.cheap_swaps
-            && patches.len() >= LARGE_UPDATE
+            && nodes >= LARGE_UPDATE
             && self.history.contains(&change.fingerprints[1]);
         if refusal.is_none() && !recurs {
             return Ok(Choice::Patch(patches));
         }
         let max_patches = if refusal.is_some() { usize::MAX } else { patches.len() / 2 };
-        if let Some(choice) = self.reuse(change, usize::MAX, max_patches, policy)? {
+        if !recaptures && let Some(choice) = self.reuse(change, usize::MAX, max_patches, policy)? {
             return Ok(choice);
         }
         // Patching is allowed, so a build is optional. Strict mode forbids one, and in a full cache
@@ -258,7 +268,8 @@ impl SegmentVariants {
 
     /// Updates the active variant, the cache and the history after `choice` has been applied.
     pub fn adopt(&mut self, engine: &Engine, choice: Choice, change: &SegmentChange<'_>) {
-        if change.cost(change.slots) >= LARGE_UPDATE {
+        let recaptured = matches!(&choice, Choice::Patch(patches) if has_native_commands(patches));
+        if recaptured || change.cost(change.slots) >= LARGE_UPDATE {
             self.history.retain(|state| !change.fingerprints.contains(state));
             self.history.extend(change.fingerprints);
             self.history.drain(..self.history.len().saturating_sub(HISTORY));

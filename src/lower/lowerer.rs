@@ -2,22 +2,24 @@
 //! gives each segment a native graph. This is the slow part of finalize, and of an update that
 //! plans again, and runs on the thread that called either.
 //!
-//! If the driver refuses a segment, loops and branches and then native commands are taken out of
-//! the segments, and as a last resort the segment is replayed. Reused native graphs are patched
-//! last, so an earlier failure leaves them as they were.
+//! If the driver refuses a segment, the native commands that it cannot capture are taken out of the
+//! segments, then loops and branches, then all native commands, and as a last resort the segment is
+//! replayed. Reused native graphs are patched last, so an earlier failure leaves them as they were.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use cmdgraph_adapter::{Capabilities, MemoryKind, Patch};
+use cmdgraph_adapter::{Capabilities, MemoryKind, Op, Patch};
 
 use super::Resolver;
+use super::captures::{Captures, capture};
 use super::pool::ReusePool;
 use super::version::{Plan, Version};
 use super::{Assignment, KernelSource};
 use super::{BoundSegment, SegmentVariants, UpdatePolicy, Variant, apply_all};
 use super::{FinalizeOptions, Lowering, Profiling, UpdateReport};
 use crate::engine::{Engine, Region, Reservation, count};
-use crate::error::{ErrorKind, Result, ensure, error};
+use crate::error::{Error, ErrorKind, Result, ensure, error};
 use crate::ir::{Kind, Snapshot, Temporary, Value};
 use crate::plan::{
     FactFinder, Item, Layout, NativeSupport, Optimizations, Order, PartitionKind, Placement,
@@ -70,6 +72,27 @@ struct Exclusions {
     graphs: Option<String>,
     control: Option<String>,
     native_commands: Option<String>,
+    /// By item, the native commands that cannot be captured.
+    uncaptured: BTreeMap<u32, String>,
+    /// By item, so that scheduling again does not call a closure again.
+    captures: Captures,
+}
+
+impl Exclusions {
+    /// Excludes each native command among a segment's `ops` that cannot be captured, and returns
+    /// whether there was one.
+    fn add_uncaptured(&mut self, bound: &BoundSegment<'_>, ops: &[Op]) -> Result<bool> {
+        let before = self.uncaptured.len();
+        for (item, op) in bound.segment.items.iter().zip(ops) {
+            match capture(bound.engine, op) {
+                Err(error) if error.kind() == ErrorKind::Unsupported => {
+                    self.uncaptured.insert(*item, format!("the driver refused: {error}"));
+                }
+                result => drop(result?),
+            }
+        }
+        Ok(self.uncaptured.len() > before)
+    }
 }
 
 /// Each segment's variant with the patches that it still needs, or why it is replayed.
@@ -99,7 +122,8 @@ impl Lowerer<'_> {
         let finder = FactFinder { layout, values: &values, limits: &engine.info.limits };
         let mut table = None;
         let (schedule, kernels, natives, report) = loop {
-            let mut schedule = Schedule::new(layout, &order, self.support(&exclusions));
+            let refused: Vec<_> = exclusions.uncaptured.keys().copied().collect();
+            let mut schedule = Schedule::new(layout, &order, self.support(&exclusions), &refused);
             if table.is_none() && exclusions.graphs.is_none() {
                 table = self.kernels.table(engine, self.options, finder, &schedule.segments)?;
             }
@@ -177,6 +201,7 @@ impl Lowerer<'_> {
             native_commands: lacks(Capabilities::GRAPH_NATIVE_COMMANDS, "native commands")
                 .filter(|_| graphs.is_none()),
             graphs: graphs.map(str::to_owned),
+            ..Exclusions::default()
         }
     }
 
@@ -214,7 +239,13 @@ impl Lowerer<'_> {
             }
             let kernels = Assignment::of(kernels, index);
             let bound = BoundSegment { engine, options, layout, segment, values, kernels };
-            let refusal = match self.native(index, &bound, &mut pool, report) {
+            let mut resolve = || -> Result<Vec<Op>> {
+                let mut ops = bound.ops()?;
+                let items = segment.items.iter().zip(&mut ops);
+                items.for_each(|(item, op)| exclusions.captures.share(*item, op));
+                Ok(ops)
+            };
+            let refusal = match self.native(index, &bound, resolve()?, &mut pool, report) {
                 Err(error) if error.kind() == ErrorKind::Unsupported && !options.strict => {
                     format!("the driver refused: {error}")
                 }
@@ -223,6 +254,10 @@ impl Lowerer<'_> {
                     continue;
                 }
             };
+            let ops = resolve()?;
+            if exclusions.add_uncaptured(&bound, &ops)? {
+                return Ok(None);
+            }
             // A loop or branch is the likelier cause, so it is excluded first. Native commands may
             // then stay in the native graphs.
             if segment.count(layout, |kind| matches!(kind, Kind::Control { .. })) > 0 {
@@ -243,11 +278,13 @@ impl Lowerer<'_> {
         &self,
         segment: u32,
         bound: &BoundSegment<'_>,
+        ops: Vec<Op>,
         pool: &mut ReusePool<'_>,
         report: &mut UpdateReport,
     ) -> Result<(Variant, Vec<Patch>)> {
-        let (ops, counters) = (bound.ops()?, &self.engine.counters);
-        let reason = match pool.take(segment, &bound.segment.topology, &ops, self.policy)? {
+        let counters = &self.engine.counters;
+        let taken = pool.take(segment, bound, &ops, self.policy);
+        let reason = match taken.map_err(|error| self.refused(error))? {
             Ok((variant, patches)) => {
                 count(&counters.cache_hits, usize::from(!self.is_update));
                 report.patched_nodes += patches.len();
@@ -261,14 +298,17 @@ impl Lowerer<'_> {
             "the update needs a rebuild: {reason}"
         );
         count(&counters.cache_misses, usize::from(self.pool.is_some()));
-        match Variant::build(bound, ops) {
-            Err(error) if error.kind() == ErrorKind::Unsupported && self.options.strict => {
-                Err(error!(Strict, "the driver refused the graph: {error}"))
-            }
-            built => {
-                built.map(|variant| (variant, Vec::new())).inspect(|_| report.note_rebuild(reason))
-            }
+        let variant = Variant::build(bound, ops).map_err(|error| self.refused(error))?;
+        report.note_rebuild(reason);
+        Ok((variant, Vec::new()))
+    }
+
+    /// In strict mode, makes the driver's refusal final.
+    fn refused(&self, error: Error) -> Error {
+        if error.kind() == ErrorKind::Unsupported && self.options.strict {
+            return error!(Strict, "the driver refused the graph: {error}");
         }
+        error
     }
 
     fn plan(
@@ -305,6 +345,7 @@ impl Lowerer<'_> {
                 "its body has a command that no native graph can hold".to_owned()
             }),
             native_reason: exclusions.native_commands.unwrap_or_default(),
+            uncaptured: exclusions.uncaptured,
             markers,
         }
     }
@@ -319,7 +360,7 @@ impl Lowerer<'_> {
         for item in outside_items(&plan.schedule) {
             let reason = match plan.layout.items[item as usize].spec.kind {
                 Kind::Control { .. } => Some(&plan.control_reason),
-                Kind::Native(_) => Some(&plan.native_reason),
+                Kind::Native(_) => Some(plan.why_called(item)),
                 _ => None,
             };
             if let Some(reason) = reason {
@@ -390,11 +431,12 @@ pub(crate) fn first_lowering(
     let pool = pool.map(|idle| ReusePool::new(&[], idle.iter().copied()));
     let (options, pool) = (&options, pool.as_ref());
     let kernels = if pool.is_some() { KernelSource::Keep(None) } else { KernelSource::Compile };
-    UpdatePolicy::new(options, true).or_without_patches(|policy| {
+    let attempt = |policy| {
         let lowerer =
             Lowerer { engine, options, policy, pool, storage: None, is_update: false, kernels };
-        lowerer.lower(&layout, values.clone()).map(|(lowered, _)| lowered)
-    })
+        lowerer.lower(&layout, values.clone())
+    };
+    UpdatePolicy::new(options, true).or_without_patches(attempt).map(|(lowered, _)| lowered)
 }
 
 /// Puts the temporaries in `storage`, which is at least as long as `placement` needs.

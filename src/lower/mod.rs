@@ -8,6 +8,7 @@
 //! Lowering runs on the thread that adds, finalizes or commits. The thread that issues a run also
 //! resolves commands, replays segments and launches [`GraphRevision`]s.
 
+mod captures;
 mod check;
 mod choice;
 mod lowerer;

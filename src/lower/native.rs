@@ -11,6 +11,7 @@ use std::sync::{Arc, Weak};
 use cmdgraph_adapter::{self as adapter, Capabilities, Op, Patch, Patcher};
 
 use super::BoundSegment;
+use super::captures::Captures;
 use crate::engine::{DeferredDrop, Engine, Garbage, IssueContext, SignalLease, count, exit};
 use crate::error::{Error, ErrorKind, Result, ensure, error};
 use crate::ir::Kind;
@@ -25,6 +26,10 @@ struct State {
     /// The last is current. Earlier ones were broken by a failed patch, and may still be running.
     graphs: Vec<Box<dyn adapter::Graph>>,
     health: Health,
+    /// The error that first broke the graph.
+    patch_failure: Option<Error>,
+    /// By node, so that a run that builds the graph again does not call the user's closures.
+    captures: Captures,
     /// Set if the last run was replayed because it could not rebuild the broken graph; holds the
     /// cause.
     rebuild_failure: Option<Error>,
@@ -51,7 +56,8 @@ enum Health {
 
 /// What runs do, or did, about a native graph that a failed patch has broken.
 pub(crate) enum Fallback {
-    Rebuilt,
+    /// Holds the patch's error.
+    Rebuilt(Error),
     /// Holds the reason that the rebuild failed. Each run tries to rebuild again.
     Replayed(Error),
 }
@@ -90,11 +96,26 @@ impl State {
             (Health::Intact, Some(graph)) => engine.check(unsafe { graph.patch(patches) }),
             _ => Err(error!(Driver, "an earlier patch of this native graph failed")),
         };
-        match result {
-            Ok(()) => count(&engine.counters.nodes_patched, patches.len()),
-            Err(_) => self.health = Health::Broken,
+        match &result {
+            Ok(()) => {
+                count(&engine.counters.nodes_patched, patches.len());
+                self.keep_captures(patches);
+            }
+            Err(error) => self.break_by(error),
         }
         result.map_err(Error::mark_failed_patch)
+    }
+
+    fn break_by(&mut self, error: &Error) {
+        self.health = Health::Broken;
+        self.patch_failure.get_or_insert_with(|| error.clone());
+    }
+
+    #[inline]
+    fn keep_captures(&mut self, patches: &[Patch]) {
+        if !self.captures.is_empty() {
+            patches.iter().for_each(|patch| self.captures.keep(patch.node, &patch.op));
+        }
     }
 
     /// Applies the deferred patches up to `epoch`, followed by `then`. They are merged into one
@@ -104,6 +125,8 @@ impl State {
         while let Some(deferred) = self.deferred.pop_front_if(|deferred| deferred.number <= epoch) {
             due = merge(due, deferred.patches);
         }
+        // Unlike `then`, these are committed, so a rebuild needs them if the driver fails them.
+        self.keep_captures(&due);
         match (due.is_empty(), then.is_empty()) {
             (true, true) => Ok(()),
             (true, false) => self.patch(engine, then),
@@ -132,9 +155,13 @@ impl NativeGraph {
     pub(super) fn build(bound: &BoundSegment<'_>, ops: &[Op]) -> Result<Arc<Self>> {
         let graph = bound.build(ops)?;
         let (patcher, graphs) = (graph.patcher(), vec![graph]);
+        let mut captures = Captures::default();
+        (0..).zip(ops).for_each(|(node, op)| captures.keep(node, op));
         let state = State {
             graphs,
             health: Health::Intact,
+            patch_failure: None,
+            captures,
             rebuild_failure: None,
             patcher,
             last_use: None,
@@ -164,8 +191,8 @@ impl NativeGraph {
     }
 
     /// Undoes [`try_patch`](Self::try_patch), by having the next run build the graph again.
-    pub(super) fn invalidate(&self) {
-        self.state.lock().health = Health::Broken;
+    pub(super) fn invalidate(&self, cause: &Error) {
+        self.state.lock().break_by(cause);
     }
 
     /// The revision for later runs. Any `patches` are deferred under a new epoch, to be applied
@@ -211,7 +238,7 @@ impl GraphRevision {
 
     pub fn fallback(&self) -> Option<Fallback> {
         let state = self.native.state.lock();
-        let rebuilt = (state.graphs.len() > 1).then_some(Fallback::Rebuilt);
+        let rebuilt = state.patch_failure.clone().filter(|_| state.graphs.len() > 1).map(Fallback::Rebuilt);
         state.rebuild_failure.clone().map(Fallback::Replayed).or(rebuilt)
     }
 
@@ -233,7 +260,9 @@ impl GraphRevision {
             tracing::warn!(%error, "a deferred patch failed; building the graph again");
         }
         if state.health == Health::Broken {
-            let graph = bound.build(&bound.ops()?)?;
+            let mut ops = bound.ops()?;
+            (0..).zip(&mut ops).for_each(|(node, op)| state.captures.share(node, op));
+            let graph = bound.build(&ops)?;
             state.graphs.push(graph);
             (state.health, state.rebuild_failure) = (Health::Rebuilt, None);
         }

@@ -8,10 +8,11 @@ use std::collections::BTreeSet;
 
 use cmdgraph_adapter::Op;
 
+use super::captures::capture_all;
 use super::variants::{Closest, closest};
-use super::{SegmentVariants, UpdatePolicy, Variant};
+use super::{BoundSegment, SegmentVariants, UpdatePolicy, Variant};
 use crate::error::Result;
-use crate::plan::{NONE, Topology};
+use crate::plan::NONE;
 
 /// How many graphs of other segments one segment is compared with.
 const NEIGHBOURS: usize = 16;
@@ -54,7 +55,7 @@ impl<'a> ReusePool<'a> {
     pub fn take(
         &mut self,
         segment: u32,
-        topology: &Topology,
+        bound: &BoundSegment<'_>,
         ops: &[Op],
         policy: UpdatePolicy,
     ) -> Result<Closest<&'a Variant>> {
@@ -65,10 +66,21 @@ impl<'a> ReusePool<'a> {
         let neighbours = neighbours.filter(|at| ![segment, NONE].contains(&self.entries[*at].0));
         let places = of_segment(segment).chain(neighbours).chain(of_segment(NONE));
         let candidates = places.map(|at| (at, self.entries[at].1));
-        let candidates = candidates.filter(|(_, variant)| variant.has_topology(topology));
-        let best = closest(candidates, usize::MAX, policy, |_, it, max_patches| {
-            Ok(it.patches_to(ops, max_patches))
-        })?;
+        let candidates = candidates.filter(|(_, variant)| variant.has_topology(&bound.segment.topology));
+        let search = |may_capture: bool| {
+            closest(candidates.clone(), usize::MAX, policy, |_, it, max_patches| {
+                let patches = it.patches_to(ops, max_patches);
+                if may_capture && let Some(patches) = &patches {
+                    capture_all(bound.engine, patches)?;
+                }
+                Ok(patches)
+            })
+        };
+        // A graph that has these native commands already is cheaper than capturing them.
+        let best = match search(false)? {
+            Err(_) if ops.iter().any(|op| matches!(op, Op::Native(_))) => search(true)?,
+            best => best,
+        };
         Ok(best.map(|(at, patches)| {
             let (served, variant) = self.entries[at];
             self.by_segment.remove(&(served, at));

@@ -3,6 +3,7 @@
 //! Segments may take one update in different ways. The report counts each way, and
 //! [`UpdateReport::method`] gives the costliest.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use super::Choice;
@@ -31,7 +32,7 @@ pub struct UpdateReport {
     pub(crate) reused_graphs: usize,
     pub(crate) replanned: bool,
     pub(crate) rebuilt_graphs: usize,
-    pub(crate) reason: Option<&'static str>,
+    pub(crate) reason: Option<Cow<'static, str>>,
 }
 
 impl UpdateReport {
@@ -71,7 +72,7 @@ impl UpdateReport {
 
     /// Why a native graph was recorded again, if one was.
     pub fn reason(&self) -> Option<&str> {
-        self.reason
+        self.reason.as_deref()
     }
 
     pub(crate) fn note(&mut self, choice: &Choice) {
@@ -87,7 +88,12 @@ impl UpdateReport {
 
     pub(crate) fn note_rebuild(&mut self, reason: &'static str) {
         self.rebuilt_graphs += 1;
-        self.reason.get_or_insert(reason);
+        self.reason.get_or_insert(reason.into());
+    }
+
+    /// Gives `cause` as the reason for the rebuilds, if there were any.
+    pub(crate) fn because(self, cause: String) -> Self {
+        Self { reason: self.reason.map(|_| cause.into()), ..self }
     }
 }
 
@@ -107,7 +113,7 @@ impl fmt::Display for UpdateReport {
                 f,
                 "rebuilt {} native graph(s): {}",
                 self.rebuilt_graphs,
-                self.reason.unwrap_or_default()
+                self.reason().unwrap_or_default()
             ),
         }
     }

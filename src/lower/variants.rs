@@ -11,7 +11,7 @@ use cmdgraph_adapter::{Op, Patch};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::choice::copy_bytes;
-use super::{BoundSegment, FinalizeOptions, GraphRevision, Lowering, NativeGraph};
+use super::{BoundSegment, FinalizeOptions, GraphRevision, Lowering, NativeGraph, UpdateReport};
 use crate::engine::{Engine, Job};
 use crate::error::Result;
 use crate::ir::WeakValue;
@@ -58,12 +58,16 @@ impl UpdatePolicy {
     }
 
     /// Runs `attempt`. If the driver fails a patch that it had accepted, runs it once more with
-    /// patching ruled out, unless the policy is strict.
-    pub fn or_without_patches<T>(self, mut attempt: impl FnMut(Self) -> Result<T>) -> Result<T> {
+    /// patching ruled out, unless the policy is strict. The report then has the driver's error.
+    pub fn or_without_patches<T>(
+        self,
+        mut attempt: impl FnMut(Self) -> Result<(T, UpdateReport)>,
+    ) -> Result<(T, UpdateReport)> {
         match attempt(self) {
             Err(error) if error.is_failed_patch() && !self.strict => {
                 tracing::warn!(%error, "a patch failed; recording again");
-                attempt(Self { no_patches: Some("a patch failed"), ..self })
+                let (made, report) = attempt(Self { no_patches: Some("a patch failed"), ..self })?;
+                Ok((made, report.because(format!("a patch failed: {error}"))))
             }
             result => result,
         }
@@ -258,12 +262,12 @@ pub(crate) fn apply_all(
         } else {
             Ok(false)
         };
-        made.push(now.inspect_err(|_| {
+        made.push(now.inspect_err(|error| {
             patch_sets
                 .iter()
                 .zip(&made)
                 .filter(|(_, made)| **made)
-                .for_each(|(it, _)| it.native.invalidate())
+                .for_each(|(it, _)| it.native.invalidate(error))
         })?);
     }
     Ok(patch_sets

@@ -3,6 +3,7 @@
 //! A version is immutable, and its run holds it. So a pending run keeps its values and all the
 //! memory that they name, and the thread that issues it needs no lock on the executable.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::FinalizeOptions;
@@ -23,8 +24,10 @@ pub(crate) struct Plan {
     pub replayed: Vec<Option<String>>,
     /// Why loops and branches are outside the native graphs, if any are.
     pub control_reason: String,
-    /// Why native commands are outside the native graphs, if any are.
+    /// Why all native commands are outside the native graphs, if they are.
     pub native_reason: String,
+    /// By item, why a native command could not be captured.
+    pub uncaptured: BTreeMap<u32, String>,
     pub markers: Vec<u64>,
     /// Whether a run is only a few driver calls and needs no host, so that the submitter may issue
     /// it.
@@ -57,6 +60,11 @@ impl Plan {
 
     pub fn finder<'a>(&'a self, values: &'a Values) -> FactFinder<'a> {
         FactFinder { layout: &self.layout, values, limits: &self.engine.info.limits }
+    }
+
+    /// Why the native command `item`, which is in no segment, is called at each run.
+    pub fn why_called(&self, item: u32) -> &String {
+        self.uncaptured.get(&item).unwrap_or(&self.native_reason)
     }
 
     /// The segments that are not replayed.

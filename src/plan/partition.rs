@@ -74,7 +74,8 @@ pub(crate) struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(layout: &Layout, order: &Order, support: NativeSupport) -> Self {
+    /// `refused` lists the native commands that no segment may hold, whatever `support` says.
+    pub fn new(layout: &Layout, order: &Order, support: NativeSupport, refused: &[u32]) -> Self {
         let dag = &order.dag;
         let mut bodies: FxHashMap<u32, SmallVec<[u32; 2]>> = FxHashMap::default();
         for (block, it) in (0..).zip(&layout.blocks).skip(1) {
@@ -86,7 +87,7 @@ impl Schedule {
             layout,
             order,
             support,
-            classes: classify(layout, support),
+            classes: classify(layout, support, refused),
             members: Adjacency::group(layout.blocks.len(), by_block),
             schedule: Self {
                 blocks: Vec::new(),
@@ -109,16 +110,17 @@ impl Schedule {
     }
 }
 
-fn classify(layout: &Layout, support: NativeSupport) -> Vec<ItemClass> {
+fn classify(layout: &Layout, support: NativeSupport, refused: &[u32]) -> Vec<ItemClass> {
     let either = |native: bool| if native { ItemClass::Device } else { ItemClass::Stream };
     let mut classes = vec![ItemClass::Device; layout.items.len()];
+    refused.iter().for_each(|item| classes[*item as usize] = ItemClass::Stream);
     // A loop or branch can be in a segment only if all its contents can. Going backwards, that is
     // one comparison with the nearest later item that no segment can hold.
     let mut next_non_device = NONE;
     for (index, item) in layout.items.iter().enumerate().rev() {
         classes[index] = match &item.spec.kind {
             Kind::Write { varies, .. } => either(support.uploads && !varies),
-            Kind::Native(_) => either(support.native_commands),
+            Kind::Native(_) => either(support.native_commands && classes[index] == ItemClass::Device),
             Kind::Read { .. } | Kind::Marker(_) => ItemClass::Stream,
             Kind::Task(_) | Kind::Wait(_) => ItemClass::Host,
             Kind::Control { .. } if !support.control || next_non_device < item.end => {

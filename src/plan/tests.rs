@@ -120,7 +120,7 @@ impl Plan {
     }
 
     fn schedule(&self) -> Schedule {
-        Schedule::new(&self.layout, &self.order, NativeSupport::default())
+        Schedule::new(&self.layout, &self.order, NativeSupport::default(), &[])
     }
 
     /// The items of each top-level partition, in the order of issue.

@@ -85,6 +85,15 @@ pub trait Device: Any + Send + Sync {
     /// The memory that the nodes name is alive.
     unsafe fn graph(&self, desc: &GraphDesc<'_>) -> Result<Box<dyn Graph>>;
 
+    /// Captures a native command ahead of a patch, through [`Native::capture_once`], so that
+    /// [`Patcher::refusal`] can judge it. Returns the number of the driver's nodes in the capture. An
+    /// adapter that never patches a native command does nothing.
+    ///
+    /// [`Fault::Unsupported`] makes the core call this command at each run instead.
+    fn capture(&self, _native: &Native) -> Result<usize> {
+        Ok(0)
+    }
+
     /// The driver's context and device handles.
     fn native(&self) -> NativeDevice;
 
@@ -263,7 +272,8 @@ pub trait Graph: Any + Send {
 /// `testing::patch_flags` that its patcher agrees.
 pub trait Patcher: Send + Sync {
     /// Why `node` cannot go from `old` to `new`, which differ and may be any two commands; `None`
-    /// if it can. A change that is allowed in steps may be sent as one.
+    /// if it can. A change that is allowed in steps may be sent as one. A native command that has not
+    /// been through [`Device::capture`] must be refused if the patch would have to call it.
     fn refusal(&self, node: u32, old: &Op, new: &Op) -> Option<&'static str>;
 }
 

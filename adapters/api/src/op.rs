@@ -4,11 +4,12 @@
 //! native graph. They are plain data that any thread may read. They keep their kernel alive, but
 //! not their memory.
 
-use std::sync::Arc;
+use std::any::Any;
+use std::sync::{Arc, OnceLock};
 
 use smallvec::SmallVec;
 
-use crate::{Kernel, Result};
+use crate::{Fault, Kernel, Result, downcast};
 
 /// Where memory lives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -214,7 +215,7 @@ pub struct NativeTarget {
 /// The user's code in a native command. It does not unwind.
 pub type NativeFn = dyn Fn(NativeTarget) -> Result<()> + Send + Sync;
 
-/// Work that the user's code appends. The adapter calls it before `run`, `graph` or `patch`
+/// Work that the user's code appends. The adapter calls it before `run`, `capture` or `graph`
 /// returns, and orders what it appends after the node's predecessors and before its successors.
 #[derive(Clone)]
 pub struct Native {
@@ -222,6 +223,40 @@ pub struct Native {
     pub identity: Vec<u8>,
     /// Appends the work.
     pub call: Arc<NativeFn>,
+    /// What the adapter captured, or why it cannot. Clones share it.
+    capture: Arc<OnceLock<Result<Box<dyn Any + Send + Sync>>>>,
+}
+
+impl Native {
+    /// A command that has not been captured.
+    pub fn new(identity: Vec<u8>, call: Arc<NativeFn>) -> Self {
+        Self { identity, call, capture: Arc::default() }
+    }
+
+    /// The capture that [`capture_once`](Self::capture_once) made, if it has made one.
+    pub fn captured<T: Any>(&self) -> Option<&T> {
+        self.capture.get()?.as_ref().ok()?.downcast_ref()
+    }
+
+    /// The command's capture, which `capture` makes if there is none yet.
+    ///
+    /// # Errors
+    ///
+    /// Those of `capture`. Only [`Fault::Unsupported`] is remembered, so that the core can ask which
+    /// command the driver refused without calling the user's code again.
+    pub fn capture_once<T: Any + Send + Sync>(
+        &self,
+        capture: impl FnOnce() -> Result<T>,
+    ) -> Result<&T> {
+        let outcome = match self.capture.get() {
+            Some(outcome) => outcome,
+            None => match capture() {
+                Err(error) if error.fault != Fault::Unsupported => return Err(error),
+                outcome => self.capture.get_or_init(|| outcome.map(|it| Box::new(it) as _)),
+            },
+        };
+        downcast(&**outcome.as_ref().map_err(Clone::clone)?)
+    }
 }
 
 impl PartialEq for Native {

@@ -88,6 +88,6 @@ impl<E: Env> Resolver<'_, E> {
             let result = guarded("the native command", || body(target, &args));
             result.map_err(|error| DriverError::new(Fault::UserCode, error.to_string()))
         });
-        Ok(Op::Native(adapter::Native { identity, call }))
+        Ok(Op::Native(adapter::Native::new(identity, call)))
     }
 }
