@@ -238,7 +238,8 @@ impl GraphRevision {
 
     pub fn fallback(&self) -> Option<Fallback> {
         let state = self.native.state.lock();
-        let rebuilt = state.patch_failure.clone().filter(|_| state.graphs.len() > 1).map(Fallback::Rebuilt);
+        let rebuilt =
+            state.patch_failure.clone().filter(|_| state.graphs.len() > 1).map(Fallback::Rebuilt);
         state.rebuild_failure.clone().map(Fallback::Replayed).or(rebuilt)
     }
 

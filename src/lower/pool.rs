@@ -66,7 +66,8 @@ impl<'a> ReusePool<'a> {
         let neighbours = neighbours.filter(|at| ![segment, NONE].contains(&self.entries[*at].0));
         let places = of_segment(segment).chain(neighbours).chain(of_segment(NONE));
         let candidates = places.map(|at| (at, self.entries[at].1));
-        let candidates = candidates.filter(|(_, variant)| variant.has_topology(&bound.segment.topology));
+        let candidates =
+            candidates.filter(|(_, variant)| variant.has_topology(&bound.segment.topology));
         let search = |may_capture: bool| {
             closest(candidates.clone(), usize::MAX, policy, |_, it, max_patches| {
                 let patches = it.patches_to(ops, max_patches);

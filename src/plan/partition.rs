@@ -120,7 +120,9 @@ fn classify(layout: &Layout, support: NativeSupport, refused: &[u32]) -> Vec<Ite
     for (index, item) in layout.items.iter().enumerate().rev() {
         classes[index] = match &item.spec.kind {
             Kind::Write { varies, .. } => either(support.uploads && !varies),
-            Kind::Native(_) => either(support.native_commands && classes[index] == ItemClass::Device),
+            Kind::Native(_) => {
+                either(support.native_commands && classes[index] == ItemClass::Device)
+            }
             Kind::Read { .. } | Kind::Marker(_) => ItemClass::Stream,
             Kind::Task(_) | Kind::Wait(_) => ItemClass::Host,
             Kind::Control { .. } if !support.control || next_non_device < item.end => {

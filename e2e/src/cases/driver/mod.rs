@@ -6,6 +6,7 @@ mod conditional;
 mod cuda_interop;
 mod forms;
 mod handles;
+mod import;
 mod interop;
 mod native;
 mod opencl_c;
@@ -26,6 +27,7 @@ pub fn cases() -> Vec<crate::Case> {
         opencl_c::cases,
         interop::cases,
         cuda_interop::cases,
+        import::cases,
         attributes::cases,
         programmatic::cases,
         specialize::cases,

@@ -3,7 +3,7 @@
 //! A load that was wrongly moved is a race, so the graphs are made to lose it: writers are slow, grids
 //! are small enough for many kernels to be resident at once, and each run feeds the next.
 
-mod explained;
+pub(super) mod explained;
 mod races;
 mod rounding;
 mod updates;
