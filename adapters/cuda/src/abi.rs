@@ -4,7 +4,12 @@
 //! chooses. They are plain data with the layout of `cuda.h`, and the driver requires their unused
 //! bytes to be zero.
 
-use cudarc::driver::sys::{CUDA_KERNEL_NODE_PARAMS, CUcontext, CUgraph, CUmemPoolProps};
+use cmdgraph_adapter::Result;
+use cudarc::driver::sys::{
+    CUDA_KERNEL_NODE_PARAMS, CUcontext, CUgraph, CUgraphNode, CUlaunchAttribute, CUmemPoolProps,
+};
+
+use crate::driver::{Driver, cu};
 
 /// `CUgraphEdgeData`.
 #[repr(C)]
@@ -19,6 +24,58 @@ pub(crate) struct EdgeData {
 impl EdgeData {
     pub fn new(programmatic: bool) -> Self {
         Self { from_port: programmatic.into(), kind: programmatic.into(), ..Self::default() }
+    }
+
+    /// Whether a full edge can stand for it. That is not so of one that only orders the launches.
+    pub fn may_become_full(self) -> bool {
+        self.from_port <= 1 && self.to_port == 0 && self.kind <= 1
+    }
+}
+
+/// `CUlaunchAttributeValue`.
+#[repr(C, align(8))]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct AttributeValue(pub [u8; 64]);
+
+/// `CUlaunchAttribute`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Attribute {
+    pub id: u32,
+    padding: u32,
+    pub value: AttributeValue,
+}
+
+impl Attribute {
+    pub const ACCESS_WINDOW: u32 = 1;
+    pub const COOPERATIVE: u32 = 2;
+    pub const CLUSTER: u32 = 4;
+    pub const DEVICE_UPDATABLE: u32 = 13;
+
+    /// An attribute whose value starts with `numbers`.
+    pub fn new<const N: usize>(id: u32, numbers: [u32; N]) -> Self {
+        let mut value = AttributeValue([0; 64]);
+        value.0[..4 * N].copy_from_slice(numbers.map(u32::to_le_bytes).as_flattened());
+        Self { id, padding: 0, value }
+    }
+
+    /// The first 32-bit numbers of its value.
+    pub fn numbers<const N: usize>(&self) -> [u32; N] {
+        std::array::from_fn(|at| u32::from_le_bytes(self.value.0.as_chunks().0[at]))
+    }
+
+    /// Where its access policy window starts, if it is one that has any bytes.
+    pub fn window(&self) -> Option<u64> {
+        let [start, bytes] = [0, 1].map(|at| u64::from_le_bytes(self.value.0.as_chunks().0[at]));
+        (self.id == Self::ACCESS_WINDOW && bytes > 0).then_some(start)
+    }
+
+    /// # Safety
+    ///
+    /// `node` is a live kernel node, and the value suits the id.
+    pub unsafe fn set(&self, driver: &Driver, node: CUgraphNode) -> Result<()> {
+        // SAFETY: the caller vouches for both.
+        unsafe { cu!(driver => cuGraphKernelNodeSetAttribute(node, self.id, &self.value)) }
     }
 }
 
@@ -78,6 +135,7 @@ impl NodeParams {
 
 /// `CUmemPoolProps`.
 #[repr(C)]
+#[derive(Default)]
 pub(crate) struct PoolProperties {
     allocation_type: u32,
     handle_types: u32,
@@ -98,5 +156,24 @@ impl PoolProperties {
     }
 }
 
+/// `CUDA_MEM_ALLOC_NODE_PARAMS`.
+#[repr(C)]
+#[derive(Default)]
+pub(crate) struct AllocationParams {
+    pool: PoolProperties,
+    /// The list of the devices that may use the memory, and its length.
+    access: [usize; 2],
+    pub bytes: usize,
+    pub address: u64,
+}
+
+impl AllocationParams {
+    /// Whether the memory is on this device, and no other may use it.
+    pub fn is_on_device(&self, ordinal: i32) -> bool {
+        (self.pool.location_type, self.pool.location) == (1, ordinal) && self.access[1] <= 1
+    }
+}
+
+const _: () = assert!(size_of::<Attribute>() == size_of::<CUlaunchAttribute>());
 const _: () = assert!(size_of::<PoolProperties>() == size_of::<CUmemPoolProps>());
 const _: () = assert!(size_of::<NodeParams>() == 256 && size_of::<EdgeData>() == 8);

@@ -5,15 +5,12 @@
 //! or graph.
 
 use std::ffi::c_void;
-use std::marker::PhantomData;
 use std::ptr;
 
 use cmdgraph_adapter::{Arg, Geometry, Launch, Op, Result, invalid};
-use cudarc::driver::sys::{
-    CUDA_KERNEL_NODE_PARAMS, CUfunction, CUlaunchAttribute, CUlaunchAttributeID,
-    CUlaunchAttributeValue, CUlaunchConfig, CUstream,
-};
+use cudarc::driver::sys::{CUDA_KERNEL_NODE_PARAMS, CUfunction, CUlaunchConfig, CUstream};
 
+use crate::abi::Attribute;
 use crate::builtin::{self, BuiltinLaunch, Builtins};
 use crate::driver::cu;
 use crate::kernel::{CudaKernel, Edges, SharedBlock};
@@ -42,8 +39,9 @@ pub(crate) struct Call<'a> {
     shared_bytes: u32,
     cluster: Option<[u8; 3]>,
     cooperative: bool,
+    /// The further attributes of an imported kernel.
+    carried: &'a [Attribute],
     arguments: *mut *mut c_void,
-    borrowed: PhantomData<&'a ()>,
 }
 
 impl Call<'_> {
@@ -56,8 +54,8 @@ impl Call<'_> {
             shared_bytes,
             cluster: launch.cluster,
             cooperative: launch.cooperative,
+            carried: &[],
             arguments: ptr::null_mut(),
-            borrowed: PhantomData,
         }
     }
 
@@ -81,26 +79,16 @@ impl Call<'_> {
 
     /// Hands `body` the launch attributes, of which most calls have none.
     #[inline]
-    pub fn with_attributes<T>(&self, body: impl FnOnce(&mut [CUlaunchAttribute]) -> T) -> T {
-        use CUlaunchAttributeID::*;
-
-        if self.cluster.is_none() && !self.cooperative {
+    pub fn with_attributes<T>(&self, body: impl FnOnce(&mut [Attribute]) -> T) -> T {
+        if self.cluster.is_none() && !self.cooperative && self.carried.is_empty() {
             return body(&mut []);
         }
-        let blank = |id| CUlaunchAttribute {
-            id,
-            pad: [0; 4],
-            value: CUlaunchAttributeValue { pad: [0; 64] },
-        };
-        let mut cluster = blank(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
-        let [x, y, z] = self.cluster.unwrap_or_default().map(u32::from);
-        cluster.value.clusterDim.x = x;
-        cluster.value.clusterDim.y = y;
-        cluster.value.clusterDim.z = z;
-        let mut cooperative = blank(CU_LAUNCH_ATTRIBUTE_COOPERATIVE);
-        cooperative.value.cooperative = 1;
-        let wanted = usize::from(self.cluster.is_none())..1 + usize::from(self.cooperative);
-        body(&mut [cluster, cooperative][wanted])
+        let mut own = [
+            Attribute::new(Attribute::CLUSTER, self.cluster.unwrap_or_default().map(u32::from)),
+            Attribute::new(Attribute::COOPERATIVE, [1]),
+        ];
+        let own = &mut own[usize::from(self.cluster.is_none())..1 + usize::from(self.cooperative)];
+        if self.carried.is_empty() { body(own) } else { body(&mut [own, self.carried].concat()) }
     }
 
     pub fn with_config<T>(&self, stream: CUstream, body: impl FnOnce(&CUlaunchConfig) -> T) -> T {
@@ -114,7 +102,7 @@ impl Call<'_> {
                 blockDimZ: self.block[2],
                 sharedMemBytes: self.shared_bytes,
                 hStream: stream,
-                attrs: attributes.as_mut_ptr(),
+                attrs: attributes.as_mut_ptr().cast(),
                 numAttrs: attributes.len() as u32,
             })
         })
@@ -187,8 +175,8 @@ impl Scratch {
             shared_bytes: 0,
             cluster: None,
             cooperative: false,
+            carried: &[],
             arguments: self.pointers.as_mut_ptr(),
-            borrowed: PhantomData,
         }
     }
 

@@ -17,7 +17,7 @@ use cudarc::driver::sys::{
 };
 use libloading::Library;
 
-use crate::abi::{EdgeData, NodeParams, PoolProperties};
+use crate::abi::{AllocationParams, AttributeValue, EdgeData, NodeParams, PoolProperties};
 
 const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
 const OLDEST: Version = Version(12, 0);
@@ -58,9 +58,13 @@ stable! {
     cuModuleLoadDataEx cuModuleUnload cuModuleGetFunction cuFuncGetAttribute cuFuncSetAttribute
     cuLaunchKernelEx cuOccupancyMaxActiveBlocksPerMultiprocessor cuOccupancyMaxActiveClusters
     cuGraphCreate cuGraphDestroy cuGraphAddEmptyNode cuGraphAddKernelNode_v2 cuGraphAddMemcpyNode
-    cuGraphAddChildGraphNode cuGraphKernelNodeSetAttribute cuGraphInstantiateWithFlags
+    cuGraphAddChildGraphNode cuGraphInstantiateWithFlags
     cuGraphUpload cuGraphLaunch cuGraphExecDestroy cuGraphExecKernelNodeSetParams_v2
     cuGraphExecMemcpyNodeSetParams
+    cuGraphGetNodes cuGraphKernelNodeGetParams_v2 cuGraphMemcpyNodeGetParams
+    cuGraphMemsetNodeGetParams cuGraphChildGraphNodeGetGraph cuGraphMemFreeNodeGetParams
+    cuGraphNodeSetEnabled cuKernelGetFunction cuMemGetAddressRange_v2 cuMemcpy3DAsync_v2
+    cuMemsetD2D8Async cuMemsetD2D16Async cuMemsetD2D32Async
 }
 
 /// The further symbols that `cudarc`'s `CudaContext` calls.
@@ -106,6 +110,13 @@ varying! {
         CUstream, *mut u32, *mut u64, *mut CUgraph, *mut *const CUgraphNode, *mut usize
     );
     cuStreamUpdateCaptureDependencies(CUstream, *mut CUgraphNode, usize, u32);
+    cuGraphGetEdges(CUgraph, *mut CUgraphNode, *mut CUgraphNode, *mut usize);
+    cuGraphGetEdges_v2(CUgraph, *mut CUgraphNode, *mut CUgraphNode, *mut EdgeData, *mut usize);
+    cuGraphNodeGetType(CUgraphNode, *mut u32);
+    cuGraphMemAllocNodeGetParams(CUgraphNode, *mut AllocationParams);
+    cuGraphKernelNodeGetAttribute(CUgraphNode, u32, *mut AttributeValue);
+    cuGraphKernelNodeSetAttribute(CUgraphNode, u32, *const AttributeValue);
+    cuPointerGetAttributes(u32, *const u32, *mut *mut c_void, CUdeviceptr);
 }
 
 /// A major and a minor number: of CUDA, of PTX or of a compute capability.

@@ -1,6 +1,7 @@
 //! The CUDA adapter of `cmdgraph`. Internal: it changes without notice.
 //!
-//! Graphs are built node by node and patched in place. Stream capture serves only native commands.
+//! Graphs are built node by node and patched in place. Stream capture serves only native commands
+//! and [imports](import).
 //!
 //! # Local memory
 //!
@@ -33,6 +34,7 @@ mod event;
 mod foreign;
 mod function;
 mod graph;
+pub mod import;
 mod info;
 mod kernel;
 mod loader;

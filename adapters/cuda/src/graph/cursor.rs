@@ -84,9 +84,7 @@ impl Cursor {
         };
         call.with_attributes(|attributes| {
             // SAFETY: the node is a kernel node, and each value matches its id.
-            attributes.iter().try_for_each(|attribute| unsafe {
-                cu!(cuGraphKernelNodeSetAttribute(node, attribute.id, &attribute.value))
-            })
+            attributes.iter().try_for_each(|it| unsafe { it.set(context.driver, node) })
         })?;
         Ok(node)
     }

@@ -1,0 +1,24 @@
+//! Imports a `CUgraph` that was made elsewhere, as commands that the core can plan.
+//!
+//! `read` copies the driver's graph into plain data. The analysis works on that alone, and either
+//! proves where every address points or gives the reason to keep the graph whole. It all runs on the
+//! importing thread.
+
+mod analysis;
+mod described;
+mod lifetimes;
+mod obstacles;
+mod order;
+mod places;
+mod read;
+mod read_kernel;
+mod words;
+
+pub use self::analysis::{Accesses, Analysis, Command, analyze};
+pub use self::described::{Described, KernelNode, Node, Rows, Work};
+pub use self::lifetimes::Allocation;
+pub use self::obstacles::{foreign_node, hidden_address};
+pub use self::order::Position;
+pub use self::places::{Block, Foreign, Outside, Place, Surroundings};
+pub(crate) use self::read::read;
+pub use self::words::Address;
