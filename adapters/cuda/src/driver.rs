@@ -56,6 +56,7 @@ stable! {
     cuStreamBeginCapture_v2 cuStreamEndCapture cuStreamIsCapturing
     cuEventCreate cuEventDestroy_v2 cuEventRecord cuEventQuery cuEventSynchronize
     cuModuleLoadDataEx cuModuleUnload cuModuleGetFunction cuFuncGetAttribute cuFuncSetAttribute
+    cuLibraryLoadData cuLibraryGetModule cuLibraryUnload
     cuLaunchKernelEx cuOccupancyMaxActiveBlocksPerMultiprocessor cuOccupancyMaxActiveClusters
     cuGraphCreate cuGraphDestroy cuGraphAddEmptyNode cuGraphAddKernelNode_v2 cuGraphAddMemcpyNode
     cuGraphAddChildGraphNode cuGraphKernelNodeSetAttribute cuGraphInstantiateWithFlags

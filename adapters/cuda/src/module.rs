@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use cmdgraph_adapter::{DriverError, Fault, Result, invalid};
 use cmdgraph_code::binary::CudaBinary;
-use cudarc::driver::sys::{CUfunction, CUjit_option, CUmodule};
+use cudarc::driver::sys::{CUfunction, CUjit_option, CUlibrary, CUmodule};
 
 use crate::context::{Context, Owned};
 use crate::driver::{cu, stable};
@@ -18,7 +18,21 @@ use crate::function::Function;
 
 const LOG_BYTES: usize = 16 << 10;
 
-pub(crate) struct Module(Owned<CUmodule>);
+pub(crate) struct Module {
+    raw: CUmodule,
+    owner: ModuleOwner,
+}
+
+enum ModuleOwner {
+    Module(Owned<CUmodule>),
+    /// The module is the library's in this context, and goes with it.
+    Library(Owned<CUlibrary>),
+}
+
+// SAFETY: a module is not tied to a thread.
+unsafe impl Send for Module {}
+// SAFETY: the driver's calls on modules are thread-safe.
+unsafe impl Sync for Module {}
 
 impl Module {
     pub fn from_ptx(context: &Arc<Context>, ptx: &str) -> Result<Self> {
@@ -26,12 +40,34 @@ impl Module {
         if ptx.starts_with(|c: char| c.is_control() && !c.is_whitespace()) {
             return Err(DriverError::new(Fault::Compile, "this is a binary, not PTX text"));
         }
-        if ptx.contains("vprintf") {
-            context.expect_printing();
-        }
-        let text = c_string(ptx, "the PTX")?;
+        let text = prepare(context, ptx)?;
         // SAFETY: the text ends with a NUL.
         unsafe { Self::load(context, text.as_ptr().cast()) }
+    }
+
+    /// Loads PTX that we wrote, as a library. The driver compiles libraries on several threads at
+    /// once, and modules one at a time; but it gives no log.
+    pub fn from_generated_ptx(context: &Arc<Context>, ptx: &str) -> Result<Self> {
+        let (text, _entered) = (prepare(context, ptx)?, context.enter_relaxed()?);
+        let (mut library, mut raw) = (ptr::null_mut(), ptr::null_mut());
+        // SAFETY: the text ends with a NUL, the driver copies it, and there are no options.
+        unsafe {
+            cu!(cuLibraryLoadData(
+                &mut library,
+                text.as_ptr().cast(),
+                ptr::null_mut(),
+                ptr::null_mut(),
+                0,
+                ptr::null_mut(),
+                ptr::null_mut(),
+                0
+            ))
+        }?;
+        // SAFETY: the library is new.
+        let library = unsafe { Owned::new(context, library, stable::cuLibraryUnload) };
+        // SAFETY: the library is alive, and the context is current.
+        unsafe { cu!(cuLibraryGetModule(&mut raw, library.raw())) }?;
+        Ok(Self { raw, owner: ModuleOwner::Library(library) })
     }
 
     pub fn from_binary(context: &Arc<Context>, binary: &CudaBinary) -> Result<Self> {
@@ -54,11 +90,15 @@ impl Module {
         }
         .map_err(|error| explain(context, error, &log))?;
         // SAFETY: the module is new.
-        Ok(Self(unsafe { Owned::new(context, module, stable::cuModuleUnload) }))
+        let owned = unsafe { Owned::new(context, module, stable::cuModuleUnload) };
+        Ok(Self { raw: module, owner: ModuleOwner::Module(owned) })
     }
 
     pub fn context(&self) -> &Arc<Context> {
-        &self.0.context
+        match &self.owner {
+            ModuleOwner::Module(owned) => &owned.context,
+            ModuleOwner::Library(owned) => &owned.context,
+        }
     }
 
     /// Looks a kernel up by its symbol.
@@ -77,9 +117,17 @@ impl Module {
         let _entered = self.context().enter_relaxed()?;
         let mut function = ptr::null_mut();
         // SAFETY: the module is alive, and the name ends with a NUL.
-        unsafe { cu!(cuModuleGetFunction(&mut function, self.0.raw(), symbol.as_ptr())) }?;
+        unsafe { cu!(cuModuleGetFunction(&mut function, self.raw, symbol.as_ptr())) }?;
         Ok(function)
     }
+}
+
+/// The text for the driver. It tells the context if the code may print.
+fn prepare(context: &Context, ptx: &str) -> Result<CString> {
+    if ptx.contains("vprintf") {
+        context.expect_printing();
+    }
+    c_string(ptx, "the PTX")
 }
 
 fn explain(context: &Context, mut error: DriverError, log: &[u8]) -> DriverError {

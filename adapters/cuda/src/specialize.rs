@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use cmdgraph_adapter::{
     ArgFact, Facts, Geometry, Kernel, Recipe, Result, Specialized, Trigger, unsupported,
 };
-use cmdgraph_code::specialize::{Output, specialize};
+use cmdgraph_code::specialize::{GROUP_REGISTERS, Output, specialize};
 
 use crate::call::hidden_parameter;
 use crate::kernel::{CudaKernel, Functions, volume};
@@ -22,6 +22,8 @@ const FEW_REGISTERS: u32 = 64;
 const MANY_REGISTERS: u32 = 128;
 /// The registers for loads right below the wait. More gained nothing on decoders.
 const PROMPT_WORDS: u32 = 32;
+/// Fewer registers than this for moved loads are not worth another compilation.
+const FEWEST_WORDS: u32 = 16;
 /// The most bytes that an item of a variant may spill beyond what the general kernel does.
 const EXTRA_SPILL: usize = 64;
 
@@ -40,13 +42,37 @@ impl Specializer {
         Self { loader, symbol, original: OnceLock::new(), variants: WeakCache::new() }
     }
 
-    /// Makes a variant of `general`, the kernel that holds this specialiser.
+    /// Makes a variant of `general`, the kernel that holds this specialiser. If that would spill
+    /// registers, it moves fewer loads.
     pub fn specialize(
         &self,
         general: &CudaKernel,
         facts: &Facts,
-        recipe: Recipe,
+        mut recipe: Recipe,
     ) -> Result<Specialized> {
+        loop {
+            let (made, spilled) = self.compile(general, facts, recipe)?;
+            if spilled <= EXTRA_SPILL {
+                return Ok(made);
+            }
+            if recipe.early_words + recipe.prompt_words == 0 {
+                return Err(unsupported(format!(
+                    "a variant would spill {spilled} bytes of registers to memory"
+                )));
+            }
+            let fewer = |words: u32| if words > FEWEST_WORDS { words / 2 } else { 0 };
+            (recipe.early_words, recipe.prompt_words) =
+                (fewer(recipe.early_words), fewer(recipe.prompt_words));
+        }
+    }
+
+    /// A variant, and the bytes that an item of it spills beyond what the general kernel does.
+    fn compile(
+        &self,
+        general: &CudaKernel,
+        facts: &Facts,
+        recipe: Recipe,
+    ) -> Result<(Specialized, usize)> {
         let info = general.info();
         let original = self.original.get_or_init(|| self.loader.cut([&*self.symbol]));
         let all_facts = with_hidden_parameter(facts, info.takes_offset);
@@ -65,17 +91,12 @@ impl Specializer {
                 new.registers
             )));
         }
-        if new.stack_bytes > old.stack_bytes + EXTRA_SPILL {
-            return Err(unsupported(format!(
-                "a variant would spill {} bytes of registers to memory",
-                new.stack_bytes - old.stack_bytes
-            )));
-        }
-        Ok(Specialized { kernel: variant, assumed, changes })
+        let spilled = new.stack_bytes.saturating_sub(old.stack_bytes);
+        Ok((Specialized { kernel: variant, assumed, changes }, spilled))
     }
 
     fn load(&self, general: &CudaKernel, text: &str) -> Result<CudaKernel> {
-        let module = Module::from_ptx(&general.context, text)?;
+        let module = Module::from_generated_ptx(&general.context, text)?;
         // SAFETY: the function is kept with its module.
         let plain = unsafe { module.function(&self.symbol) }?;
         let functions = Functions { plain, prepared: None, _owner: Box::new(module) };
@@ -100,7 +121,9 @@ fn first_recipe(geometry: &Geometry, registers: usize, register_file: usize) -> 
     let items = volume([volume(geometry.groups), group_items(geometry), 1]);
     // A grid whose size is not fixed counts no groups.
     let is_small = (1..=register_file / MANY_REGISTERS as usize).contains(&items);
-    let offered = if is_small { MANY_REGISTERS } else { FEW_REGISTERS };
+    let fits_many =
+        is_small && group_items(geometry) * MANY_REGISTERS as usize <= GROUP_REGISTERS as usize;
+    let offered = if fits_many { MANY_REGISTERS } else { FEW_REGISTERS };
     Recipe {
         unroll: true,
         trigger: Trigger::First,

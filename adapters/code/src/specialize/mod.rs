@@ -42,6 +42,7 @@ use self::evaluate::Evaluator;
 use self::expression::Expressions;
 use self::hoist::{Hoister, Stage};
 use self::ir::{Instruction, Kernel, Statement};
+pub use self::module::GROUP_REGISTERS;
 use crate::ptx::{Function, Ptx};
 
 /// The most statements of a kernel that is specialised, and the most of those that are branches or

@@ -11,8 +11,9 @@ use super::ir::{Kernel, Statement};
 use crate::edit::Edits;
 use crate::ptx::{Function, Ptx, closing, coherent, is_compiler_constant, raise_target};
 
-/// The registers that the items of a group can have together, and that one item can have.
-const GROUP_REGISTERS: u32 = 64 << 10;
+/// The registers that the items of a group can have together.
+pub const GROUP_REGISTERS: u32 = 64 << 10;
+/// The registers that one item can have.
 const ITEM_REGISTERS: u32 = 255;
 
 /// Every word in `entry` and in the functions that it can reach.
