@@ -18,6 +18,7 @@ mod wait;
 use std::ops::Range;
 
 pub use outline::Outline;
+pub(crate) use outline::ends_in_call;
 pub use programmatic::{Rewritten, make_programmatic};
 pub(crate) use programmatic::{coherent, raise_target};
 pub(crate) use statement::location_length;

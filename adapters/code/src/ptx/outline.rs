@@ -235,7 +235,7 @@ impl Outline {
 }
 
 /// Whether the operand that follows `before` is the function of a `call`.
-fn ends_in_call(before: &[Token<'_>]) -> bool {
+pub(crate) fn ends_in_call(before: &[Token<'_>]) -> bool {
     let before = match before {
         [rest @ .., close, comma] if (close.text, comma.text) == (")", ",") => {
             &rest[..rest.iter().rposition(|token| token.text == "(").unwrap_or(0)]

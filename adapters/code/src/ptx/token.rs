@@ -22,7 +22,7 @@ impl<'a> Token<'a> {
 
     /// Its characters before any dot: a vector without its component, or an opcode without its
     /// modifiers.
-    pub(super) fn stem(&self) -> &'a str {
+    pub(crate) fn stem(&self) -> &'a str {
         self.text.split_once('.').map_or(self.text, |(stem, _)| stem)
     }
 

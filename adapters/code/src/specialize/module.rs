@@ -1,7 +1,7 @@
 //! Checks the module around a kernel, and writes it again with the kernel's new body.
 //!
-//! The result is loaded as a module of its own, with its own copy of each variable. So a kernel
-//! that can reach a variable that anyone might write is refused.
+//! The result is loaded as a module of its own, with its own copy of each variable and function. So
+//! a kernel is refused if it can reach a variable that anyone might write, or uses a function pointer.
 
 use std::collections::HashSet;
 use std::fmt::Write;
@@ -9,26 +9,48 @@ use std::fmt::Write;
 use super::Refusal;
 use super::ir::{Kernel, Statement};
 use crate::edit::Edits;
-use crate::ptx::{Function, Ptx, closing, coherent, is_compiler_constant, raise_target};
+use crate::ptx::{
+    Function, Ptx, Token, closing, coherent, ends_in_call, is_compiler_constant, raise_target,
+};
 
 /// The registers that the items of a group can have together, and that one item can have.
 const GROUP_REGISTERS: u32 = 64 << 10;
 const ITEM_REGISTERS: u32 = 255;
 
-/// Every word in `entry` and in the functions that it can reach.
-fn reachable_words<'a>(ptx: &Ptx<'a>, entry: &Function<'_>) -> HashSet<&'a str> {
-    let (mut words, mut pending) = (HashSet::new(), vec![entry.body.clone()]);
+/// The tokens of `entry`'s body, and then those of each function that it can reach.
+pub(super) fn reachable_bodies<'p, 'a>(
+    ptx: &'p Ptx<'a>,
+    entry: &Function<'_>,
+) -> Vec<&'p [Token<'a>]> {
+    let (mut bodies, mut words) = (Vec::new(), HashSet::new());
+    let mut pending = vec![entry.body.clone()];
     while let Some(body) = pending.pop() {
+        bodies.push(&ptx.tokens[body.clone()]);
         for token in ptx.tokens[body].iter().filter(|token| words.insert(token.text)) {
             let named = ptx.functions.iter().filter(|function| function.name == token.text);
             pending.extend(named.map(|function| function.body.clone()));
         }
     }
-    words
+    bodies
+}
+
+/// Whether a body takes a function's address or calls through one. A function pointer means
+/// something only in the module that made it.
+fn uses_function_pointer(ptx: &Ptx<'_>, body: &[Token<'_>]) -> bool {
+    let functions: HashSet<_> = ptx.functions.iter().map(|function| function.name).collect();
+    body.iter().enumerate().any(|(at, token)| {
+        matches!(token.text, ".callprototype" | ".calltargets")
+            || (functions.contains(token.text) && !ends_in_call(&body[..at]))
+    })
 }
 
 pub(super) fn check(ptx: &Ptx<'_>, entry: &Function<'_>) -> Result<(), Refusal> {
-    let words = reachable_words(ptx, entry);
+    let bodies = reachable_bodies(ptx, entry);
+    if bodies.iter().any(|body| uses_function_pointer(ptx, body)) {
+        return Err("it uses the address of a function".to_owned());
+    }
+    // `v.x` names the vector `v`.
+    let words: HashSet<_> = bodies.into_iter().flatten().map(Token::stem).collect();
     let is_shared_space = |word: &str| {
         matches!(word.split('.').collect::<Vec<_>>()[..], ["", "global" | "const" | "tex", ..])
     };

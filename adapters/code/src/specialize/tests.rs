@@ -32,12 +32,16 @@ fn memory(bytes: u64, stability: Stability) -> ArgFact {
 
 /// Specialises for one group of 32 items, where `in` has 128 words.
 fn specialized(body: &str, input: Stability, n: Option<u32>) -> Result<Output, String> {
+    specialized_module(&module(body), input, n)
+}
+
+fn specialized_module(text: &str, input: Stability, n: Option<u32>) -> Result<Output, String> {
     let n = n.map_or(ArgFact::Unknown, |n| ArgFact::Value(n.to_le_bytes()[..].into()));
     let facts = Facts {
         geometry: Geometry { dimensions: 1, groups: [1; 3], local: [32, 1, 1], offset: [0; 3] },
         args: vec![memory(512, Stability::Changing), memory(512, input), n],
     };
-    specialize(&module(body), "k", &facts, RECIPE, true)
+    specialize(text, "k", &facts, RECIPE, true)
 }
 
 fn changes(body: &str) -> Changes {
@@ -173,6 +177,33 @@ fn what_is_not_known_is_refused_by_name() {
         ("@%p bra b; a: st.u32 [%out], 1; b: @%p bra a;", "middle of a loop"),
     ] {
         let refusal = specialized(body, Stability::Constant, None).err().unwrap_or_default();
+        assert!(refusal.contains(reason), "{body}: {refusal}");
+    }
+}
+
+/// Specialises a kernel that has `items` before it in its module.
+fn specialized_beside(items: &str, body: &str) -> Result<Output, String> {
+    let text = module(body).replace(".entry k", &format!("{items}\n.entry k"));
+    specialized_module(&text, Stability::Constant, Some(96))
+}
+
+#[test]
+fn an_address_that_belongs_to_one_module_is_refused() {
+    let items = ".global .v2 .u32 pair; .func leaf() { ret; }
+        .func dispatch(.param .b64 target) {
+            .reg .b64 %to; ld.param.b64 %to, [target];
+            shape: .callprototype ()_ (); call %to, (), shape; ret;
+        }";
+    assert!(specialized_beside(items, "call leaf, ();").is_ok());
+    for (body, reason) in [
+        ("mov.u64 %at, leaf; st.global.u64 [%out], %at;", "address of a function"),
+        (
+            "{ .param .b64 to; st.param.b64 [to], %at; call dispatch, (to); }",
+            "address of a function",
+        ),
+        ("ld.global.u32 %r0, [pair.y];", "`pair`"),
+    ] {
+        let refusal = specialized_beside(items, body).err().unwrap_or_default();
         assert!(refusal.contains(reason), "{body}: {refusal}");
     }
 }
