@@ -6,7 +6,7 @@
 //! | Protect | `rounding`, `flow` | Keeps the assembler from rounding differently in the new code |
 //! | Unroll | `unroll` | Copies the loops and drops the branches that the launch decides |
 //! | Analyse | `evaluate`, `compare`, `state`, `range`, `expression` | For `unroll`: what each register may hold, over all items, and how to compute it again |
-//! | Hoist | `hoist` | Moves loads above the kernel's wait, or right below it |
+//! | Hoist | `hoist`, `polling` | Moves loads above the kernel's wait, or right below it, unless the kernel waits for a flag |
 //! | Write | `module` | Puts the new body in the module |
 //!
 //! Each decision is proved for every item of every launch that has the facts in
@@ -23,6 +23,7 @@ mod ir;
 mod module;
 mod opcodes;
 mod parse;
+mod polling;
 mod range;
 mod rounding;
 mod state;
@@ -95,7 +96,10 @@ pub fn specialize(
         is_used: vec![false; facts.args.len()],
     };
     let cfg = protected.as_ref().unwrap_or(&original);
-    let trace = unroll::walk(cfg, &mut evaluator, protected.is_some())?;
+    let mut trace = unroll::walk(cfg, &mut evaluator, protected.is_some())?;
+    if polling::may_poll(&ptx, entry, &kernel.body) {
+        trace.loads.clear();
+    }
     let Evaluator { mut expressions, is_used, .. } = evaluator;
 
     let mut assumed = relied_on(facts, &is_used);

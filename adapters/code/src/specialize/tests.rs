@@ -208,6 +208,33 @@ fn an_address_that_belongs_to_one_module_is_refused() {
     }
 }
 
+// Rules: SPEC-3
+#[test]
+fn no_load_moves_in_a_kernel_that_may_wait_for_a_flag() {
+    let helper = ".func poll(.param .b64 flag) {
+        .reg .b64 %flag; .reg .b32 %seen; ld.param.b64 %flag, [flag];
+        ld.acquire.sys.u32 %seen, [%flag]; ret;
+    }";
+    for (poll, moved) in [
+        ("ld.acquire.sys.global.u32 %r0, [%out];", 0),
+        ("ld.volatile.u32 %r0, [%out];", 0),
+        ("ld.relaxed.gpu.global.u32 %r0, [%out];", 0),
+        ("ld.global.cv.u32 %r0, [%out];", 0),
+        ("atom.global.add.u32 %r0, [%out], 0;", 0),
+        ("{ .param .b64 at; st.param.b64 [at], %out; call poll, (at); }", 0),
+        // These learn nothing from outside the group.
+        ("ld.volatile.shared.u32 %r0, [%n];", 1),
+        ("atom.global.add.u32 %r2, [%out], 1;", 1),
+    ] {
+        let body = format!(
+            "spin: {poll} setp.eq.u32 %p, %r0, 0; @%p bra spin;
+            ld.global.u32 %r1, [%at]; st.global.u32 [%out+4], %r1;"
+        );
+        let changes = specialized_beside(helper, &body).unwrap().changes;
+        assert_eq!(changes.early_loads + changes.prompt_loads, moved, "{poll}");
+    }
+}
+
 #[test]
 fn a_kernel_with_any_word_missing_is_survived() {
     let words: Vec<&str> = SUM.split(' ').collect();
