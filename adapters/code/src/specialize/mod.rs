@@ -84,7 +84,8 @@ pub fn specialize(
     }
 
     let original = Cfg::new(&kernel.body)?;
-    let (fusion, protected) = rounding::protect(&original, &mut kernel.registers);
+    let helpers = &module::reachable_bodies(&ptx, entry)[1..];
+    let (fusion, protected) = rounding::protect(&original, helpers, &mut kernel.registers);
     let not_unrolled = protected.as_ref().err().copied().filter(|_| recipe.unroll);
     let protected = protected.ok().filter(|_| recipe.unroll);
 
@@ -97,7 +98,7 @@ pub fn specialize(
     };
     let cfg = protected.as_ref().unwrap_or(&original);
     let mut trace = unroll::walk(cfg, &mut evaluator, protected.is_some())?;
-    if polling::may_poll(&ptx, entry, &kernel.body) {
+    if polling::may_poll(&kernel.body, helpers) {
         trace.loads.clear();
     }
     let Evaluator { mut expressions, is_used, .. } = evaluator;

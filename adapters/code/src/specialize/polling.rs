@@ -7,11 +7,10 @@
 use std::collections::HashSet;
 
 use super::ir::{Register, Statement};
-use super::module::reachable_bodies;
-use crate::ptx::{Function, Ptx};
+use crate::ptx::Token;
 
-/// `body` is that of `entry`.
-pub(super) fn may_poll(ptx: &Ptx<'_>, entry: &Function<'_>, body: &[Statement<'_>]) -> bool {
+/// `helpers` are the bodies of the functions that the kernel can reach.
+pub(super) fn may_poll(body: &[Statement<'_>], helpers: &[&[Token<'_>]]) -> bool {
     let instructions = body.iter().filter_map(|statement| match statement {
         Statement::Instruction(instruction) => Some(instruction),
         _ => None,
@@ -21,9 +20,8 @@ pub(super) fn may_poll(ptx: &Ptx<'_>, entry: &Function<'_>, body: &[Statement<'_
     // An `atomicAdd` whose result nothing reads waits for nothing.
     let mut results =
         instructions.filter(|it| sees_other_writers(&it.opcode)).flat_map(|it| it.written());
-    let mut helpers = reachable_bodies(ptx, entry).into_iter().skip(1).flatten();
     results.any(|register| read.contains(&register))
-        || helpers.any(|token| sees_other_writers(token.text))
+        || helpers.iter().copied().flatten().any(|token| sees_other_writers(token.text))
 }
 
 /// Whether an opcode reads global memory in a way that sees a write made while the kernel runs.

@@ -9,16 +9,21 @@
 //! - It computes an approximate instruction, or the multiply of such a pair, by itself if the inputs
 //!   are constants, and not as the GPU would. Specialising makes new constants, so those inputs are
 //!   *shielded*: combined with a zero that `ptxas` cannot know.
+//!
+//! `ptxas` also carries constants into the functions that a kernel calls. Those are not edited, so a
+//! kernel keeps its shape if one of them has an instruction of either sort.
 
 use super::cfg::Cfg;
 use super::flow::{Site, sites};
 use super::ir::{Class, Instruction, Operand, Register, Registers, Type};
+use crate::ptx::Token;
 
 /// The instructions that `ptxas` sees a product through.
 const COPIES: [&str; 3] = ["mov", "neg", "selp"];
 
 const FUSING: &str = "the assembler might then fuse a multiply and an add differently";
 const FOLDING: &str = "the assembler might then compute an approximate instruction differently";
+const CALLING: &str = "the assembler might then round differently in a function that it calls";
 
 /// The multiplies and adds of a kernel that `ptxas` may fuse.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,10 +37,16 @@ pub(super) enum Fusion {
 }
 
 /// What `ptxas` may fuse; and the kernel with its shields, or the reason that it must keep its shape.
+/// `helpers` are the bodies of the functions that it can reach.
 pub(super) fn protect<'a>(
     cfg: &Cfg<'a>,
+    helpers: &[&[Token<'_>]],
     registers: &mut Registers,
 ) -> (Fusion, Result<Cfg<'a>, &'static str>) {
+    let mut opcodes = helpers.iter().copied().flatten().map(|it| Instruction::new(it.text, vec![]));
+    if opcodes.any(|it| is_approximate(&it) || is_fusible(&it, &["mul", "add", "sub"])) {
+        return (Fusion::Fragile, Err(CALLING));
+    }
     let sites = sites(cfg);
     let is_pinned = unfused_products(&sites);
     let Some(is_fused) = fused_products(cfg, &sites, &is_pinned) else {

@@ -236,6 +236,25 @@ fn no_load_moves_in_a_kernel_that_may_wait_for_a_flag() {
 }
 
 #[test]
+fn no_new_constant_reaches_a_helper_that_could_round_differently() {
+    let body =
+        "cvt.rn.f32.u32 %f0, %n; { .param .f32 x; st.param.f32 [x], %f0; call helper, (x); }";
+    for (work, is_kept) in [
+        ("rcp.approx.f32 %x, %x;", true),
+        ("mul.f32 %x, %x, %x;", true),
+        ("add.f32 %x, %x, %x;", true),
+        ("mul.rn.f32 %x, %x, %x;", false),
+    ] {
+        let helper = format!(
+            ".func helper(.param .f32 input) {{ .reg .f32 %x; ld.param.f32 %x, [input]; {work} }}"
+        );
+        let Output { text, changes, .. } = specialized_beside(&helper, body).unwrap();
+        assert_eq!(changes.not_unrolled.is_some(), is_kept, "{work}");
+        assert_eq!(text.contains("[n]"), is_kept, "{work}: {text}");
+    }
+}
+
+#[test]
 fn a_kernel_with_any_word_missing_is_survived() {
     let words: Vec<&str> = SUM.split(' ').collect();
     let without = |gap| [&words[..gap], &words[gap + 1..]].concat().join(" ");
