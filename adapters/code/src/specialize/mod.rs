@@ -87,7 +87,9 @@ pub fn specialize(
 
     let original = Cfg::new(&kernel.body)?;
     let helpers = &module::reachable_bodies(&ptx, entry)[1..];
-    let (fusion, protected) = rounding::protect(&original, helpers, &mut kernel.registers);
+    let has_tables = !facts.likely.is_empty();
+    let (fusion, protected) =
+        rounding::protect(&original, helpers, has_tables, &mut kernel.registers);
     let not_unrolled = protected.as_ref().err().copied().filter(|_| recipe.unroll);
     let protected = protected.ok().filter(|_| recipe.unroll);
 

@@ -18,6 +18,7 @@ use std::collections::BTreeSet;
 use super::cfg::Cfg;
 use super::flow::{Site, sites};
 use super::ir::{Class, Instruction, Operand, Register, Registers, Type};
+use super::opcodes::is_plain_load;
 use crate::ptx::Token;
 
 /// The instructions that `ptxas` sees a product through.
@@ -39,10 +40,12 @@ pub(super) enum Fusion {
 }
 
 /// What `ptxas` may fuse; and the kernel with its shields, or the reason that it must keep its shape.
-/// `helpers` are the bodies of the functions that it can reach.
+/// `helpers` are the bodies of the functions that it can reach. With `has_tables`, a load of
+/// an integer may become a constant.
 pub(super) fn protect<'a>(
     cfg: &Cfg<'a>,
     helpers: &[&[Token<'_>]],
+    has_tables: bool,
     registers: &mut Registers,
 ) -> (Fusion, Result<Cfg<'a>, &'static str>) {
     let mut opcodes = helpers.iter().copied().flatten().map(|it| Instruction::new(it.text, vec![]));
@@ -55,7 +58,7 @@ pub(super) fn protect<'a>(
         return (Fusion::Fragile, Err(FUSING));
     };
     let fusion = if is_fused.contains(&true) { Fusion::Plain } else { Fusion::Absent };
-    (fusion, with_shields(cfg, &sites, &is_fused, &is_pinned, registers))
+    (fusion, with_shields(cfg, &sites, &is_fused, &is_pinned, has_tables, registers))
 }
 
 fn with_shields<'a>(
@@ -63,12 +66,13 @@ fn with_shields<'a>(
     sites: &[Site<'_, 'a>],
     is_fused: &[bool],
     is_pinned: &[bool],
+    has_tables: bool,
     registers: &mut Registers,
 ) -> Result<Cfg<'a>, &'static str> {
     let is_sensitive =
         |(site, is_fused): (&Site<'_, '_>, &bool)| *is_fused || is_approximate(site.instruction);
     let is_sensitive: Vec<bool> = sites.iter().zip(is_fused).map(is_sensitive).collect();
-    let origins = Origins::new(sites, &is_sensitive);
+    let origins = Origins::new(sites, &is_sensitive, has_tables);
 
     let mut protected = cfg.clone();
     protected.blocks.iter_mut().for_each(|block| block.instructions.clear());
@@ -217,7 +221,7 @@ struct Origins {
 }
 
 impl Origins {
-    fn new(sites: &[Site<'_, '_>], is_sensitive: &[bool]) -> Self {
+    fn new(sites: &[Site<'_, '_>], is_sensitive: &[bool], has_tables: bool) -> Self {
         let is_special =
             |it: &Operand<'_>| matches!(it, Operand::Word(word) if word.starts_with('%'));
         let reads_memory =
@@ -238,7 +242,9 @@ impl Origins {
             let folds = |(_, writers): &(Register, Vec<usize>)| writers.iter().any(|it| flags[*it]);
             match instruction.base() {
                 _ if reads_memory(instruction) => {
-                    instruction.has("param") || instruction.has("local")
+                    instruction.has("param")
+                        || instruction.has("local")
+                        || (has_tables && is_plain_load(instruction) && !is_float(instruction))
                 }
                 _ if is_sensitive[at] && varies[at] => false,
                 "mov" | "cvt" | "shfl" => inputs.first().is_none_or(folds),

@@ -266,6 +266,33 @@ fn no_new_constant_reaches_a_helper_that_could_round_differently() {
     }
 }
 
+/// Specialises where `in` is a table that probably starts with 7.
+fn specialized_with_table(body: &str) -> Output {
+    let facts = Facts {
+        geometry: Geometry { dimensions: 1, groups: [1; 3], local: [32, 1, 1], offset: [0; 3] },
+        args: vec![
+            memory(512, Stability::Changing),
+            memory(4, Stability::Constant),
+            ArgFact::Unknown,
+        ],
+        likely: vec![(1, 7u32.to_le_bytes().into())],
+    };
+    specialize(&module(body), "k", &facts, RECIPE, true).unwrap()
+}
+
+#[test]
+fn a_word_of_a_folded_table_is_shielded() {
+    for (input, is_shielded) in [
+        ("ld.global.u32 %r0, [%in]; cvt.rn.f32.u32 %f0, %r0;", true),
+        ("ld.global.f32 %f0, [%in];", false),
+    ] {
+        let Output { text, changes, .. } =
+            specialized_with_table(&format!("{input} rcp.approx.f32 %f1, %f0;"));
+        assert_eq!(changes.folded_words, u32::from(is_shielded));
+        assert_eq!(text.contains("%dynamic_smem_size"), is_shielded, "{text}");
+    }
+}
+
 #[test]
 fn a_kernel_with_any_word_missing_is_survived() {
     let words: Vec<&str> = SUM.split(' ').collect();
