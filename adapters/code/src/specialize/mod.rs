@@ -87,6 +87,9 @@ pub fn specialize(
 
     let original = Cfg::new(&kernel.body)?;
     let helpers = &module::reachable_bodies(&ptx, entry)[1..];
+    // A table is checked at the top of the kernel, so folding one moves a load too.
+    let may_poll = polling::may_poll(&kernel.body, helpers);
+    let facts = if may_poll { &Facts { likely: Vec::new(), ..facts.clone() } } else { facts };
     let has_tables = !facts.likely.is_empty();
     let (fusion, protected) =
         rounding::protect(&original, helpers, has_tables, &mut kernel.registers);
@@ -102,7 +105,7 @@ pub fn specialize(
     };
     let cfg = protected.as_ref().unwrap_or(&original);
     let mut trace = unroll::walk(cfg, &mut evaluator, protected.is_some())?;
-    if polling::may_poll(&kernel.body, helpers) {
+    if may_poll {
         trace.loads.clear();
     }
     let Evaluator { mut expressions, is_used, .. } = evaluator;

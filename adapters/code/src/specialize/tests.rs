@@ -293,6 +293,18 @@ fn a_word_of_a_folded_table_is_shielded() {
     }
 }
 
+// Rules: SPEC-3
+#[test]
+fn no_table_is_folded_in_a_kernel_that_may_wait_for_a_flag() {
+    for (load, folded) in [("ld.acquire.sys", 0), ("ld", 1)] {
+        let body = format!(
+            "spin: {load}.u32 %r0, [%out]; setp.eq.u32 %p, %r0, 0; @%p bra spin;
+            ld.global.u32 %r1, [%in]; st.global.u32 [%out+4], %r1;"
+        );
+        assert_eq!(specialized_with_table(&body).changes.folded_words, folded, "{load}");
+    }
+}
+
 #[test]
 fn a_kernel_with_any_word_missing_is_survived() {
     let words: Vec<&str> = SUM.split(' ').collect();
