@@ -7,7 +7,7 @@
 //! | Unroll | `unroll` | Copies the loops and drops the branches that the launch decides |
 //! | Analyse | `evaluate`, `compare`, `state`, `range`, `expression` | For `unroll`: what each register may hold, over all items, and how to compute it again |
 //! | Speculate | `speculate` | For `unroll`: takes small tables as constants, and checks them at run time |
-//! | Hoist | `hoist` | Moves loads above the kernel's wait, or right below it |
+//! | Hoist | `hoist`, `polling` | Moves loads above the kernel's wait, or right below it, unless the kernel waits for a flag |
 //! | Write | `module` | Puts the new body in the module |
 //!
 //! Each decision is proved for every item of every launch that has the facts in
@@ -25,6 +25,7 @@ mod ir;
 mod module;
 mod opcodes;
 mod parse;
+mod polling;
 mod range;
 mod rounding;
 mod speculate;
@@ -86,7 +87,13 @@ pub fn specialize(
     }
 
     let original = Cfg::new(&kernel.body)?;
-    let (fusion, protected) = rounding::protect(&original, &mut kernel.registers);
+    let helpers = &module::reachable_bodies(&ptx, entry)[1..];
+    // A table is checked at the top of the kernel, so folding one moves a load too.
+    let may_poll = polling::may_poll(&kernel.body, helpers);
+    let facts = if may_poll { &Facts { likely: Vec::new(), ..facts.clone() } } else { facts };
+    let has_tables = !facts.likely.is_empty();
+    let (fusion, protected) =
+        rounding::protect(&original, helpers, has_tables, &mut kernel.registers);
     let not_unrolled = protected.as_ref().err().copied().filter(|_| recipe.unroll);
     let protected = protected.ok().filter(|_| recipe.unroll);
 
@@ -98,7 +105,10 @@ pub fn specialize(
         is_used: vec![false; facts.args.len()],
     };
     let cfg = protected.as_ref().unwrap_or(&original);
-    let trace = unroll::walk(cfg, &mut evaluator, protected.is_some())?;
+    let mut trace = unroll::walk(cfg, &mut evaluator, protected.is_some())?;
+    if may_poll {
+        trace.loads.clear();
+    }
     let Evaluator { mut expressions, is_used, .. } = evaluator;
 
     let mut assumed = relied_on(facts, &is_used);
