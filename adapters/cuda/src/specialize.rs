@@ -76,7 +76,7 @@ impl Specializer {
         let info = general.info();
         let original = self.original.get_or_init(|| self.loader.cut([&*self.symbol]));
         let all_facts = with_hidden_parameter(facts, info.takes_offset);
-        let Output { text, mut assumed, changes } =
+        let Output { text, mut assumed, changes, may_poll } =
             specialize(original, &self.symbol, &all_facts, recipe, info.programmatic)
                 .map_err(unsupported)?;
         // The hidden parameter follows from the geometry, which `assumed` holds too.
@@ -90,6 +90,11 @@ impl Specializer {
                 "a variant needs {} registers, too many for groups of {items} items",
                 new.registers
             )));
+        }
+        if may_poll && new.registers > old.registers {
+            return Err(unsupported(
+                "its groups may wait for each other, and fewer of a variant's would fit at once",
+            ));
         }
         let spilled = new.stack_bytes.saturating_sub(old.stack_bytes);
         Ok((Specialized { kernel: variant, assumed, changes }, spilled))

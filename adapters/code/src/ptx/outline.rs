@@ -158,22 +158,21 @@ impl Outline {
         self.entries.keys().map(String::as_str)
     }
 
-    /// The kernels that can reach a texture, or a global that is not a constant table.
+    /// The kernels that start opaque: all of them, if any can reach a texture, or a global that is not
+    /// a constant table. In a module that uses a table, also those that print.
     ///
-    /// In a module that uses any global, the kernels that print are among them too. Released
-    /// programs may rely on the output of such a module being in queue order.
+    /// That is more than each kernel's own code calls for. But an opaque kernel keeps its queue order
+    /// and may use memory that it does not declare, and released programs may rely on both.
     pub fn opaque_kernels(&self) -> HashSet<&str> {
         let is_writable = |index: &usize| self.nodes[*index].is_writable;
         let is_table = |index: &usize| self.nodes[*index].kind == Kind::Variable(Variable::Table);
         let used = self.reach(self.symbols());
-        let printf = self.printf.filter(|_| used.iter().any(|it| is_writable(it) || is_table(it)));
-        if self.is_entangled && (printf.is_some() || used.iter().any(is_writable)) {
+        let printf = self.printf.filter(|_| used.iter().any(is_table));
+        if used.iter().any(is_writable) || (self.is_entangled && printf.is_some()) {
             return self.symbols().collect();
         }
-        let is_opaque = |symbol: &&str| {
-            self.reach([*symbol]).iter().any(|it| is_writable(it) || Some(*it) == printf)
-        };
-        self.symbols().filter(is_opaque).collect()
+        let prints = |symbol: &&str| printf.is_some_and(|it| self.reach([*symbol]).contains(&it));
+        self.symbols().filter(prints).collect()
     }
 
     /// Whether `kernels` would do the same if they were loaded once more, in another module.

@@ -39,12 +39,12 @@ fn a_global_that_the_host_may_write_is_not_a_table() {
         ".global .texref g;",
         ".global .samplerref g = { filter_mode = nearest };",
     ] {
-        assert_eq!(opaque(declaration, READ), "user", "{declaration}");
+        assert_eq!(opaque(declaration, READ), "idle user", "{declaration}");
     }
 }
 
 #[test]
-fn a_global_that_any_code_writes_makes_its_readers_opaque() {
+fn a_global_that_any_code_writes_makes_its_module_opaque() {
     for write in [
         "st.global.u32 [g+4], 1;",
         "again: @%p st.u32 [%c], 1; cvta.global.u64 %c, %b; mov.u64 %b, g; bra again;",
@@ -53,7 +53,7 @@ fn a_global_that_any_code_writes_makes_its_readers_opaque() {
         "ld.volatile.global.u32 %r, [g];",
     ] {
         let items = format!("{TABLE} .func f() {{ {write} }} .entry writer() {{ call f; }}");
-        assert_eq!(opaque(&items, READ), "user writer", "{write}");
+        assert_eq!(opaque(&items, READ), "idle user writer", "{write}");
     }
 }
 

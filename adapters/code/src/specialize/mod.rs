@@ -62,6 +62,9 @@ pub struct Output {
     pub assumed: Facts,
     /// How it differs from the original.
     pub changes: Changes,
+    /// Whether its groups may wait for each other. As many must then fit the GPU at once as did
+    /// before, so it is usable only if it takes no more registers than the original.
+    pub may_poll: bool,
 }
 
 /// Specialises the kernel `symbol` of `module`, which is as the user wrote it.
@@ -149,9 +152,10 @@ pub fn specialize(
     }
     changes.instructions += top.len() as u32;
     kernel.body = top.into_iter().map(Statement::Instruction).chain(rest).collect();
-    let bound = module::register_bound(facts.geometry.local, recipe.registers);
+    let bound =
+        module::register_bound(facts.geometry.local, recipe.registers.filter(|_| !may_poll));
     let text = module::write(&ptx, entry, &kernel, bound, programmatic)?;
-    Ok(Output { text, assumed, changes })
+    Ok(Output { text, assumed, changes, may_poll })
 }
 
 /// Finds and parses a kernel, unless it is one that no analysis here may look at.

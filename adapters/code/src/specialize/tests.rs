@@ -57,7 +57,7 @@ const SUM: &str = "mov.u32 %r0, 0;
 fn loads_move_as_far_as_their_bytes_allow() {
     use Stability::*;
     for (input, early, prompt) in [(Constant, 3, 0), (Settled, 0, 3), (Changing, 0, 0)] {
-        let Output { text, changes, assumed } = specialized(SUM, input, Some(96)).unwrap();
+        let Output { text, changes, assumed, .. } = specialized(SUM, input, Some(96)).unwrap();
         assert_eq!(
             (changes.unrolled_loops, changes.early_loads, changes.prompt_loads),
             (1, early, prompt)

@@ -26,7 +26,7 @@ cases! {
     both a_whole_graph_update_brings_in_another ["PDL-5"];
     once a_command_buffer_swap_brings_in_another ["PDL-5"];
     both calls_tables_and_own_control_get_them ["PDL-6"];
-    once only_kernels_that_reach_a_writable_global_are_opaque ["PDL-7"];
+    once only_a_writable_global_makes_a_module_opaque ["PDL-7"];
     once a_swapped_kernel_waits_for_its_edge ["PDL-8"];
     once both_forms_get_large_shared_memory ["PDL-8"];
     once a_source_can_opt_out ["PDL-9"];
@@ -307,21 +307,21 @@ fn calls_tables_and_own_control_get_them(ctx: &Ctx) -> Outcome {
     Ok(())
 }
 
-fn only_kernels_that_reach_a_writable_global_are_opaque(ctx: &Ctx) -> Outcome {
-    let source = r#"
+fn only_a_writable_global_makes_a_module_opaque(ctx: &Ctx) -> Outcome {
+    let tables = r#"
         static const __device__ unsigned table[4] = {3, 1, 4, 1};
         __device__ unsigned count = 1, from_host;
         extern "C" __global__ void looks_up(unsigned* x) { x[threadIdx.x] = table[threadIdx.x % 4]; }
-        extern "C" __global__ void unrelated(unsigned* x) { *x = 1; }
-        extern "C" __global__ void writes(unsigned* x) { count = *x; }
-        extern "C" __global__ void reads(unsigned* x) { *x = count; }
-        extern "C" __global__ void hosted(unsigned* x) { *x = from_host; }"#;
-    let program = cuda_program(ctx, source)?;
-    let opaque = ["looks_up", "unrelated", "writes", "reads", "hosted"].map(|name| {
-        // SAFETY: the signature matches, and the kernel is not launched.
-        unsafe { program.kernel::<(InOut<u32>,)>(name) }.unwrap().untyped().is_opaque()
-    });
-    assert_eq!(opaque, [false, false, true, true, true]);
+        extern "C" __global__ void unrelated(unsigned* x) { *x = 1; }"#;
+    for (body, expected) in [("*x = 2", false), ("count += *x", true), ("*x = from_host", true)] {
+        let source = format!("{tables} __global__ void other(unsigned* x) {{ {body}; }}");
+        let program = cuda_program(ctx, &source)?;
+        let opaque = ["looks_up", "unrelated", "other"].map(|name| {
+            // SAFETY: the signature matches, and the kernel is not launched.
+            unsafe { program.kernel::<(InOut<u32>,)>(name) }.unwrap().untyped().is_opaque()
+        });
+        assert_eq!(opaque, [expected; 3], "{body}");
+    }
     Ok(())
 }
 
