@@ -32,12 +32,17 @@ fn memory(bytes: u64, stability: Stability) -> ArgFact {
 
 /// Specialises for one group of 32 items, where `in` has 128 words.
 fn specialized(body: &str, input: Stability, n: Option<u32>) -> Result<Output, String> {
+    specialized_module(&module(body), input, n)
+}
+
+fn specialized_module(text: &str, input: Stability, n: Option<u32>) -> Result<Output, String> {
     let n = n.map_or(ArgFact::Unknown, |n| ArgFact::Value(n.to_le_bytes()[..].into()));
     let facts = Facts {
         geometry: Geometry { dimensions: 1, groups: [1; 3], local: [32, 1, 1], offset: [0; 3] },
         args: vec![memory(512, Stability::Changing), memory(512, input), n],
+        likely: Vec::new(),
     };
-    specialize(&module(body), "k", &facts, RECIPE, true)
+    specialize(text, "k", &facts, RECIPE, true)
 }
 
 fn changes(body: &str) -> Changes {
@@ -52,7 +57,7 @@ const SUM: &str = "mov.u32 %r0, 0;
 fn loads_move_as_far_as_their_bytes_allow() {
     use Stability::*;
     for (input, early, prompt) in [(Constant, 3, 0), (Settled, 0, 3), (Changing, 0, 0)] {
-        let Output { text, changes, assumed } = specialized(SUM, input, Some(96)).unwrap();
+        let Output { text, changes, assumed, .. } = specialized(SUM, input, Some(96)).unwrap();
         assert_eq!(
             (changes.unrolled_loops, changes.early_loads, changes.prompt_loads),
             (1, early, prompt)
@@ -132,6 +137,17 @@ fn a_product_that_is_also_stored_stays_unfused_when_the_store_is_dropped() {
 }
 
 #[test]
+fn a_loop_whose_fused_product_never_changes_is_not_unrolled() {
+    for (step, unrolled) in [("add.u64 %at, %at, 128;", 1), ("", 0)] {
+        let body = format!(
+            "again: ld.global.f32 %f0, [%at]; mul.f32 %f1, %f0, %f0; add.f32 %f2, %f2, %f1; {step}
+            add.u32 %i, %i, 32; setp.lt.u32 %p, %i, %n; @%p bra again; st.global.f32 [%out], %f2;"
+        );
+        assert_eq!(changes(&body).unrolled_loops, unrolled, "{step}");
+    }
+}
+
+#[test]
 fn no_guard_comes_between_a_multiply_and_its_add() {
     let body = "mad.wide.u32 %at, %n, 4, %at; mul.f32 %f2, %f0, %f1; ld.global.f32 %f0, [%at];";
     for (add, early) in [("add.rn.f32", 1), ("add.f32", 0)] {
@@ -174,6 +190,118 @@ fn what_is_not_known_is_refused_by_name() {
     ] {
         let refusal = specialized(body, Stability::Constant, None).err().unwrap_or_default();
         assert!(refusal.contains(reason), "{body}: {refusal}");
+    }
+}
+
+/// Specialises a kernel that has `items` before it in its module.
+fn specialized_beside(items: &str, body: &str) -> Result<Output, String> {
+    let text = module(body).replace(".entry k", &format!("{items}\n.entry k"));
+    specialized_module(&text, Stability::Constant, Some(96))
+}
+
+#[test]
+fn an_address_that_belongs_to_one_module_is_refused() {
+    let items = ".global .v2 .u32 pair; .func leaf() { ret; }
+        .func dispatch(.param .b64 target) {
+            .reg .b64 %to; ld.param.b64 %to, [target];
+            shape: .callprototype ()_ (); call %to, (), shape; ret;
+        }";
+    assert!(specialized_beside(items, "call leaf, ();").is_ok());
+    for (body, reason) in [
+        ("mov.u64 %at, leaf; st.global.u64 [%out], %at;", "address of a function"),
+        (
+            "{ .param .b64 to; st.param.b64 [to], %at; call dispatch, (to); }",
+            "address of a function",
+        ),
+        ("ld.global.u32 %r0, [pair.y];", "`pair`"),
+    ] {
+        let refusal = specialized_beside(items, body).err().unwrap_or_default();
+        assert!(refusal.contains(reason), "{body}: {refusal}");
+    }
+}
+
+// Rules: SPEC-3
+#[test]
+fn no_load_moves_in_a_kernel_that_may_wait_for_a_flag() {
+    let helper = ".func poll(.param .b64 flag) {
+        .reg .b64 %flag; .reg .b32 %seen; ld.param.b64 %flag, [flag];
+        ld.acquire.sys.u32 %seen, [%flag]; ret;
+    }";
+    for (poll, moved) in [
+        ("ld.acquire.sys.global.u32 %r0, [%out];", 0),
+        ("ld.volatile.u32 %r0, [%out];", 0),
+        ("ld.relaxed.gpu.global.u32 %r0, [%out];", 0),
+        ("ld.global.cv.u32 %r0, [%out];", 0),
+        ("atom.global.add.u32 %r0, [%out], 0;", 0),
+        ("{ .param .b64 at; st.param.b64 [at], %out; call poll, (at); }", 0),
+        // These learn nothing from outside the group.
+        ("ld.volatile.shared.u32 %r0, [%n];", 1),
+        ("atom.global.add.u32 %r2, [%out], 1;", 1),
+    ] {
+        let body = format!(
+            "spin: {poll} setp.eq.u32 %p, %r0, 0; @%p bra spin;
+            ld.global.u32 %r1, [%at]; st.global.u32 [%out+4], %r1;"
+        );
+        let changes = specialized_beside(helper, &body).unwrap().changes;
+        assert_eq!(changes.early_loads + changes.prompt_loads, moved, "{poll}");
+    }
+}
+
+#[test]
+fn no_new_constant_reaches_a_helper_that_could_round_differently() {
+    let body =
+        "cvt.rn.f32.u32 %f0, %n; { .param .f32 x; st.param.f32 [x], %f0; call helper, (x); }";
+    for (work, is_kept) in [
+        ("rcp.approx.f32 %x, %x;", true),
+        ("mul.f32 %x, %x, %x;", true),
+        ("add.f32 %x, %x, %x;", true),
+        ("mul.rn.f32 %x, %x, %x;", false),
+    ] {
+        let helper = format!(
+            ".func helper(.param .f32 input) {{ .reg .f32 %x; ld.param.f32 %x, [input]; {work} }}"
+        );
+        let Output { text, changes, .. } = specialized_beside(&helper, body).unwrap();
+        assert_eq!(changes.not_unrolled.is_some(), is_kept, "{work}");
+        assert_eq!(text.contains("[n]"), is_kept, "{work}: {text}");
+    }
+}
+
+/// Specialises where `in` is a table that probably starts with 7.
+fn specialized_with_table(body: &str) -> Output {
+    let facts = Facts {
+        geometry: Geometry { dimensions: 1, groups: [1; 3], local: [32, 1, 1], offset: [0; 3] },
+        args: vec![
+            memory(512, Stability::Changing),
+            memory(4, Stability::Constant),
+            ArgFact::Unknown,
+        ],
+        likely: vec![(1, 7u32.to_le_bytes().into())],
+    };
+    specialize(&module(body), "k", &facts, RECIPE, true).unwrap()
+}
+
+#[test]
+fn a_word_of_a_folded_table_is_shielded() {
+    for (input, is_shielded) in [
+        ("ld.global.u32 %r0, [%in]; cvt.rn.f32.u32 %f0, %r0;", true),
+        ("ld.global.f32 %f0, [%in];", false),
+    ] {
+        let Output { text, changes, .. } =
+            specialized_with_table(&format!("{input} rcp.approx.f32 %f1, %f0;"));
+        assert_eq!(changes.folded_words, u32::from(is_shielded));
+        assert_eq!(text.contains("%dynamic_smem_size"), is_shielded, "{text}");
+    }
+}
+
+// Rules: SPEC-3
+#[test]
+fn no_table_is_folded_in_a_kernel_that_may_wait_for_a_flag() {
+    for (load, folded) in [("ld.acquire.sys", 0), ("ld", 1)] {
+        let body = format!(
+            "spin: {load}.u32 %r0, [%out]; setp.eq.u32 %p, %r0, 0; @%p bra spin;
+            ld.global.u32 %r1, [%in]; st.global.u32 [%out+4], %r1;"
+        );
+        assert_eq!(specialized_with_table(&body).changes.folded_words, folded, "{load}");
     }
 }
 
