@@ -7,7 +7,7 @@
 //! | Unroll | `unroll` | Copies the loops and drops the branches that the launch decides |
 //! | Analyse | `evaluate`, `compare`, `state`, `range`, `expression` | For `unroll`: what each register may hold, over all items, and how to compute it again |
 //! | Speculate | `speculate` | For `unroll`: takes small tables as constants, and checks them at run time |
-//! | Hoist | `hoist` | Moves loads above the kernel's wait, or right below it |
+//! | Hoist | `hoist`, `polling` | Moves loads above the kernel's wait, or right below it, unless the kernel waits for a flag |
 //! | Write | `module` | Puts the new body in the module |
 //!
 //! Each decision is proved for every item of every launch that has the facts in
@@ -25,6 +25,7 @@ mod ir;
 mod module;
 mod opcodes;
 mod parse;
+mod polling;
 mod range;
 mod rounding;
 mod speculate;
@@ -42,6 +43,7 @@ use self::evaluate::Evaluator;
 use self::expression::Expressions;
 use self::hoist::{Hoister, Stage};
 use self::ir::{Instruction, Kernel, Statement};
+pub use self::module::GROUP_REGISTERS;
 use crate::ptx::{Function, Ptx};
 
 /// The most statements of a kernel that is specialised, and the most of those that are branches or
@@ -60,6 +62,9 @@ pub struct Output {
     pub assumed: Facts,
     /// How it differs from the original.
     pub changes: Changes,
+    /// Whether its groups may wait for each other. As many must then fit the GPU at once as did
+    /// before, so it is usable only if it takes no more registers than the original.
+    pub may_poll: bool,
 }
 
 /// Specialises the kernel `symbol` of `module`, which is as the user wrote it.
@@ -85,7 +90,13 @@ pub fn specialize(
     }
 
     let original = Cfg::new(&kernel.body)?;
-    let (fusion, protected) = rounding::protect(&original, &mut kernel.registers);
+    let helpers = &module::reachable_bodies(&ptx, entry)[1..];
+    // A table is checked at the top of the kernel, so folding one moves a load too.
+    let may_poll = polling::may_poll(&kernel.body, helpers);
+    let facts = if may_poll { &Facts { likely: Vec::new(), ..facts.clone() } } else { facts };
+    let has_tables = !facts.likely.is_empty();
+    let (fusion, protected) =
+        rounding::protect(&original, helpers, has_tables, &mut kernel.registers);
     let not_unrolled = protected.as_ref().err().copied().filter(|_| recipe.unroll);
     let protected = protected.ok().filter(|_| recipe.unroll);
 
@@ -97,7 +108,10 @@ pub fn specialize(
         is_used: vec![false; facts.args.len()],
     };
     let cfg = protected.as_ref().unwrap_or(&original);
-    let trace = unroll::walk(cfg, &mut evaluator, protected.is_some())?;
+    let mut trace = unroll::walk(cfg, &mut evaluator, protected.is_some())?;
+    if may_poll {
+        trace.loads.clear();
+    }
     let Evaluator { mut expressions, is_used, .. } = evaluator;
 
     let mut assumed = relied_on(facts, &is_used);
@@ -138,9 +152,10 @@ pub fn specialize(
     }
     changes.instructions += top.len() as u32;
     kernel.body = top.into_iter().map(Statement::Instruction).chain(rest).collect();
-    let bound = module::register_bound(facts.geometry.local, recipe.registers);
+    let bound =
+        module::register_bound(facts.geometry.local, recipe.registers.filter(|_| !may_poll));
     let text = module::write(&ptx, entry, &kernel, bound, programmatic)?;
-    Ok(Output { text, assumed, changes })
+    Ok(Output { text, assumed, changes, may_poll })
 }
 
 /// Finds and parses a kernel, unless it is one that no analysis here may look at.
