@@ -36,6 +36,7 @@ pub(super) fn explain(state: &State) -> String {
             lowered.placement.bytes, lowered.placement.unshared_bytes
         ));
     }
+    imports(plan, &mut lines);
     lines.push("optimisations:".to_owned());
     let Effects { relaxed_edges, redundant_edges, empty_nodes } = lowered.order.effects;
     let edges = plan.schedule.segments.iter().flat_map(|segment| segment.topology.edges.all());
@@ -58,6 +59,22 @@ pub(super) fn explain(state: &State) -> String {
         lines.push(format!("  {}: {effect}", optimization_name(name)));
     }
     lines.join("\n")
+}
+
+/// Says what was not proved of each graph that was imported.
+fn imports(plan: &Plan, lines: &mut Vec<String>) {
+    let mut seen = rustc_hash::FxHashSet::default();
+    let all = plan.layout.structures().filter_map(|structure| structure.import.as_ref());
+    for notes in all.filter(|notes| seen.insert(std::sync::Arc::as_ptr(notes))).take(SHOWN) {
+        let opaque = counted(notes.opaque_kernels.len(), "opaque kernel");
+        lines.push(match &notes.kept_whole {
+            Some(reason) => format!("import: kept whole ({reason})"),
+            None => format!("import: node by node, with {opaque}"),
+        });
+        for (symbol, reason) in notes.opaque_kernels.iter().take(SHOWN) {
+            lines.push(format!("  `{}`: {reason}", symbol.escape_debug()));
+        }
+    }
 }
 
 pub(super) fn counted(count: usize, noun: &str) -> String {

@@ -3,6 +3,7 @@
 //! The closure's type is erased here. Its operands are resolved to [`ClosureArg`]s before each
 //! call, and must then match the signature; see [`TaskBody`].
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use cmdgraph_adapter::{NativeTarget, Span};
@@ -15,7 +16,7 @@ use crate::extent::Mode;
 /// A closure with its signature and arguments.
 pub(crate) struct Call<B: ?Sized> {
     pub id: u64,
-    pub decls: &'static [ArgDecl],
+    pub decls: Cow<'static, [ArgDecl]>,
     pub args: Vec<Operand>,
     pub body: Arc<B>,
 }
@@ -51,12 +52,13 @@ impl ClosureArg {
 
 impl<B: ?Sized> Clone for Call<B> {
     fn clone(&self) -> Self {
-        Self { args: self.args.clone(), body: self.body.clone(), ..*self }
+        let (decls, args) = (self.decls.clone(), self.args.clone());
+        Self { id: self.id, decls, args, body: self.body.clone() }
     }
 }
 
 impl<B: ?Sized> Call<B> {
     pub(super) fn operands<'a>(&'a self, visit: &mut impl FnMut(&'a Operand, Option<Mode>)) {
-        self.args.iter().zip(self.decls).for_each(|(operand, decl)| visit(operand, decl.mode()));
+        self.args.iter().zip(&*self.decls).for_each(|(operand, decl)| visit(operand, decl.mode()));
     }
 }

@@ -130,6 +130,10 @@ pub(crate) struct DeclaredKernel {
     pub checks: Vec<Arc<Check>>,
     /// Whether the kernel may access memory that its slice arguments do not declare.
     pub opaque: bool,
+    /// Whether it writes only its slice arguments, although it is opaque.
+    pub declares_writes: bool,
+    /// Whether a programmatic edge may begin at it even if it was not prepared for one.
+    pub may_lead: bool,
 }
 
 impl DeclaredKernel {
@@ -181,6 +185,8 @@ impl DeclaredKernel {
             args: args.into(),
             checks: Vec::new(),
             opaque,
+            declares_writes: false,
+            may_lead: false,
         }))
     }
 

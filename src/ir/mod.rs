@@ -208,12 +208,13 @@ pub(crate) struct Structure {
 }
 
 /// What the import of a driver's graph could not prove.
-#[derive(Debug, Default)]
 pub(crate) struct ImportNotes {
     /// Why the driver's graph is one command, if it is.
     pub kept_whole: Option<String>,
     /// The name of each opaque kernel, with the reason.
     pub opaque_kernels: Vec<(String, String)>,
+    /// Keeps the driver's graph alive, with the objects that its nodes need.
+    pub _source: Arc<dyn std::any::Any + Send + Sync>,
 }
 
 #[derive(Clone)]
@@ -387,11 +388,21 @@ impl Spec {
 
     /// Whether this item may stand at either end of a programmatic edge.
     pub fn is_programmatic(&self) -> bool {
+        self.overlaps(|kernel| kernel.info().programmatic)
+    }
+
+    /// Whether a programmatic edge may begin at this item. A kernel that was not prepared lets its
+    /// successor start by ending.
+    pub fn may_lead(&self) -> bool {
+        self.overlaps(|kernel| kernel.info().programmatic || kernel.may_lead)
+    }
+
+    fn overlaps(&self, allows: impl Fn(&DeclaredKernel) -> bool) -> bool {
         let (mut has_kernel, mut fits) = (false, true);
         self.each_alternative(&mut |spec| match &spec.kind {
             Kind::Launch(launch) => {
                 has_kernel = true;
-                fits &= launch.kernel.info().programmatic && !launch.cooperative;
+                fits &= allows(&launch.kernel) && !launch.cooperative;
             }
             Kind::Empty | Kind::Group { .. } => {}
             _ => fits = false,

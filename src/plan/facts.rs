@@ -39,7 +39,8 @@ struct Writes {
 
 impl Writes {
     fn of(launch: &LaunchSpec, env: &impl Env) -> Self {
-        let (mut written, mut anywhere) = (Vec::new(), launch.kernel.opaque);
+        let mut written = Vec::new();
+        let mut anywhere = launch.kernel.opaque && !launch.kernel.declares_writes;
         launch.operands(&mut |operand, mode| {
             if mode.is_some_and(Mode::writes) {
                 match operand.locate(env) {

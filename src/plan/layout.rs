@@ -134,6 +134,11 @@ impl Layout {
         &self.instances[0].structure
     }
 
+    /// The graph of each instance, the root first.
+    pub fn structures(&self) -> impl Iterator<Item = &Structure> {
+        self.instances.iter().map(|instance| &*instance.structure)
+    }
+
     #[inline]
     pub fn env<'a>(&'a self, item: &Item, values: &'a Values) -> InstanceEnv<'a> {
         InstanceEnv { links: &self.instances[item.instance as usize].links, values }

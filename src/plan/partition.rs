@@ -305,7 +305,7 @@ impl Partitioner<'_> {
             id: self.schedule.segments.len() as u32,
             items: Vec::with_capacity(vertices.len()),
             topology: Topology::default(),
-            programmatic: Vec::new(),
+            leads: Vec::new(),
         };
         self.append(&mut builder, vertices, None);
         let SegmentBuilder { id, items, mut topology, .. } = builder;
@@ -338,12 +338,11 @@ impl Partitioner<'_> {
             // A kernel that joins branches keeps plain edges: started early, it would only hold
             // resources that the slowest branch needs. `FactFinder` relies on this.
             let single = programmatic && froms.clone().count() == 1;
-            let edge =
-                |from| Edge { from, programmatic: single && builder.programmatic[from as usize] };
+            let edge = |from| Edge { from, programmatic: single && builder.leads[from as usize] };
             builder.topology.edges.push_list(froms.map(edge));
             builder.topology.parents.push(parent);
             builder.items.push(id);
-            builder.programmatic.push(programmatic);
+            builder.leads.push(item.is_some_and(|item| item.spec.may_lead()));
             self.schedule.locations[id as usize] = (builder.id, node);
 
             if item.is_some_and(|item| item.role == Role::Control) {
@@ -364,6 +363,6 @@ struct SegmentBuilder {
     id: u32,
     items: Vec<u32>,
     topology: Topology,
-    /// Whether each node may stand at an end of a programmatic edge.
-    programmatic: Vec<bool>,
+    /// Whether a programmatic edge may begin at each node.
+    leads: Vec<bool>,
 }

@@ -126,7 +126,7 @@ pub(crate) struct Scratch {
     /// The hidden last parameter of an OpenCL C kernel; the driver reads it for no other.
     hidden: [u64; 4],
     pointers: Vec<*mut c_void>,
-    /// The one parameter of a built-in kernel.
+    /// The one parameter of a built-in kernel, or the plain data of an imported one.
     block: Vec<u8>,
 }
 
@@ -183,8 +183,37 @@ impl Scratch {
     #[inline]
     fn launch<'a>(&'a mut self, launch: &'a Launch, edges: Edges) -> Result<Call<'a>> {
         let shared = self.point_at_arguments(launch)?;
-        let call = CudaKernel::of(launch)?.prepare(launch, shared, edges)?;
-        Ok(Call { arguments: self.pointers.as_mut_ptr(), ..call })
+        let kernel = CudaKernel::of(launch)?;
+        if !kernel.form.splices.is_empty() {
+            self.splice(launch, &kernel.form.splices)?;
+        }
+        let call = kernel.prepare(launch, shared, edges)?;
+        Ok(Call { arguments: self.pointers.as_mut_ptr(), carried: &kernel.form.attributes, ..call })
+    }
+
+    /// Adds the addresses of the last arguments to a copy of the plain data, and points at that copy.
+    fn splice(&mut self, launch: &Launch, splices: &[(usize, usize)]) -> Result<()> {
+        self.block.clear();
+        self.block.extend_from_slice(&launch.data);
+        let addresses = &self.words[self.words.len().saturating_sub(splices.len())..];
+        for (&(parameter, offset), address) in splices.iter().zip(addresses) {
+            let value = match launch.args.get(parameter) {
+                Some(&Arg::Value { start, bytes }) => {
+                    self.block[start as usize..][..bytes as usize].get_mut(offset..)
+                }
+                _ => None,
+            };
+            let word = (value.and_then(<[u8]>::first_chunk_mut))
+                .ok_or_else(|| invalid("an address lies outside its argument"))?;
+            *word = u64::from_le_bytes(*word).wrapping_add(*address).to_le_bytes();
+        }
+        let block = self.block.as_mut_ptr();
+        for (arg, pointer) in launch.args.iter().zip(&mut self.pointers) {
+            if let Arg::Value { start, .. } = *arg {
+                *pointer = block.wrapping_add(start as usize).cast();
+            }
+        }
+        Ok(())
     }
 
     /// Fills `pointers`, and lays out the local arguments.
@@ -230,6 +259,30 @@ mod tests {
             unsafe { std::slice::from_raw_parts(pointer.cast::<u8>(), *size) }.to_vec()
         };
         scratch.pointers.iter().zip(sizes).flat_map(read).collect()
+    }
+
+    // Rules: IMP-2
+    #[test]
+    fn an_address_is_added_to_the_offset_that_a_struct_holds() {
+        let base = Base::Address(0x1000);
+        let span = Span { id: 1, base, kind: MemoryKind::Device, offset: 0x200, bytes: 4 };
+        let mut launch = launch(KernelInfo::default());
+        let values = [Arg::Value { start: 0, bytes: 1 }, Arg::Value { start: 1, bytes: 16 }];
+        launch.args.extend(values.into_iter().chain([Arg::Memory(span)]));
+        launch
+            .data
+            .extend([9].into_iter().chain([7u64, 0x30].into_iter().flat_map(u64::to_le_bytes)));
+        let mut scratch = Scratch::default();
+        for _ in 0..2 {
+            scratch.point_at_arguments(&launch).unwrap();
+            scratch.splice(&launch, &[(1, 8)]).unwrap();
+            // SAFETY: it points at the struct's 16 bytes in `scratch`.
+            assert_eq!(
+                unsafe { scratch.pointers[1].cast::<[u64; 2]>().read_unaligned() },
+                [7, 0x1230]
+            );
+        }
+        assert!(scratch.splice(&launch, &[(1, 9)]).is_err());
     }
 
     #[test]

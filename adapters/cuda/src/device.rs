@@ -44,6 +44,10 @@ impl CudaDevice {
             context,
         })))
     }
+
+    pub fn context(&self) -> &Arc<Context> {
+        &self.0.context
+    }
 }
 
 impl Device for CudaDevice {

@@ -15,6 +15,8 @@ use crate::driver::{Driver, cu, refused};
 const NOT_CAPTURING: u32 = 0;
 /// `CU_STREAM_SET_CAPTURE_DEPENDENCIES`.
 const REPLACE_DEPENDENCIES: u32 = 1;
+/// Lets a graph run again while the allocations of its last run are still there.
+const AUTO_FREE_ON_LAUNCH: u64 = 1;
 
 /// A `CUgraph` that [`append_graph`] can embed or launch.
 pub struct ForeignGraph {
@@ -96,7 +98,7 @@ pub unsafe fn append_graph(target: NativeTarget, graph: &ForeignGraph) -> Result
         vacant => {
             let mut raw = ptr::null_mut();
             // SAFETY: the caller vouches for the graph.
-            unsafe { cu!(cuGraphInstantiateWithFlags(&mut raw, child, 0)) }?;
+            unsafe { cu!(cuGraphInstantiateWithFlags(&mut raw, child, AUTO_FREE_ON_LAUNCH)) }?;
             vacant.insert(Exec(raw))
         }
     };

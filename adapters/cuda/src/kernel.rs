@@ -8,8 +8,8 @@ use std::ptr;
 use std::sync::Arc;
 
 use cmdgraph_adapter::{
-    Arg, ArgInfo, DriverError, Facts, Fault, Kernel, KernelInfo, Launch, Owner, Recipe, Result,
-    Specialized, downcast, invalid, unsupported,
+    Arg, ArgFact, ArgInfo, DriverError, Facts, Fault, Kernel, KernelInfo, Launch, Owner, Recipe,
+    Result, Specialized, downcast, invalid, unsupported,
 };
 use cudarc::driver::sys::CUfunction;
 
@@ -17,6 +17,7 @@ use crate::call::Call;
 use crate::context::Context;
 use crate::driver::cu;
 use crate::function::Function;
+use crate::import::Form;
 use crate::specialize::{self, Specializer};
 
 /// The most groups in a cluster that a kernel may have without opting in.
@@ -67,6 +68,8 @@ pub(crate) struct CudaKernel {
     pub required_cluster: Option<[usize; 3]>,
     /// What makes its variants, or the reason that it has none.
     specializer: Result<Specializer, &'static str>,
+    /// It is empty unless the kernel was imported.
+    pub form: Form,
     pub context: Arc<Context>,
 }
 
@@ -93,7 +96,8 @@ impl CudaKernel {
             });
         }
         let required_cluster = plain.required_cluster;
-        Self { functions, info, required_cluster, specializer, context: context.clone() }
+        let (form, context) = (Form::default(), context.clone());
+        Self { functions, info, required_cluster, specializer, form, context }
     }
 
     /// # Safety
@@ -288,7 +292,10 @@ impl Kernel for CudaKernel {
     }
 
     fn specialize(&self, facts: &Facts, recipe: Recipe) -> Result<Specialized> {
-        self.specializer()?.specialize(self, facts, recipe)
+        let mut made =
+            self.specializer()?.specialize(self, &self.form.real_facts(facts), recipe)?;
+        made.assumed.args.resize(facts.args.len(), ArgFact::Unknown);
+        Ok(made)
     }
 }
 

@@ -28,7 +28,8 @@ const FEWEST_WORDS: u32 = 16;
 const EXTRA_SPILL: usize = 64;
 
 pub(crate) struct Specializer {
-    loader: Arc<Loader>,
+    /// `None` if `original` was given.
+    loader: Option<Arc<Loader>>,
     symbol: String,
     /// A module of this kernel alone.
     original: OnceLock<String>,
@@ -39,7 +40,13 @@ pub(crate) struct Specializer {
 impl Specializer {
     pub fn new(loader: Arc<Loader>, symbol: &str) -> Self {
         let symbol = symbol.to_owned();
-        Self { loader, symbol, original: OnceLock::new(), variants: WeakCache::new() }
+        Self { loader: Some(loader), symbol, original: OnceLock::new(), variants: WeakCache::new() }
+    }
+
+    /// For the one kernel of the module `text`.
+    pub fn alone(text: String, symbol: &str) -> Self {
+        let symbol = symbol.to_owned();
+        Self { loader: None, symbol, original: text.into(), variants: WeakCache::new() }
     }
 
     /// Makes a variant of `general`, the kernel that holds this specialiser. If that would spill
@@ -74,7 +81,8 @@ impl Specializer {
         recipe: Recipe,
     ) -> Result<(Specialized, usize)> {
         let info = general.info();
-        let original = self.original.get_or_init(|| self.loader.cut([&*self.symbol]));
+        let cut = || self.loader.iter().map(|loader| loader.cut([&*self.symbol])).collect();
+        let original = self.original.get_or_init(cut);
         let all_facts = with_hidden_parameter(facts, info.takes_offset);
         let Output { text, mut assumed, changes, may_poll } =
             specialize(original, &self.symbol, &all_facts, recipe, info.programmatic)
@@ -106,7 +114,9 @@ impl Specializer {
         let plain = unsafe { module.function(&self.symbol) }?;
         let functions = Functions { plain, prepared: None, _owner: Box::new(module) };
         let (info, reason) = (general.info().clone(), "it is specialised already");
-        Ok(CudaKernel::new(&general.context, functions, info, &[], Err(reason)))
+        let mut variant = CudaKernel::new(&general.context, functions, info, &[], Err(reason));
+        variant.form = general.form.clone();
+        Ok(variant)
     }
 }
 

@@ -35,7 +35,7 @@ impl NativeStream {
 }
 
 fn call<S: Signature, B: ?Sized>(args: impl Args<S>, body: Arc<B>) -> Call<B> {
-    Call { id: unique_id(), decls: S::DECLS, args: args.into_operands(), body }
+    Call { id: unique_id(), decls: S::DECLS.into(), args: args.into_operands(), body }
 }
 
 impl Command {

@@ -297,6 +297,26 @@ impl Graph {
             .map(|executable| ExecutableGraph(Arc::new(executable)))
     }
 
+    /// Adds a command of an imported graph, to the chain `sequence` if that is not zero.
+    #[cfg(feature = "cuda-unpinned")]
+    pub(crate) fn add_imported(
+        &self,
+        command: Command,
+        sequence: u32,
+        after: &[usize],
+    ) -> Result<()> {
+        let spec = self.checked(command)?;
+        let edges = after.iter().map(|from| (*from as u32, EdgeReason::Explicit)).collect();
+        let mut state = self.0.state.lock();
+        state.recorders.reserve(sequence);
+        self.push(&mut state, spec, sequence, edges).map(drop)
+    }
+
+    #[cfg(feature = "cuda-unpinned")]
+    pub(crate) fn set_import(&self, notes: crate::ir::ImportNotes) {
+        Arc::make_mut(&mut self.0.state.lock().snapshot.structure).import = Some(Arc::new(notes));
+    }
+
     pub(crate) fn engine(&self) -> &Arc<Engine> {
         &self.0.engine
     }

@@ -72,6 +72,12 @@ impl Recorders {
         }
     }
 
+    /// Keeps the sequence numbers up to this one from the queues that record later.
+    #[cfg(feature = "cuda-unpinned")]
+    pub fn reserve(&mut self, sequence: u32) {
+        self.sequences = self.sequences.max(sequence);
+    }
+
     fn end(&mut self, queue: u64) {
         self.begun -= usize::from(self.active.remove(&queue) == Some(Status::Begun));
     }

@@ -176,7 +176,7 @@ impl Outline {
     }
 
     /// Whether `kernels` would do the same if they were loaded once more, in another module.
-    pub(super) fn can_stand_apart<'k>(&self, kernels: impl IntoIterator<Item = &'k str>) -> bool {
+    pub fn can_stand_apart<'k>(&self, kernels: impl IntoIterator<Item = &'k str>) -> bool {
         !self.is_entangled && !self.reach(kernels).iter().any(|at| self.nodes[*at].has_identity())
     }
 

@@ -6,7 +6,7 @@
 
 use std::ptr;
 
-use cmdgraph_adapter::{MemoryKind, Op, Result, Span};
+use cmdgraph_adapter::{MemoryKind, Op, Rect, Result, Span};
 use cudarc::driver::sys::{CUDA_MEMCPY3D, CUmemorytype};
 
 use crate::memory::address;
@@ -37,31 +37,37 @@ pub(super) fn can_become(old: &Op, new: &Op) -> bool {
 }
 
 pub(super) fn params(dst: &Span, src: &Span) -> Result<CUDA_MEMCPY3D> {
-    Ok(CUDA_MEMCPY3D {
+    let flat = of_box(address(dst)?, address(src)?, Rect::row(dst.bytes));
+    Ok(CUDA_MEMCPY3D { srcPitch: 0, srcHeight: 0, dstPitch: 0, dstHeight: 0, ..flat })
+}
+
+pub(crate) fn of_box(dst: u64, src: u64, rect: Rect) -> CUDA_MEMCPY3D {
+    let rows = |[row, slice]: [usize; 2]| slice / row.max(1);
+    CUDA_MEMCPY3D {
         srcXInBytes: 0,
         srcY: 0,
         srcZ: 0,
         srcLOD: 0,
         srcMemoryType: CUmemorytype::CU_MEMORYTYPE_UNIFIED,
         srcHost: ptr::null(),
-        srcDevice: address(src)?,
+        srcDevice: src,
         srcArray: ptr::null_mut(),
         reserved0: ptr::null_mut(),
-        srcPitch: 0,
-        srcHeight: 0,
+        srcPitch: rect.src_pitch[0],
+        srcHeight: rows(rect.src_pitch),
         dstXInBytes: 0,
         dstY: 0,
         dstZ: 0,
         dstLOD: 0,
         dstMemoryType: CUmemorytype::CU_MEMORYTYPE_UNIFIED,
         dstHost: ptr::null_mut(),
-        dstDevice: address(dst)?,
+        dstDevice: dst,
         dstArray: ptr::null_mut(),
         reserved1: ptr::null_mut(),
-        dstPitch: 0,
-        dstHeight: 0,
-        WidthInBytes: dst.bytes,
-        Height: 1,
-        Depth: 1,
-    })
+        dstPitch: rect.dst_pitch[0],
+        dstHeight: rows(rect.dst_pitch),
+        WidthInBytes: rect.extent[0],
+        Height: rect.extent[1],
+        Depth: rect.extent[2],
+    }
 }

@@ -11,7 +11,7 @@ mod build;
 mod capture;
 mod control;
 mod cursor;
-mod memcpy;
+pub(crate) mod memcpy;
 mod patcher;
 
 use std::ptr;

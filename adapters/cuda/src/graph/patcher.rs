@@ -6,6 +6,7 @@
 use cmdgraph_adapter::{Op, Patcher};
 
 use super::{control, memcpy};
+use crate::abi::Attribute;
 use crate::call;
 use crate::kernel::{CudaKernel, Edges};
 
@@ -71,16 +72,18 @@ fn kernel_refusal(starts_early: bool, old: &Op, new: &Op) -> Option<&'static str
 
 /// What the driver fixes when it instantiates a kernel node.
 #[derive(Default, PartialEq)]
-struct Attributes {
+struct Attributes<'a> {
+    carried: &'a [Attribute],
     cluster: Option<[u8; 3]>,
     required_cluster: Option<[usize; 3]>,
     cooperative: bool,
 }
 
-impl Attributes {
-    fn of(op: &Op) -> Self {
+impl<'a> Attributes<'a> {
+    fn of(op: &'a Op) -> Self {
         let Op::Launch(launch) = op else { return Self::default() };
         Self {
+            carried: CudaKernel::of(launch).map_or(&[], |it| &it.form.attributes),
             cluster: launch.cluster,
             required_cluster: CudaKernel::of(launch).ok().and_then(|it| it.required_cluster),
             cooperative: launch.cooperative,

@@ -107,12 +107,26 @@ impl Rows {
 }
 
 /// The bytes from the first of a box to its last, in an array with these pitches.
-pub(super) fn span(extent: [usize; 3], pitch: [usize; 2]) -> usize {
+pub fn span(extent: [usize; 3], pitch: [usize; 2]) -> usize {
     if extent.contains(&0) {
         return 0;
     }
     let before = |d: usize| (extent[d + 1] - 1).saturating_mul(pitch[d]);
     extent[0].saturating_add(before(0)).saturating_add(before(1))
+}
+
+impl Work {
+    /// The words in it that may be addresses.
+    pub(super) fn addresses(&self) -> Vec<u64> {
+        match self {
+            Self::Kernel(kernel) => {
+                kernel.arguments.iter().flat_map(|it| words(it, 8)).map(|it| it.1).collect()
+            }
+            Self::Copy { dst, src, .. } => vec![*dst, *src],
+            Self::Fill(dst, _) => vec![*dst],
+            _ => Vec::new(),
+        }
+    }
 }
 
 impl Described {

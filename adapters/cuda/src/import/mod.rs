@@ -6,19 +6,31 @@
 
 mod analysis;
 mod described;
+mod form;
+mod library;
 mod lifetimes;
 mod obstacles;
 mod order;
+mod outside;
 mod places;
 mod read;
 mod read_kernel;
+mod recording;
+mod survey;
+#[cfg(test)]
+mod tests;
+mod transfer;
 mod words;
 
 pub use self::analysis::{Accesses, Analysis, Command, analyze};
-pub use self::described::{Described, KernelNode, Node, Rows, Work};
+pub use self::described::{Described, KernelNode, Node, Rows, Work, span};
+pub(crate) use self::form::Form;
+pub use self::library::Library;
 pub use self::lifetimes::Allocation;
 pub use self::obstacles::{foreign_node, hidden_address};
 pub use self::order::Position;
 pub use self::places::{Block, Foreign, Outside, Place, Surroundings};
-pub(crate) use self::read::read;
+pub use self::recording::Recording;
+pub use self::survey::Survey;
+pub use self::transfer::Transfer;
 pub use self::words::Address;

@@ -50,8 +50,8 @@ pub(super) struct Findings {
 enum Role {
     /// Nothing is known.
     Unknown,
-    /// It reaches memory through the word.
-    Base { is_written: bool },
+    /// It may reach memory through the word. Unless that is certain, the word may be a number.
+    Base { is_written: bool, is_certain: bool },
     /// It reaches none through it, but may compare it with a pointer.
     Other,
 }
@@ -73,8 +73,8 @@ pub(super) fn examine<'a>(
 ) -> Findings {
     let mut examiner = Examiner { own, twin, surroundings, findings: Findings::default() };
     // The bases go first, because another word is judged by the blocks that they point into.
-    for &Pointer { parameter, offset, is_written, .. } in pointers.unwrap_or_default() {
-        examiner.word(parameter, offset, Role::Base { is_written });
+    for &Pointer { parameter, offset, is_written, is_certain } in pointers.unwrap_or_default() {
+        examiner.word(parameter, offset, Role::Base { is_written, is_certain });
     }
     let role = if pointers.is_some() { Role::Other } else { Role::Unknown };
     for (parameter, bytes) in own.kernel.arguments.iter().enumerate() {
@@ -106,7 +106,8 @@ impl Examiner<'_, '_> {
         };
         match place {
             Ok(Some(place)) => {
-                let is_written = matches!(role, Role::Unknown | Role::Base { is_written: true });
+                let is_written =
+                    matches!(role, Role::Unknown | Role::Base { is_written: true, .. });
                 self.findings.addresses.push(Address { parameter, offset, place, is_written });
             }
             Ok(None) if matches!(role, Role::Base { .. }) && LIKELY_ADDRESSES.contains(&word) => {
@@ -135,7 +136,8 @@ impl Examiner<'_, '_> {
         let mut proved = ours.meanings(word).filter(|it| theirs.meanings(other).any(|o| o == *it));
         if let Some((index, offset)) = proved.next() {
             // A base is taken to point into its allocation. Any other word may be an end.
-            let before = proved.next().filter(|_| !matches!(role, Role::Base { .. }));
+            let before =
+                proved.next().filter(|_| !matches!(role, Role::Base { is_certain: true, .. }));
             self.findings.adjacent.extend(before.map(|(before, _)| (before, index)));
             return Ok(Some(Place { block: Block::Captured(index), offset }));
         }
@@ -169,7 +171,7 @@ impl Examiner<'_, '_> {
         };
         let mut meanings = lifetimes.meanings(word).map(|(index, _)| index);
         let is_safe = match role {
-            Role::Base { .. } => true,
+            Role::Base { is_certain: true, .. } => true,
             Role::Other if !meanings.any(|it| self.has_base_in(Block::Captured(it))) => {
                 return Ok(None);
             }
