@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use std::ffi::{CStr, c_void};
 use std::mem::MaybeUninit;
 use std::ptr;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use cmdgraph_adapter::{Result, unsupported};
@@ -51,7 +52,7 @@ struct Signature {
 pub(super) struct KernelReader<'a> {
     context: &'a Arc<Context>,
     /// By the `CUfunction` and the `CUkernel` that a node names.
-    signatures: HashMap<[usize; 2], Arc<Signature>>,
+    signatures: HashMap<[usize; 2], Rc<Signature>>,
     /// By function and the values of all attributes, those that are set.
     set: HashMap<(CUfunction, Vec<Attribute>), Vec<Attribute>>,
 }
@@ -104,7 +105,7 @@ impl<'a> KernelReader<'a> {
         }))
     }
 
-    fn signature(&mut self, params: &CUDA_KERNEL_NODE_PARAMS) -> Result<Arc<Signature>> {
+    fn signature(&mut self, params: &CUDA_KERNEL_NODE_PARAMS) -> Result<Rc<Signature>> {
         let key = [params.func as usize, params.kern as usize];
         if let Some(known) = self.signatures.get(&key) {
             return Ok(known.clone());
@@ -134,7 +135,7 @@ impl<'a> KernelReader<'a> {
         };
         let signature =
             Signature { function, symbol, parameters: (0..).map_while(parameter).collect() };
-        Ok(self.signatures.entry(key).or_insert(Arc::new(signature)).clone())
+        Ok(self.signatures.entry(key).or_insert(Rc::new(signature)).clone())
     }
 
     /// The value of each attribute that this driver knows.
@@ -222,11 +223,11 @@ unsafe fn arguments(
             entry = entry.add(2);
         }
     }
+    if start.is_null() {
+        return unpack(&[], parameters);
+    }
     // SAFETY: the buffer is as long as the list says.
-    unpack(
-        if start.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(start, length) } },
-        parameters,
-    )
+    unpack(unsafe { std::slice::from_raw_parts(start, length) }, parameters)
 }
 
 /// Cuts packed arguments apart. They may end with padding, which a struct of them all would have.

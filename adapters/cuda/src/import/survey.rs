@@ -25,6 +25,9 @@ use crate::driver::{cu, refused, stable};
 use crate::kernel::CudaKernel;
 use crate::stream;
 
+/// Groups in a cluster.
+type Cluster = [usize; 3];
+
 /// What is known of one `CUgraph`.
 pub struct Survey<'a> {
     context: &'a Arc<Context>,
@@ -153,7 +156,7 @@ impl<'a> Survey<'a> {
         &self,
         node: &KernelNode,
         splices: Vec<(usize, usize)>,
-    ) -> Result<(Arc<dyn Kernel>, Option<[usize; 3]>)> {
+    ) -> Result<(Arc<dyn Kernel>, Option<Cluster>)> {
         let code = self.code.get(&node.function);
         let code = code.ok_or_else(|| unsupported("the launch is not of this graph"))?;
         let form = Form { splices, attributes: node.attributes.clone() };
