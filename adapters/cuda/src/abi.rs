@@ -13,7 +13,7 @@ use crate::driver::{Driver, cu};
 
 /// `CUgraphEdgeData`.
 #[repr(C)]
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(crate) struct EdgeData {
     from_port: u8,
     to_port: u8,
@@ -99,10 +99,20 @@ pub(crate) struct ConditionalParams {
     pub context: CUcontext,
 }
 
+/// `CUDA_CHILD_GRAPH_NODE_PARAMS`, as of CUDA 12.9.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct ChildParams {
+    graph: CUgraph,
+    ownership: u32,
+    padding: u32,
+}
+
 #[repr(C)]
 pub(crate) union Payload {
     zeros: [u64; 29],
     kernel: CUDA_KERNEL_NODE_PARAMS,
+    child: ChildParams,
     pub conditional: ConditionalParams,
 }
 
@@ -123,6 +133,13 @@ impl NodeParams {
     pub fn kernel(kernel: CUDA_KERNEL_NODE_PARAMS) -> Self {
         let mut params = Self::zeroed(0);
         params.payload.kernel = kernel;
+        params
+    }
+
+    /// A child node that takes `graph` over, and does not clone it.
+    pub fn moved_child(graph: CUgraph) -> Self {
+        let mut params = Self::zeroed(4);
+        params.payload.child = ChildParams { graph, ownership: 1, padding: 0 };
         params
     }
 

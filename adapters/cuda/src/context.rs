@@ -132,6 +132,11 @@ impl<T: Copy> Owned<T> {
     pub fn raw(&self) -> T {
         self.raw
     }
+
+    /// Gives the handle up, because another driver object has taken it over.
+    pub fn disown(mut self) {
+        self.destroy = |_| CUresult::CUDA_SUCCESS;
+    }
 }
 
 impl<T: Copy> Drop for Owned<T> {

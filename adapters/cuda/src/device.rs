@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use cmdgraph_adapter::{
-    Code, Device, DeviceInfo, Graph, GraphDesc, Kernel, Memory, MemoryKind, NativeDevice, Owner,
-    Program, ProgramOptions, Result, Signal, Stream,
+    Code, Device, DeviceInfo, Graph, GraphDesc, Kernel, Memory, MemoryKind, Native, NativeDevice,
+    Owner, Program, ProgramOptions, Result, Signal, Stream,
 };
 use cudarc::driver::sys::CUstream;
 
@@ -15,7 +15,7 @@ use crate::allocator::Allocator;
 use crate::builtin::Builtins;
 use crate::context::{Context, Owned};
 use crate::event::CudaSignal;
-use crate::graph::CudaGraph;
+use crate::graph::{Captured, CudaGraph};
 use crate::kernel::CudaKernel;
 use crate::notifier::Notifier;
 use crate::program::CudaProgram;
@@ -73,6 +73,10 @@ impl Device for CudaDevice {
 
     unsafe fn graph(&self, desc: &GraphDesc<'_>) -> Result<Box<dyn Graph>> {
         Ok(Box::new(CudaGraph::new(&self.0, desc)?))
+    }
+
+    fn capture(&self, native: &Native) -> Result<usize> {
+        Captured::of(&self.0.context, native).map(|captured| captured.nodes)
     }
 
     fn native(&self) -> NativeDevice {

@@ -61,7 +61,7 @@ stable! {
     cuGraphCreate cuGraphDestroy cuGraphAddEmptyNode cuGraphAddKernelNode_v2 cuGraphAddMemcpyNode
     cuGraphAddChildGraphNode cuGraphInstantiateWithFlags
     cuGraphUpload cuGraphLaunch cuGraphExecDestroy cuGraphExecKernelNodeSetParams_v2
-    cuGraphExecMemcpyNodeSetParams
+    cuGraphExecMemcpyNodeSetParams cuGraphExecChildGraphNodeSetParams cuGraphAddMemsetNode
     cuGraphGetNodes cuGraphKernelNodeGetParams_v2 cuGraphMemcpyNodeGetParams
     cuGraphMemsetNodeGetParams cuGraphChildGraphNodeGetGraph cuGraphMemFreeNodeGetParams
     cuGraphNodeSetEnabled cuKernelGetFunction cuMemGetAddressRange_v2 cuMemcpy3DAsync_v2

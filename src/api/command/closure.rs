@@ -73,7 +73,8 @@ impl Command {
     /// `append` gets the resolved arguments. On CUDA and Level Zero a graph captures it: it is called
     /// at finalize, and at a commit that changes one of its arguments or rebuilds its partition. It is
     /// called at each run where the work is eager or replayed, on OpenCL and `host`, and on CUDA if it
-    /// allocates or synchronises under capture. It may be called on any thread.
+    /// synchronises, keeps an allocation or appends nothing. On CUDA it may allocate and free on the
+    /// stream, and each capture then calls it twice. It may be called on any thread.
     ///
     /// # Safety
     ///

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use cmdgraph_adapter::{GraphDesc, NodeDesc, Op, Result, invalid};
 use cudarc::driver::sys::{CUgraph, CUgraphNode};
 
-use super::capture::capture;
+use super::child::Child;
 use super::control::Conditional;
 use super::cursor::Cursor;
 use super::patcher::NodeKind;
@@ -30,6 +30,7 @@ pub(super) struct Builder<'a> {
     pub nodes: Vec<Node>,
     pub kinds: Vec<NodeKind>,
     pub conditionals: Vec<Conditional>,
+    pub children: Vec<Child>,
     pub scratch: Scratch,
     pub cursor: Cursor,
     /// The conditional node that was last added to each body.
@@ -49,6 +50,7 @@ impl<'a> Builder<'a> {
             nodes: Vec::with_capacity(nodes),
             kinds: Vec::with_capacity(nodes),
             conditionals: Vec::new(),
+            children: Vec::new(),
             scratch: Scratch::default(),
             cursor: Cursor::new(graph),
             latest_conditional: HashMap::new(),
@@ -133,12 +135,10 @@ impl<'a> Builder<'a> {
                 Ok((node, NodeKind::Memcpy))
             }
             Op::Native(native) => {
-                let child = capture(context, native)?;
-                // SAFETY: the cursor's nodes are in its graph, and the driver clones the child.
-                let node = self.cursor.add(|node, graph, from, count| unsafe {
-                    cu!(cuGraphAddChildGraphNode(node, graph, from, count, child.raw()))
-                });
-                Ok((node.map_err(refused)?, NodeKind::Captured))
+                let (node, room, child) =
+                    Child::add(self.gpu, &self.cursor, native, desc.parent.is_some())?;
+                self.children.push(child);
+                Ok((node, NodeKind::Captured(self.children.len() as u32 - 1, room)))
             }
             Op::Control(control) => self.add_control(desc, control).map_err(refused),
             _ => self.add_kernels(op, edges),

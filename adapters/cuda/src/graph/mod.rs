@@ -9,10 +9,13 @@
 mod body;
 mod build;
 mod capture;
+mod child;
 mod control;
 mod cursor;
 pub(crate) mod memcpy;
 mod patcher;
+mod relocation;
+mod shape;
 
 use std::ptr;
 use std::sync::Arc;
@@ -23,6 +26,8 @@ use cmdgraph_adapter::{
 use cudarc::driver::sys::{CUgraph, CUgraphExec, CUgraphNode};
 
 use self::build::Builder;
+pub(crate) use self::capture::Captured;
+use self::child::Child;
 use self::control::Conditional;
 use self::patcher::{CudaPatcher, NodeKind};
 use crate::call::{Call, Scratch};
@@ -59,6 +64,7 @@ pub(crate) struct CudaGraph {
     _source: Owned<CUgraph>,
     nodes: Vec<Node>,
     conditionals: Vec<Conditional>,
+    children: Vec<Child>,
     patcher: Arc<CudaPatcher>,
     scratch: Scratch,
     gpu: Arc<Gpu>,
@@ -101,6 +107,7 @@ impl CudaGraph {
             _source: built.source,
             nodes: built.nodes,
             conditionals: built.conditionals,
+            children: built.children,
             patcher: Arc::new(CudaPatcher(built.kinds)),
             scratch: built.scratch,
             gpu: gpu.clone(),
@@ -137,6 +144,10 @@ impl CudaGraph {
             (Some(&NodeKind::Control(which)), Op::Control(control)) => {
                 let conditional = &self.conditionals[which as usize];
                 conditional.patch(exec, &mut self.scratch, control.condition)
+            }
+            (Some(&NodeKind::Captured(which, _)), Op::Native(native)) => {
+                let node = self.nodes[index].handle;
+                self.children[which as usize].patch(&gpu.context, exec, node, native)
             }
             _ => Err(unsupported(format!("node {index} cannot change so"))),
         }

@@ -5,6 +5,7 @@
 
 use cmdgraph_adapter::{Op, Patcher};
 
+use super::child::Room;
 use super::{control, memcpy};
 use crate::abi::Attribute;
 use crate::call;
@@ -23,7 +24,8 @@ pub(super) enum NodeKind {
     Memcpy,
     /// Holds an index into the graph's conditionals.
     Control(u32),
-    Captured,
+    /// Holds an index into the graph's children.
+    Captured(u32, Room),
     /// A fill whose pattern takes several kernel nodes.
     LongFill,
 }
@@ -43,7 +45,7 @@ impl Patcher for CudaPatcher {
                 .then_some("a CUDA memcpy node must stay a flat copy between the same allocations"),
             Some(NodeKind::Control(_)) => (!control::can_become(old, new))
                 .then_some("a CUDA conditional node must keep its type and its bodies"),
-            Some(NodeKind::Captured) => Some("a native command has to be captured again"),
+            Some(NodeKind::Captured(_, room)) => room.refusal(new),
             Some(NodeKind::LongFill) => Some(LONG_FILL),
             None => Some("the graph has no such node"),
         }

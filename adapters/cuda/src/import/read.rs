@@ -16,19 +16,19 @@ use super::described::{Described, Node, Rows, Work};
 use super::read_kernel::KernelReader;
 use crate::abi::{AllocationParams, EdgeData};
 use crate::context::Context;
-use crate::driver::cu;
+use crate::driver::{Driver, cu};
 
 /// The values of `CUgraphNodeType` that are imported.
-const KERNEL: u32 = 0;
-const COPY: u32 = 1;
-const FILL: u32 = 2;
-const CHILD: u32 = 4;
-const EMPTY: u32 = 5;
-const ALLOCATE: u32 = 10;
-const FREE: u32 = 11;
+pub(crate) const KERNEL: u32 = 0;
+pub(crate) const COPY: u32 = 1;
+pub(crate) const FILL: u32 = 2;
+pub(crate) const CHILD: u32 = 4;
+pub(crate) const EMPTY: u32 = 5;
+pub(crate) const ALLOCATE: u32 = 10;
+pub(crate) const FREE: u32 = 11;
 
 /// The deepest nest of child graphs that is read.
-const MAX_DEPTH: usize = 64;
+pub(crate) const MAX_DEPTH: usize = 64;
 
 /// Describes `graph`, and gives the handle of each of its nodes in the same order.
 ///
@@ -93,25 +93,10 @@ impl Reader<'_> {
     }
 
     fn links(&self, graph: CUgraph, handles: &[CUgraphNode]) -> Result<Vec<Links>> {
-        let driver = self.context.driver;
-        // SAFETY: the lists are null, or as long as `count` says.
-        let ask = |from, to, data, count: &mut usize| unsafe {
-            match driver.cuGraphGetEdges_v2 {
-                Some(_) => cu!(driver => cuGraphGetEdges_v2(graph, from, to, data, count)),
-                None => cu!(driver => cuGraphGetEdges(graph, from, to, count)),
-            }
-        };
-        let mut count = 0;
-        ask(ptr::null_mut(), ptr::null_mut(), ptr::null_mut(), &mut count)?;
-        let (mut from, mut to) = (vec![ptr::null_mut(); count], vec![ptr::null_mut(); count]);
-        let mut data = vec![EdgeData::default(); count];
-        if count > 0 {
-            ask(from.as_mut_ptr(), to.as_mut_ptr(), data.as_mut_ptr(), &mut count)?;
-        }
         let places: HashMap<_, _> = handles.iter().copied().zip(0..).collect();
         let mut links = vec![Links::default(); handles.len()];
-        for ((from, to), data) in from.iter().zip(&to).zip(data) {
-            let (Some(&from), Some(&to)) = (places.get(from), places.get(to)) else {
+        for (from, to, data) in edges(self.context.driver, graph)? {
+            let (Some(&from), Some(&to)) = (places.get(&from), places.get(&to)) else {
                 return Err(invalid("an edge of the CUDA graph leaves it"));
             };
             links[from].after.push(to);
@@ -200,7 +185,30 @@ impl Reader<'_> {
     }
 }
 
-fn nodes(graph: CUgraph) -> Result<Vec<CUgraphNode>> {
+/// The edges of a live graph, each with its type.
+pub(crate) fn edges(
+    driver: &Driver,
+    graph: CUgraph,
+) -> Result<Vec<(CUgraphNode, CUgraphNode, EdgeData)>> {
+    // SAFETY: the lists are null, or as long as `count` says.
+    let ask = |from, to, data, count: &mut usize| unsafe {
+        match driver.cuGraphGetEdges_v2 {
+            Some(_) => cu!(driver => cuGraphGetEdges_v2(graph, from, to, data, count)),
+            None => cu!(driver => cuGraphGetEdges(graph, from, to, count)),
+        }
+    };
+    let mut count = 0;
+    ask(ptr::null_mut(), ptr::null_mut(), ptr::null_mut(), &mut count)?;
+    let (mut from, mut to) = (vec![ptr::null_mut(); count], vec![ptr::null_mut(); count]);
+    let mut data = vec![EdgeData::default(); count];
+    if count > 0 {
+        ask(from.as_mut_ptr(), to.as_mut_ptr(), data.as_mut_ptr(), &mut count)?;
+    }
+    Ok(from.into_iter().zip(to).zip(data).map(|((from, to), data)| (from, to, data)).collect())
+}
+
+/// The nodes of a live graph, in the order in which they were added.
+pub(crate) fn nodes(graph: CUgraph) -> Result<Vec<CUgraphNode>> {
     let mut count = 0;
     // SAFETY: the graph is alive, and the call only writes the count.
     unsafe { cu!(cuGraphGetNodes(graph, ptr::null_mut(), &mut count)) }?;

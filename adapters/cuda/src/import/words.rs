@@ -210,7 +210,8 @@ impl Examiner<'_, '_> {
             let is_temporary = |(index, _): (usize, usize)| !lifetimes.all[index].outlives;
             let (packed, mut start) = (arguments.concat(), 0);
             for (parameter, bytes) in arguments.iter().enumerate() {
-                let is_examined = |offset: usize| offset.is_multiple_of(8) && offset + 8 <= bytes.len();
+                let is_examined =
+                    |offset: usize| offset.is_multiple_of(8) && offset + 8 <= bytes.len();
                 for (offset, word) in words(&packed[start..], 1).take(bytes.len()) {
                     if !is_examined(offset) && lifetimes.meanings(word).any(is_temporary) {
                         self.doubt(parameter, offset, &format!("starts {word:#x}, unaligned"));

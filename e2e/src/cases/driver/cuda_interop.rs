@@ -217,16 +217,9 @@ fn a_foreign_graph_that_allocates(ctx: &Ctx) -> Outcome {
 fn a_native_command_that_allocates(ctx: &Ctx) -> Outcome {
     require_cuda(ctx)?;
     let (launcher, x) = (launcher(ctx)?, ctx.device.buffer_from(&ramp(LEN))?);
-    for in_stream_order in [false, true] {
-        // SAFETY: the stream is the one that the library gave, and nothing uses the memory.
-        let command = stir_after(&launcher, (&x, &x, 2), move |stream, _| unsafe {
-            let stream = stream.handle().cast();
-            Ok(match in_stream_order {
-                true => result::free_async(result::malloc_async(stream, 256)?, stream),
-                false => result::free_sync(result::malloc_sync(256)?),
-            }?)
-        });
-        assert_falls_back(ctx, command, &x, &[2])?;
-    }
-    Ok(())
+    // SAFETY: nothing uses the memory.
+    let command = stir_after(&launcher, (&x, &x, 2), move |_, _| unsafe {
+        Ok(result::free_sync(result::malloc_sync(256)?)?)
+    });
+    assert_falls_back(ctx, command, &x, &[2])
 }

@@ -9,6 +9,7 @@ mod handles;
 mod import;
 mod interop;
 mod native;
+mod native_cuda;
 mod opencl_c;
 mod programmatic;
 mod specialize;
@@ -22,6 +23,7 @@ use crate::harness::{Ctx, Outcome, require};
 pub fn cases() -> Vec<crate::Case> {
     let modules = [
         native::cases,
+        native_cuda::cases,
         handles::cases,
         forms::cases,
         opencl_c::cases,

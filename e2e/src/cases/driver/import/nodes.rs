@@ -40,7 +40,9 @@ fn a_chain_of_kernels(ctx: &Ctx) -> Outcome {
 
 fn an_empty_capture(ctx: &Ctx) -> Outcome {
     let engine = Engine::new(ctx)?;
-    let graph = engine.capture(&engine.importer(), &|| Ok(()))?;
+    // A step that used another stream by mistake must not become a graph that computes nothing.
+    assert!(engine.capture(&engine.importer(), &|| Ok(())).is_err());
+    let graph = engine.import(&engine.importer(), &engine.capture_by_hand(|| Ok(()))?, None)?;
     assert!(graph.is_empty(), "{}", graph.to_dot());
     Ok(engine.queue.submit(&graph.finalize()?)?.wait()?)
 }
