@@ -277,10 +277,8 @@ mod tests {
             scratch.point_at_arguments(&launch).unwrap();
             scratch.splice(&launch, &[(1, 8)]).unwrap();
             // SAFETY: it points at the struct's 16 bytes in `scratch`.
-            assert_eq!(
-                unsafe { scratch.pointers[1].cast::<[u64; 2]>().read_unaligned() },
-                [7, 0x1230]
-            );
+            let passed = unsafe { scratch.pointers[1].cast::<[u64; 2]>().read_unaligned() };
+            assert_eq!(passed, [7, 0x1230]);
         }
         assert!(scratch.splice(&launch, &[(1, 9)]).is_err());
     }

@@ -18,6 +18,8 @@ use super::words::{Address, Launch, examine};
 /// The most doubtful words that a reason lists, and the most of one kernel.
 const SHOWN: usize = 24;
 const SHOWN_OF_A_KERNEL: usize = 8;
+/// A fill with gaps and at most this many rows becomes a flat fill of each.
+const MOST_ROWS: usize = 8;
 
 /// The pointers of each function whose PTX proves them, by `CUfunction`.
 pub type Accesses = HashMap<usize, Vec<Pointer>>;
@@ -103,12 +105,25 @@ pub fn analyze<'a>(
                 src: range(src, span(rect.extent, rect.src_pitch))?,
                 rect,
             },
+            &Work::Fill(dst, rows) if !rows.is_flat() && rows.height <= MOST_ROWS => {
+                let first = range(dst, rows.span())?;
+                for row in 0..rows.height {
+                    let position =
+                        if row == 0 { chains.push(&node.after) } else { chains.extend() };
+                    let place = Place { offset: first.offset + row * rows.pitch, ..first };
+                    commands.push((position, Command::Fill(place, Rows { height: 1, ..rows })));
+                }
+                continue;
+            }
             &Work::Fill(dst, rows) => Command::Fill(range(dst, rows.span())?, rows),
             Work::Kernel(kernel) => {
                 let pointers = accesses.get(&kernel.function).map(Vec::as_slice);
                 let own = Launch { kernel, lifetimes: &lifetimes };
                 let found = examine(own, other.flatten(), pointers, surroundings);
-                adjacent.extend(found.adjacent);
+                adjacent.extend(found.addresses.iter().filter_map(|it| match it.place.block {
+                    Block::Captured(index) => Some((it.or_end_of?, index)),
+                    _ => None,
+                }));
                 doubts.add(index, kernel, found.doubts);
                 let is_opaque = pointers.is_none() || found.stray.is_some();
                 let opaque = is_opaque.then(|| lifetimes.live().collect());

@@ -34,6 +34,13 @@ impl Chains {
         self.place(self.commands_of(after))
     }
 
+    /// Adds a further command for the node that was just pushed.
+    pub fn extend(&mut self) -> Position {
+        let earlier = self.exits.pop().unwrap_or_default();
+        self.exits.push(vec![self.chains.len()]);
+        self.place(earlier)
+    }
+
     /// Adds a command that follows all others.
     pub fn push_last(&mut self) -> Position {
         self.place(self.tails.clone())

@@ -29,6 +29,8 @@ pub(crate) struct DriverMemory {
     /// The stream that reads go to. On the engine's, they follow its pending uploads.
     stream: Option<CUstream>,
     own_stream: Option<Owned<CUstream>>,
+    /// The graph's own allocations, which have no memory behind them until it runs.
+    pub unmapped: Vec<(u64, usize)>,
     found: HashMap<u64, Option<Foreign>>,
     contents: HashMap<(u64, usize), Option<Vec<u8>>>,
 }
@@ -39,8 +41,8 @@ impl DriverMemory {
     /// While the result lives, `stream` is valid and is not being captured during a read. Pageable
     /// memory is read only where a captured copy would read it.
     pub unsafe fn new(context: &Arc<Context>, stream: Option<CUstream>) -> Self {
-        let (found, contents) = Default::default();
-        Self { context: context.clone(), stream, own_stream: None, found, contents }
+        let (unmapped, found, contents) = Default::default();
+        Self { context: context.clone(), stream, own_stream: None, unmapped, found, contents }
     }
 
     fn ask(&self, address: u64) -> Option<Foreign> {
@@ -108,6 +110,10 @@ impl Outside for DriverMemory {
         const REMEMBERED: usize = 4096;
         if let Some(known) = self.contents.get(&(address, bytes)) {
             return known.clone();
+        }
+        let end = address.saturating_add(bytes as u64);
+        if self.unmapped.iter().any(|&(start, len)| start < end && address < start + len as u64) {
+            return None;
         }
         let contents = self.copy(address, bytes).ok();
         if bytes <= REMEMBERED {

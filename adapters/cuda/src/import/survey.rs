@@ -65,6 +65,7 @@ impl<'a> Survey<'a> {
         // SAFETY: the caller vouches for both.
         let ((described, handles), mut memory) =
             unsafe { (read(context, graph)?, DriverMemory::new(context, stream)) };
+        memory.unmapped.extend(described.allocations());
         let (mut code, mut accesses) = (HashMap::new(), Accesses::new());
         let mut obstacle = foreign_node(&described);
         if obstacle.is_none() {

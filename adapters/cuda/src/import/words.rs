@@ -24,6 +24,9 @@ pub struct Address {
     pub place: Place,
     /// Whether the kernel may write that block.
     pub is_written: bool,
+    /// The captured allocation that ends there, if the word may as well be its end. The two stay side
+    /// by side, and the kernel may use either.
+    pub or_end_of: Option<usize>,
 }
 
 /// One launch of a capture, with the allocations that are live at it.
@@ -36,9 +39,6 @@ pub(super) struct Launch<'a> {
 #[derive(Default)]
 pub(super) struct Findings {
     pub addresses: Vec<Address>,
-    /// Pairs of allocations that must stay side by side, since a word may be the end of the first or
-    /// the start of the second.
-    pub adjacent: Vec<(usize, usize)>,
     /// Why the launch may use memory that `addresses` do not cover, although its PTX is understood.
     pub stray: Option<String>,
     /// The bytes that may hold an address of the capture's, with no proof.
@@ -99,7 +99,8 @@ impl Examiner<'_, '_> {
             self.findings.stray = Some(format!("its PTX reads past parameter {parameter}"));
             return;
         };
-        let place = match self.twin.and_then(|twin| Some((twin, value(twin)?))) {
+        let twin = self.twin.and_then(|twin| Some((twin, value(twin)?)));
+        let place = match twin {
             Some((twin, other)) if other != word => self.moved(word, twin, other, role),
             Some(_) => Ok(self.fixed(word, role)),
             None => self.alone(word, role),
@@ -108,7 +109,9 @@ impl Examiner<'_, '_> {
             Ok(Some(place)) => {
                 let is_written =
                     matches!(role, Role::Unknown | Role::Base { is_written: true, .. });
-                self.findings.addresses.push(Address { parameter, offset, place, is_written });
+                let or_end_of = self.ending_at(word, place, twin);
+                let address = Address { parameter, offset, place, is_written, or_end_of };
+                self.findings.addresses.push(address);
             }
             Ok(None) if matches!(role, Role::Base { .. }) && LIKELY_ADDRESSES.contains(&word) => {
                 let reason =
@@ -118,6 +121,15 @@ impl Examiner<'_, '_> {
             Ok(None) => {}
             Err(doubt) => self.doubt(parameter, offset, &doubt),
         }
+    }
+
+    /// The other captured allocation that `word` ends, in the twin too, beside the one of its `place`.
+    fn ending_at(&self, word: u64, place: Place, twin: Option<(Launch<'_>, u64)>) -> Option<usize> {
+        let Block::Captured(inside) = place.block else { return None };
+        let end = self.own.lifetimes.meanings(word).nth(1).filter(|it| it.0 != inside)?;
+        let holds =
+            twin.is_none_or(|(twin, word)| twin.lifetimes.meanings(word).any(|it| it == end));
+        holds.then_some(end.0)
     }
 
     fn doubt(&mut self, parameter: usize, offset: usize, doubt: &str) {
@@ -133,12 +145,8 @@ impl Examiner<'_, '_> {
         role: Role,
     ) -> Result<Option<Place>, String> {
         let (ours, theirs) = (self.own.lifetimes, twin.lifetimes);
-        let mut proved = ours.meanings(word).filter(|it| theirs.meanings(other).any(|o| o == *it));
-        if let Some((index, offset)) = proved.next() {
-            // A base is taken to point into its allocation. Any other word may be an end.
-            let before =
-                proved.next().filter(|_| !matches!(role, Role::Base { is_certain: true, .. }));
-            self.findings.adjacent.extend(before.map(|(before, _)| (before, index)));
+        let proved = ours.meanings(word).find(|it| theirs.meanings(other).any(|o| o == *it));
+        if let Some((index, offset)) = proved {
             return Ok(Some(Place { block: Block::Captured(index), offset }));
         }
         let moves_with = |index: usize| {
@@ -210,7 +218,8 @@ impl Examiner<'_, '_> {
             let is_temporary = |(index, _): (usize, usize)| !lifetimes.all[index].outlives;
             let (packed, mut start) = (arguments.concat(), 0);
             for (parameter, bytes) in arguments.iter().enumerate() {
-                let is_examined = |offset: usize| offset.is_multiple_of(8) && offset + 8 <= bytes.len();
+                let is_examined =
+                    |offset: usize| offset.is_multiple_of(8) && offset + 8 <= bytes.len();
                 for (offset, word) in words(&packed[start..], 1).take(bytes.len()) {
                     if !is_examined(offset) && lifetimes.meanings(word).any(is_temporary) {
                         self.doubt(parameter, offset, &format!("starts {word:#x}, unaligned"));

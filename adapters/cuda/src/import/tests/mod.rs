@@ -148,9 +148,28 @@ fn a_word_between_two_allocations_keeps_them_side_by_side() {
     let own = Block::Foreign(Foreign::captured(FIRST + 512, 8));
     assert_eq!((dst.block, src.block, rect), (own, Block::Captured(1), Rect::row(8)));
 
+    // A kernel may count backwards from a pointer, so knowing its bases does not settle it.
     let graph = make(KNOWN, FIRST);
-    let apart = run(&graph, Some(&make(KNOWN, SECOND)), &[]).unwrap();
-    assert_eq!((&apart.temporaries[..], apart.allocations[1].1), (&[512][..], None));
+    for twin in [Some(&make(KNOWN, SECOND)), None] {
+        let known = run(&graph, twin, &[]).unwrap();
+        let Command::Launch { addresses, .. } = &known.commands[0].1 else { panic!() };
+        assert_eq!([addresses[0].or_end_of, addresses[1].or_end_of], [None, Some(0)]);
+        assert_eq!(known.temporaries, [520]);
+    }
+}
+
+// Rules: IMP-1
+#[test]
+fn a_few_rows_are_filled_one_by_one() {
+    let rows = Rows { value: 1, element: 2, width: 5, height: 3, pitch: 64 };
+    let graph = chain(vec![Work::Fill(WEIGHTS + 2, rows), Work::Empty]);
+    let commands = run(&graph, None, &[]).unwrap().commands;
+    let filled = commands.iter().filter_map(|(_, command)| match command {
+        Command::Fill(place, rows) => Some((place.offset, rows.span())),
+        _ => None,
+    });
+    assert_eq!(Vec::from_iter(filled), [(2, 10), (66, 10), (130, 10)]);
+    assert!(commands.iter().all(|(position, _)| *position == Position::default()));
 }
 
 // Rules: IMP-4

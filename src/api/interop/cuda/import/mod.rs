@@ -167,7 +167,7 @@ pub unsafe fn capture<T, E: Into<BoxError>>(
         unsafe { capture_twice(importer, memory, stream, &mut || step().map_err(Into::into)) }
             // `cudarc` keeps the error of a free that a failed capture refused, and would fail the
             // engine's next call with it.
-            .inspect_err(|_| drop(stream.context().check_err()))
+            .inspect_err(|_| _ = stream.context().check_err())
     })
 }
 
@@ -239,8 +239,8 @@ fn refuse_foreign_frees(graph: &Described, what: &str) -> Result<()> {
 ///   else changes or instantiates it.
 /// - The modules and the memory that it uses outlive every run, and other work on that memory is
 ///   ordered against the runs, as it is on a [wrapped stream](super::queue).
-/// - A kernel that is named in the importer's PTX was loaded from that PTX. A pointer that it accesses
-///   memory through points into that memory's allocation.
+/// - A kernel that is named in the importer's PTX was loaded from that PTX. An argument that is the
+///   start of one of the engine's lasting allocations is not meant as the end of another.
 /// - Only the graph's own arguments and work pass on the addresses that it allocates.
 pub unsafe fn import(
     importer: &Importer,

@@ -153,9 +153,10 @@ impl Launches<'_> {
         };
         let mut args: Vec<_> = node.arguments.iter().map(plain).collect();
         let (mut extras, mut splices) = (Extras::default(), Vec::new());
-        for &Address { parameter, offset, place, is_written } in addresses {
+        for &Address { parameter, offset, place, is_written, or_end_of } in addresses {
             let mode = if is_written { Mode::Write } else { Mode::Read };
             let (block, len) = (place.block, memory.len(place.block));
+            extras.touches.extend(or_end_of.map(|it| (memory.whole(Block::Captured(it)), mode)));
             // A slice cannot stand for the end of a block, since an empty one is passed as null.
             if node.arguments[parameter].len() == size_of::<u64>() && place.offset < len {
                 let decl = slice_decl(mode, memory.alignment(block, place.offset));
