@@ -65,7 +65,10 @@ impl Sketch {
 
     fn task(&mut self, queue: u32) -> u32 {
         let body: Arc<TaskBody> = Arc::new(|_| Ok(()));
-        self.push(queue, Kind::Task(Call { id: 0, decls: &[], args: Vec::new(), body }))
+        self.push(
+            queue,
+            Kind::Task(Call { id: 0, decls: Vec::new().into(), args: Vec::new(), body }),
+        )
     }
 
     fn edge(&mut self, from: u32, to: u32) {
