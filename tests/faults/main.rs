@@ -1,5 +1,6 @@
 //! Each adapter call fails in turn, on simulated drivers.
 
+mod captures;
 #[path = "../rig/mod.rs"]
 mod rig;
 mod story;

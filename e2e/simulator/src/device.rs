@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use cmdgraph_adapter::{
     self as adapter, Base, Capabilities, Code, DeviceInfo, DriverError, Fault, GraphDesc,
-    MemoryKind, NativeDevice, Owner, ProgramOptions, Result,
+    MemoryKind, Native, NativeDevice, Owner, ProgramOptions, Result,
 };
 
-use crate::graph::Graph;
+use crate::graph::{Graph, capture};
 use crate::specialize::Kernel;
 use crate::stream::{Signal, Stream};
 use crate::{Call, Counted};
@@ -82,6 +82,10 @@ impl adapter::Device for Device {
     unsafe fn graph(&self, desc: &GraphDesc<'_>) -> Result<Box<dyn adapter::Graph>> {
         self.counted.machine().call(Call::Graph)?;
         Ok(Box::new(Graph::new(&self.counted.simulator, desc)?))
+    }
+
+    fn capture(&self, native: &Native) -> Result<usize> {
+        capture(&self.counted.simulator, native)
     }
 
     fn native(&self) -> NativeDevice {

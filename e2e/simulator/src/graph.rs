@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use cmdgraph_adapter::{
-    self as adapter, Capabilities, Condition, DriverError, Fault, GraphDesc, MemoryKind, Op, Patch,
-    Result, Span, Stability,
+    self as adapter, Capabilities, Condition, DriverError, Fault, GraphDesc, MemoryKind, Native,
+    NativeTarget, Op, Patch, Result, Span, Stability,
 };
 
 use crate::machine::Machine;
@@ -58,6 +59,22 @@ fn is_disliked(op: &Op) -> bool {
     }
 }
 
+/// The nodes in a native command's capture; see [`Simulator::capture_native_commands`].
+pub fn capture(simulator: &Simulator, native: &Native) -> Result<usize> {
+    if !simulator.machine().captures {
+        return Ok(0);
+    }
+    let count = || {
+        let nodes = AtomicUsize::new(0);
+        (native.call)(NativeTarget { handle: &raw const nodes as usize, capturing: true })?;
+        match nodes.into_inner() {
+            0 => Err(DriverError::new(Fault::Unsupported, "the capture is empty")),
+            nodes => Ok(nodes),
+        }
+    };
+    native.capture_once(count).copied()
+}
+
 fn admit(machine: &mut Machine, op: &Op) -> (Op, u64) {
     let now = machine.tick();
     machine.require(machine.can(needs(op)), "a graph holds a command that it cannot");
@@ -69,6 +86,11 @@ impl Graph {
     pub fn new(simulator: &Simulator, desc: &GraphDesc<'_>) -> Result<Self> {
         if simulator.machine().fickle && desc.ops.iter().any(is_disliked) {
             return Err(DriverError::new(Fault::Unsupported, "the simulator dislikes a command"));
+        }
+        for op in desc.ops {
+            if let Op::Native(native) = op {
+                capture(simulator, native)?;
+            }
         }
         let counted = simulator.count(|census| &mut census.graphs);
         let (mut machine, count) = (simulator.machine(), desc.nodes.len());
@@ -205,15 +227,25 @@ impl adapter::Graph for Graph {
 struct Patcher {
     capabilities: Capabilities,
     fickle: bool,
+    captures: bool,
 }
 
 impl Patcher {
     fn of(machine: &Machine) -> Self {
-        Self { capabilities: machine.info.capabilities, fickle: machine.fickle }
+        Self {
+            capabilities: machine.info.capabilities,
+            fickle: machine.fickle,
+            captures: machine.captures,
+        }
     }
 
     /// Without `PATCH_KERNEL` it takes only new arguments and ranges of a launch.
     fn takes(&self, old: &Op, new: &Op) -> bool {
+        if self.captures
+            && let Op::Native(new) = new
+        {
+            return matches!(old, Op::Native(_)) && new.captured::<usize>().is_some();
+        }
         let same_kernel = matches!((old, new), (Op::Launch(a), Op::Launch(b)) if a.same_kernel(b));
         let needed =
             if same_kernel { Capabilities::PATCH_ARGUMENTS } else { Capabilities::PATCH_KERNEL };

@@ -157,6 +157,13 @@ impl Simulator {
         self.machine().fickle = true;
     }
 
+    /// Makes graphs capture their native commands, as CUDA's do. The stream of a capture is an
+    /// `AtomicUsize`, in which the closure counts its nodes, and a capture with none is refused. Runs
+    /// still call the closure, in place of the captured work.
+    pub fn capture_native_commands(&self) {
+        self.machine().captures = true;
+    }
+
     /// Sets or takes away the failure to inject.
     pub fn inject(&self, injection: Option<Injection>) {
         let mut machine = self.machine();

@@ -37,6 +37,8 @@ pub struct Machine {
     pub injection: Option<Injection>,
     pub struck: bool,
     pub fickle: bool,
+    /// Whether graphs try a capture of each native command.
+    pub captures: bool,
     pub runs_on_queries: bool,
     /// Whether it calls back when asked to, or leaves the core to poll.
     pub calls_back: bool,
@@ -81,6 +83,7 @@ impl Machine {
             injection: None,
             struck: false,
             fickle: false,
+            captures: false,
             runs_on_queries: true,
             calls_back: seed % 3 != 2,
             memory_limit: usize::MAX,

@@ -5,13 +5,14 @@ use cmdgraph::{Graph, Optimizations};
 
 use super::super::specialize::explained::{assert_loads_early, assert_specialized};
 use super::super::{assert_explains, natively};
-use super::engine::{Engine, HostWords, LEN, args, over};
+use super::engine::{Config, Engine, HostWords, LEN, args, over};
 use super::{explained, lowerings, opaque};
 use crate::harness::{Ctx, Outcome, cases};
 
 cases! {
     once independent_kernels_overlap ["IMP-4"];
     once a_pointer_table_keeps_its_order ["IMP-4", "IMP-5"];
+    once a_pointer_table_on_another_stream ["IMP-4"];
     once known_kernels_get_programmatic_edges ["IMP-3", "IMP-12"];
     once kernels_that_stay_binary_only ["IMP-3"];
     once early_loads_behind_a_binary_kernel ["IMP-12"];
@@ -69,6 +70,25 @@ fn a_pointer_table_keeps_its_order(ctx: &Ctx) -> Outcome {
     assert!(opaque(&known).contains(&"by_table".to_owned()), "{:?}", opaque(&known));
     assert_explains(&known.finalize()?, &["by_table"]);
     Ok(())
+}
+
+fn a_pointer_table_on_another_stream(ctx: &Ctx) -> Outcome {
+    let engine = Engine::new(ctx)?;
+    let ([x, y, z, p, q], side) = (engine.buffers(LEN)?, engine.stream.context().new_stream()?);
+    let table = engine.buffer_from(cmdgraph::bytemuck::cast_slice(&[y, x]))?;
+    let aside = Config { stream: Some(side.cu_stream()), ..over(LEN) };
+    // The kernels next to the fork and the join are independent of those that share its memory.
+    let step = || {
+        (0..3).try_for_each(|a| engine.slow_mix(x, x, a))?;
+        engine.mix(p, p, 1)?;
+        side.join(&engine.stream)?;
+        engine.mix(p, p, 2)?;
+        engine.launch("by_table", aside, args![table, 3u32])?;
+        engine.stream.join(&side)?;
+        engine.mix(q, q, 4)?;
+        engine.mix(z, y, 5)
+    };
+    engine.check_nodes(&step).map(drop)
 }
 
 fn programmatic_edges(graph: &Graph) -> Outcome<usize> {

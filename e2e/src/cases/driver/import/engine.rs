@@ -66,6 +66,10 @@ impl Engine {
         let ptx = engine_ptx(ctx, context.compute_capability()?)?;
         let (stream, device) = (context.new_stream()?, cuda::device(&context)?);
         let (queue, module) = (cuda::queue(&device, &stream)?, context.load_module(ptx.into())?);
+        // The driver loads a kernel when it is first looked up, which should not be during a capture.
+        for entry in ptx.split(".entry ").skip(1) {
+            module.load_function(entry.split('(').next().unwrap_or(entry))?;
+        }
         Ok(Self { queue, device, stream, module, ptx, buffers: RefCell::default() })
     }
 
