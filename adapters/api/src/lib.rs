@@ -27,6 +27,7 @@ mod graph;
 mod heap;
 mod info;
 mod op;
+mod parallel;
 mod program;
 mod specialize;
 #[cfg(feature = "testing")]
@@ -45,6 +46,7 @@ pub use op::{
     Arg, Base, Condition, Control, Geometry, Hint, Launch, MemoryKind, Native, NativeFn,
     NativeTarget, Op, Rect, Span,
 };
+pub use parallel::in_parallel;
 pub use program::{
     ArgInfo, Code, HostArg, HostFn, HostGroup, HostKernel, KernelInfo, ProgramOptions,
 };

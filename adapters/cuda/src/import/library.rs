@@ -5,10 +5,11 @@
 //! helper threads that end before it returns.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use cmdgraph_adapter::{Capabilities, Fault, Kernel, KernelInfo, Result, lock, unsupported};
+use cmdgraph_adapter::{
+    Capabilities, Fault, Kernel, KernelInfo, Result, in_parallel, lock, unsupported,
+};
 use cmdgraph_code::access::{Pointer, pointers};
 use cmdgraph_code::ptx::{Outline, Ptx, make_programmatic};
 
@@ -67,7 +68,7 @@ impl Library {
         let mut compiled = lock(&self.compiled);
         let symbols: HashSet<_> = kernels.iter().map(|it| &it.symbol).collect();
         let new: Vec<_> = symbols.into_iter().filter(|it| !compiled.contains_key(*it)).collect();
-        for (symbol, code) in in_parallel(&new, |symbol| self.compile(context, symbol)) {
+        for (symbol, code) in new.iter().zip(in_parallel(&new, |it| self.compile(context, it))) {
             match code {
                 Err(error) if matches!(error.fault, Fault::DeviceLost | Fault::OutOfMemory) => {
                     return Err(error);
@@ -120,14 +121,16 @@ impl Library {
         let parsed = parsed.ok_or_else(|| unsupported("it uses variables of its module"))?;
         let wanted = context.properties.has(Capabilities::PROGRAMMATIC_EDGES);
         let rewritten = wanted.then(|| make_programmatic(&parsed)).flatten();
-        let prepared = rewritten
-            .filter(|new| new.kernels.contains(symbol))
-            .and_then(|new| Some((Module::from_ptx(context, &new.text).ok()?, new.symbol(symbol))));
+        let prepared = rewritten.filter(|new| new.kernels.contains(symbol)).and_then(|new| {
+            Some((Module::from_generated_ptx(context, &new.text).ok()?, new.symbol(symbol)))
+        });
         // SAFETY: each function is dropped before its module.
         let sizes = |module: &Module, symbol| Ok(unsafe { module.function(symbol) }?.parameters);
         let parameters = match &prepared {
             Some((module, symbol)) => sizes(module, symbol),
-            None => Module::from_ptx(context, &text).and_then(|module| sizes(&module, symbol)),
+            None => {
+                Module::from_generated_ptx(context, &text).and_then(|module| sizes(&module, symbol))
+            }
         }?;
         Ok(Code { pointers: pointers(&text, symbol), text, parameters, prepared })
     }
@@ -168,28 +171,6 @@ impl Library {
         kernels.insert(identity, Arc::downgrade(&kernel));
         Ok(kernel)
     }
-}
-
-/// Each job with its result, made on all processors. If no thread can be started, the caller does all
-/// the work.
-fn in_parallel<J: Copy + Send + Sync, T: Send>(
-    jobs: &[J],
-    work: impl Fn(J) -> T + Sync,
-) -> Vec<(J, T)> {
-    let next = AtomicUsize::new(0);
-    let drain = || {
-        let taken = std::iter::from_fn(|| jobs.get(next.fetch_add(1, Relaxed)));
-        taken.map(|job| (*job, work(*job))).collect::<Vec<_>>()
-    };
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(jobs.len());
-    std::thread::scope(|scope| {
-        let named = || std::thread::Builder::new().name("cmdgraph-compile".to_owned());
-        let helpers: Vec<_> =
-            (1..threads).filter_map(|_| named().spawn_scoped(scope, drain).ok()).collect();
-        let mut results = drain();
-        results.extend(helpers.into_iter().flat_map(|helper| helper.join().unwrap_or_default()));
-        results
-    })
 }
 
 #[cfg(test)]
