@@ -66,8 +66,8 @@ impl Child {
         let (context, mut child) = (&gpu.context, Self::default());
         let captured = Captured::of(context, native)?;
         let room = Room { key: captured.key, scratch_bytes: captured.scratch_bytes() };
-        // SAFETY: the cursor's nodes are in its graph, and the driver clones the child.
         let clone = |child: CUgraph| {
+            // SAFETY: the cursor's nodes are in its graph, and the driver clones the child.
             cursor.add(|node, graph, from, count| unsafe {
                 cu!(cuGraphAddChildGraphNode(node, graph, from, count, child))
             })
