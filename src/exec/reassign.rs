@@ -7,9 +7,9 @@
 use std::sync::Arc;
 
 use super::state::State;
-use crate::error::{ErrorKind, Result};
+use crate::error::Result;
 use crate::ir::Value;
-use crate::lower::{Assignment, KernelTable, Reassignment, UpdatePolicy, VariantCache, Version};
+use crate::lower::{KernelTable, Reassignment, UpdatePolicy, VariantCache, Version};
 use crate::plan::{NONE, Values, sorted_set};
 
 impl State {
@@ -47,9 +47,12 @@ impl State {
         Some(Reassignment::new(Some(kernels), Some(new), segments.into_iter()))
     }
 
-    /// Has later runs use `table`. That takes only patches, unless it changes edges or the driver
-    /// refuses them. Tuning asked for the change, so a build is no strict error, and the native
-    /// graphs that it leaves go to `scratch` and not to the executable's cache.
+    /// Has later runs use `table`, on native graphs that were built for it. A CUDA graph whose kernels
+    /// were patched to specialised ones runs small kernels a tenth slower, which would spoil both the
+    /// comparison and its result.
+    ///
+    /// Tuning asked for the change, so a build is no strict error, and the native graphs that it
+    /// leaves go to `scratch` and not to the executable's cache.
     pub(super) fn switch_table(
         &mut self,
         table: Option<&Arc<KernelTable>>,
@@ -60,18 +63,9 @@ impl State {
         if old.table().map(Arc::as_ptr) == table.map(Arc::as_ptr) {
             return Ok(());
         }
-        if KernelTable::same_edges(old.table().map(|it| &**it), table.map(|it| &**it)) {
-            let segments = &plan.schedule.segments;
-            let new = table.map(|table| Assignment::new(table, plan.finder(values), segments).0);
-            let change = Reassignment::new(old.kernels.as_ref(), new, 0..segments.len() as u32);
-            let only_patches = UpdatePolicy { strict: true, cheap_swaps: false, ..self.policy() };
-            match self.patch(&old, values, &[], Some(&change), only_patches) {
-                Err(error) if error.kind() != ErrorKind::DeviceLost => {}
-                result => return result.map(drop),
-            }
-        }
         std::mem::swap(&mut self.spare, scratch);
-        let policy = UpdatePolicy { strict: false, ..self.policy() };
+        let no_patches = Some("tuning compares graphs as they are built");
+        let policy = UpdatePolicy { strict: false, no_patches, ..self.policy() };
         let result = self.relower_with(&plan.layout, values, table, policy, false);
         std::mem::swap(&mut self.spare, scratch);
         result.map(drop)

@@ -274,6 +274,10 @@ impl SegmentVariants {
             self.history.extend(change.fingerprints);
             self.history.drain(..self.history.len().saturating_sub(HISTORY));
         }
+        if let (Choice::Patch(patches), Some(_)) = (&choice, change.bound.kernels) {
+            let swaps = |patch: &&Patch| matches!((self.active.op(patch.node), &patch.op), (Op::Launch(old), Op::Launch(new)) if !old.same_kernel(new));
+            self.active.is_worn |= patches.iter().filter(swaps).count() >= LARGE_UPDATE;
+        }
         let next = match choice {
             // These patches change more than the slots do, so they cannot be recycled.
             Choice::Patch(mut patches) if !change.reassigned.is_empty() => {
@@ -301,7 +305,8 @@ impl SegmentVariants {
             }
         };
         let left = next.map(|next| std::mem::replace(&mut self.active, next));
-        left.filter(Variant::is_intact).into_iter().for_each(|left| drop(self.cache.insert(left)));
+        let kept = left.filter(|left| left.is_intact() && !left.is_worn);
+        kept.into_iter().for_each(|left| drop(self.cache.insert(left)));
         for variant in self.cache.iter_mut() {
             variant.reassigned.extend(change.reassigned);
             for slot in change.slots {

@@ -30,6 +30,9 @@ pub(crate) struct Variant {
     /// For a cached variant: the nodes that have gained, lost or changed a specialised kernel since
     /// it was active. Their own slots need not have changed.
     pub(super) reassigned: FxHashSet<u32>,
+    /// Whether many nodes were patched from one specialised kernel to another. On CUDA such a graph
+    /// runs slower than a new one, so it is not worth caching.
+    pub(super) is_worn: bool,
     /// The last run that an earlier executable submitted on this graph. The next run must follow
     /// it.
     pub after: Option<Arc<Job>>,
@@ -90,6 +93,7 @@ impl Variant {
             ops,
             stale: Default::default(),
             reassigned: Default::default(),
+            is_worn: false,
             after: None,
         })
     }
@@ -102,6 +106,7 @@ impl Variant {
             ops,
             stale: Default::default(),
             reassigned: Default::default(),
+            is_worn: self.is_worn,
             after: self.after.clone(),
         }
     }

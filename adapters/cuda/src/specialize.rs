@@ -20,6 +20,8 @@ use crate::weak_cache::WeakCache;
 /// The registers that an item is offered: as a rule, and in a grid that fits the GPU with them.
 const FEW_REGISTERS: u32 = 64;
 const MANY_REGISTERS: u32 = 128;
+/// With this many, an SM is full of items before it runs out of registers.
+const FEWEST_REGISTERS: u32 = 32;
 /// The registers for loads right below the wait. More gained nothing on decoders.
 const PROMPT_WORDS: u32 = 32;
 /// Fewer registers than this for moved loads are not worth another compilation.
@@ -134,11 +136,27 @@ pub(crate) fn recipes(general: &CudaKernel, facts: &Facts) -> Vec<Recipe> {
 /// gets many; a large one would lose more by running fewer groups at once.
 fn first_recipe(geometry: &Geometry, registers: usize, register_file: usize) -> Recipe {
     let items = volume([volume(geometry.groups), group_items(geometry), 1]);
-    // A grid whose size is not fixed counts no groups.
-    let is_small = (1..=register_file / MANY_REGISTERS as usize).contains(&items);
-    let fits_many =
-        is_small && group_items(geometry) * MANY_REGISTERS as usize <= GROUP_REGISTERS as usize;
-    let offered = if fits_many { MANY_REGISTERS } else { FEW_REGISTERS };
+    // The registers that each item can have with the whole grid on the GPU at once. A grid whose size
+    // is not fixed counts no groups, and is taken to be large.
+    let room = register_file
+        .checked_div(items)
+        .unwrap_or(0)
+        .min(GROUP_REGISTERS as usize / group_items(geometry).max(1));
+    let offered = match room.min(MANY_REGISTERS as usize) as u32 / 8 * 8 {
+        MANY_REGISTERS => MANY_REGISTERS,
+        // A few more would leave some groups for a second wave, on a GPU that is nearly idle.
+        all @ FEWEST_REGISTERS..FEW_REGISTERS if registers <= all as usize => {
+            let (early_words, prompt_words) = (all / 16 * 8, all / 4);
+            return Recipe {
+                unroll: true,
+                trigger: Trigger::First,
+                early_words,
+                prompt_words,
+                registers: Some(all),
+            };
+        }
+        _ => FEW_REGISTERS,
+    };
     Recipe {
         unroll: true,
         trigger: Trigger::First,
@@ -156,7 +174,12 @@ fn with_alternatives(first: Recipe, programmatic: bool) -> Vec<Recipe> {
     let all = [
         first,
         late,
-        Recipe { early_words: other / 2, registers: Some(other), ..first },
+        Recipe {
+            early_words: other / 2,
+            prompt_words: PROMPT_WORDS,
+            registers: Some(other),
+            ..first
+        },
         Recipe { early_words: 96, registers: None, ..late },
         Recipe { early_words: 16, ..first },
         Recipe { early_words: 0, ..first },
@@ -199,16 +222,16 @@ mod tests {
     }
 
     #[test]
-    fn only_a_small_fixed_grid_is_offered_many_registers() {
+    fn a_grid_that_fits_the_gpu_is_offered_no_more_registers_than_keep_it_so() {
         let offered = |groups, own| first_recipe(&grid(groups), own, H100).registers;
-        let by_size = [1, 264, 265, usize::MAX, 0].map(|groups| offered(groups, 32));
-        assert_eq!(by_size, [128, 128, 64, 64, 64].map(Some));
+        let by_size = [1, 264, 265, 576, 1056, 1057, usize::MAX, 0].map(|it| offered(it, 32));
+        assert_eq!(by_size, [128, 128, 64, 56, 32, 64, 64, 64].map(Some));
         assert_eq!([offered(1, 96), offered(1, 97), offered(265, 96)], [Some(128), None, None]);
     }
 
     #[test]
     fn no_recipe_is_repeated_and_only_programmatic_kernels_load_early() {
-        for groups in [1, 1000] {
+        for groups in [1, 300] {
             let first = first_recipe(&grid(groups), 32, H100);
             let all = with_alternatives(first, true);
             assert_eq!((all[0], all.len(), HashSet::<_>::from_iter(&all).len()), (first, 7, 7));

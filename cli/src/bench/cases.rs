@@ -47,7 +47,7 @@ pub struct Case {
     pub on_cpu: OnCpu,
 }
 
-/// The tuning budgets of work with a few kinds of launch, and of a decoder.
+/// The tuning budgets of work with a few kinds of launch, and of a decoder or a long step.
 const SHORT_BUDGET: Duration = Duration::from_millis(300);
 const LONG_BUDGET: Duration = Duration::from_secs(3);
 
@@ -105,6 +105,7 @@ const SPEED: &[Case] = &[
     case("chain-1000", "1,000 kernels, 256 words", chain::<1000>).tunable(),
     case("chain-1000-32k", "1,000 kernels, 32,768 words", || Work::chain(1000, 32 << 10)).tunable(),
     case("chain-100-16m", "100 kernels, 16 Mi words", || Work::chain(100, 16 << 20))
+        .budget(LONG_BUDGET)
         .on_cpu(OnCpu::LeftOut),
     case("lanes-16", "16 independent chains of 16 on one in-order queue, 8,192 words", || {
         Work::lanes(16, 16, 8192)

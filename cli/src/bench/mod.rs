@@ -48,7 +48,7 @@ pub struct Options {
     /// How long to repeat each case for; it gets at least three rounds
     #[arg(long, default_value = "0.7", value_parser = seconds)]
     seconds: Duration,
-    /// How long `cmdgraph-tuned` tunes each case for [default: 3 for a decoder, or else 0.3]
+    /// How long `cmdgraph-tuned` tunes each case for [default: 3 for a decoder or `chain-100-16m`, or else 0.3]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     tune: Option<Duration>,
     /// Print the plan of each of cmdgraph's graphs, and the progress of tuning, to standard error

@@ -25,7 +25,7 @@ use crate::lower::{
     compile_all, recipes, why_not_compiled,
 };
 
-/// The most idle native graphs that are kept for the choices that change edges.
+/// The most idle native graphs that are kept for the choices that tuning returns to.
 const SCRATCH_GRAPHS: usize = 32;
 
 /// An executable while it is being tuned. Dropping this gives it the table to keep.
@@ -66,6 +66,7 @@ struct Tuner<'a> {
     step: &'a mut dyn FnMut() -> Result<()>,
     progress: &'a mut dyn FnMut(&Tuning),
     has_stepped: bool,
+    has_updated: bool,
 }
 
 impl Executable {
@@ -93,8 +94,16 @@ impl Executable {
             choice.compiled().map(|it| ((kind, it.recipe), Some(it.clone())))
         });
         let compiled = known.collect();
-        let mut tuner =
-            Tuner { session, began, start, compiled, step, progress, has_stepped: false };
+        let mut tuner = Tuner {
+            session,
+            began,
+            start,
+            compiled,
+            step,
+            progress,
+            has_stepped: false,
+            has_updated: false,
+        };
         let (setting, tuning) = search(&mut tuner, &ways, budget)?;
         let table = tuner.table(&setting);
         tuner.session.switch(table.as_ref())?;
@@ -205,10 +214,16 @@ impl Bench for Tuner<'_> {
     }
 
     fn step(&mut self) -> Result<Duration> {
-        let last_run = || self.session.executable.with(|state| Ok(state.last_run.clone()));
-        let (earlier, began) = (last_run()?, Instant::now());
+        let latest = || {
+            self.session
+                .executable
+                .with(|state| Ok((state.last_run.clone(), Arc::downgrade(&state.lowered.version))))
+        };
+        let ((earlier, old), began) = (latest()?, Instant::now());
         (self.step)()?;
-        let own = last_run()?.filter(|job| earlier.is_none_or(|it| !Arc::ptr_eq(&it, job)));
+        let (run, new) = latest()?;
+        self.has_updated |= !old.ptr_eq(&new);
+        let own = run.filter(|job| earlier.is_none_or(|it| !Arc::ptr_eq(&it, job)));
         ensure!(
             own.is_some() || self.has_stepped,
             InvalidArgument,
@@ -217,6 +232,10 @@ impl Bench for Tuner<'_> {
         self.has_stepped = true;
         own.map_or(Ok(()), |job| job.wait(None))?;
         Ok(began.elapsed())
+    }
+
+    fn step_updates(&self) -> bool {
+        self.has_updated
     }
 
     fn report(&mut self, progress: &Tuning) {

@@ -56,6 +56,11 @@ pub(super) trait Bench {
     /// Runs one step, and returns its time.
     fn step(&mut self) -> Result<Duration>;
 
+    /// Whether a step has changed the executable.
+    fn step_updates(&self) -> bool {
+        false
+    }
+
     fn report(&mut self, progress: &Tuning);
 }
 
@@ -70,7 +75,7 @@ struct Verdict {
 struct Search<'a, B> {
     bench: &'a mut B,
     budget: Duration,
-    /// The steps in one timing. The count is odd, so that with the step that warms up, a closure
+    /// The steps in one timing. The count is odd, so that with the steps that warm up, a closure
     /// that alternates between two states gives every timing the same ones.
     steps: u32,
     /// How long the latest timing took, with its switch.
@@ -151,8 +156,11 @@ impl<B: Bench> Search<'_, B> {
         if !self.bench.switch(setting)? {
             return Ok(None);
         }
-        // The first run after a switch pays for the patches.
-        self.bench.step()?;
+        // The first run after a switch is cold. A step that swaps kernels to and fro takes two more to
+        // get a graph for each state.
+        for _ in 0..if self.bench.step_updates() { 3 } else { 1 } {
+            self.bench.step()?;
+        }
         let steps = (0..self.steps).map(|_| Ok(self.bench.step()?.as_secs_f64()));
         let mut steps = steps.collect::<Result<Vec<_>>>()?;
         self.timing_cost = self.bench.elapsed() - began;

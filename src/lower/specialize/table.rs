@@ -82,13 +82,4 @@ impl KernelTable {
         let own = self.kinds.find(launch).filter(|index| holds(*index) != Some(false));
         own.or_else(|| others.into_iter().find(|index| holds(*index) == Some(true)))
     }
-
-    /// Whether two tables, or the lack of one, leave the same programmatic edges in a plan.
-    pub fn same_edges(a: Option<&Self>, b: Option<&Self>) -> bool {
-        let serial = |table: Option<&Self>| {
-            let kinds = table.iter().flat_map(|it| it.kinds.list.iter().zip(&it.choices));
-            kinds.filter(|it| it.1.is_serial()).map(|it| it.0.key()).collect::<Vec<_>>()
-        };
-        serial(a) == serial(b)
-    }
 }
