@@ -2,14 +2,12 @@
 
 mod config;
 mod decoder;
-mod hub;
 mod kernels;
 mod step;
 mod weights;
 
 pub use crate::config::Config;
 pub use crate::decoder::{Decoder, Mode};
-pub use crate::hub::ModelFiles;
 pub use crate::kernels::{SHORT_CONTEXT, Tuning};
 pub use crate::step::Sampling;
 pub use crate::weights::{Weights, random_tensor};

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use clap::Parser;
 use cmdgraph::{BoxError, Device};
-use gpt2::{Config, Decoder, Mode, ModelFiles, Sampling, Tuning, Weights};
+use gpt2::{Config, Decoder, Mode, Sampling, Tuning, Weights};
+use model_hub::ModelFiles;
 use tokenizers::Tokenizer;
 
 /// Continues a text with GPT-2. The new text goes to standard output, the speed to standard error.

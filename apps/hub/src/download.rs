@@ -1,4 +1,4 @@
-//! Finds a model's files, in a folder or on Hugging Face.
+//! Downloads a model's files from Hugging Face.
 //!
 //! The `hf-hub` crate speaks to the hub and keeps the cache. This module adds what that crate lacks:
 //! `HF_HUB_OFFLINE`, a timeout, a progress bar, and a check of each file's length.
@@ -9,52 +9,14 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use cmdgraph::BoxError;
 use hf_hub::progress::{DownloadEvent, FileProgress, FileStatus, ProgressEvent, ProgressHandler};
 use hf_hub::{HFClient, HFError, HFRepositorySync, RepoTypeModel};
 use indicatif::{ProgressBar, ProgressStyle};
 
-/// Where a model's files come from.
-pub struct ModelFiles {
-    folder: PathBuf,
-    /// The source of the files that the folder lacks, if the folder is a snapshot in the cache.
-    origin: Option<Origin>,
-}
-
-impl ModelFiles {
-    /// `model` is a folder, or else a name on the hub such as `openai-community/gpt2`.
-    pub fn find(model: &Path) -> Result<Self, BoxError> {
-        if model.is_dir() {
-            return Ok(Self { folder: model.into(), origin: None });
-        }
-        let name = model.to_str().filter(|name| is_model_name(name)).ok_or_else(|| {
-            format!("`{}` is neither a folder nor a name like OWNER/MODEL", model.display())
-        })?;
-        let mut origin = Origin::new(name)?;
-        let config = origin
-            .get("config.json")
-            .map_err(|cause| format!("`{name}` is not a folder, and {cause}"))?;
-
-        // A snapshot's folder is named after its commit. The other files are asked for by that
-        // commit, so that they match the configuration even if the model has changed since.
-        let folder = config.parent().ok_or("the cache has no snapshot folder")?;
-        origin.revision = folder.file_name().unwrap_or_default().to_string_lossy().into();
-        Ok(Self { folder: folder.into(), origin: Some(origin) })
-    }
-
-    /// The path of one file, after downloading it if need be.
-    pub fn get(&self, file: &str) -> Result<PathBuf, BoxError> {
-        let path = self.folder.join(file);
-        match &self.origin {
-            _ if path.exists() => Ok(path),
-            Some(origin) => origin.get(file),
-            None => Err(format!("the folder {} has no {file}", self.folder.display()).into()),
-        }
-    }
-}
+use crate::BoxError;
 
 /// One revision of one model on the hub.
-struct Origin {
+pub struct Origin {
     repo: HFRepositorySync<RepoTypeModel>,
     revision: String,
     /// The model's address, for messages.
@@ -64,6 +26,20 @@ struct Origin {
 }
 
 impl Origin {
+    /// The model's current revision, and its folder in the cache, which then has `config.json`.
+    pub fn snapshot(model: &str) -> Result<(Self, PathBuf), BoxError> {
+        let mut origin = Self::new(model)?;
+        let config = origin
+            .get("config.json")
+            .map_err(|cause| format!("`{model}` is not a folder, and {cause}"))?;
+
+        // A snapshot's folder is named after its commit. The other files are asked for by that
+        // commit, so that they match the configuration even if the model has changed since.
+        let folder = config.parent().ok_or("the cache has no snapshot folder")?;
+        origin.revision = folder.file_name().unwrap_or_default().to_string_lossy().into();
+        Ok((origin, folder.into()))
+    }
+
     fn new(model: &str) -> Result<Self, BoxError> {
         let seconds = variable("HF_HUB_DOWNLOAD_TIMEOUT").map_or(Ok(30), |seconds| {
             seconds.parse::<u32>().map_err(|_| {
@@ -85,7 +61,7 @@ impl Origin {
     }
 
     /// The cache is asked first, so that a cached model needs no network.
-    fn get(&self, file: &str) -> Result<PathBuf, BoxError> {
+    pub fn get(&self, file: &str) -> Result<PathBuf, BoxError> {
         let request = self.repo.download_file().filename(file).revision(&self.revision);
         request.local_files_only(true).send().or_else(|_| {
             self.download(file).map_err(|cause| {
@@ -230,13 +206,4 @@ fn variable(name: &str) -> Option<String> {
 
 fn is_set(name: &str) -> bool {
     variable(name).is_some_and(|value| ["1", "on", "yes", "true"].contains(&&*value.to_lowercase()))
-}
-
-/// A model's name becomes a path, so it must not be able to leave the cache.
-fn is_model_name(name: &str) -> bool {
-    let is_word = |part: &str| {
-        part.starts_with(|letter: char| letter.is_ascii_alphanumeric())
-            && part.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter))
-    };
-    name.split('/').count() <= 2 && name.split('/').all(is_word)
 }
