@@ -157,6 +157,25 @@ fn specialized_variants_have_targets_and_bars() {
 }
 
 #[test]
+fn the_rows_of_candle_llama_have_targets() {
+    let line = |(variant, done, bytes): (&str, f64, usize)| {
+        let record = json!({
+            "case": "candle-llama", "variant": variant, "device": "cuda:0", "host_us": 2.0,
+            "done_us": done, "verified": true, "finalize_us": 2.5e6, "temporary_bytes": bytes,
+        });
+        format!("{record}\n")
+    };
+    let results = [("native", 2800.0, 1000), ("cmdgraph", 2000.0, 2500)];
+    std::fs::write(scratch("candle.json"), results.map(line).concat()).unwrap();
+    let table = printed("bench --from candle.json --case candle-llama");
+    let line = |about: &str| table.lines().find(|line| line.contains(about)).unwrap();
+    assert!(line("2000").ends_with("2500 bytes of temporaries"), "{table}");
+    assert!(line("1.35x faster than native").starts_with("met"), "{table}");
+    assert!(line("finalize in ms under 3000").starts_with("met"), "{table}");
+    assert!(line("temporaries at most 2x native").starts_with("MISSED"), "{table}");
+}
+
+#[test]
 fn saved_results_come_back_unchanged() {
     let saved = printed("bench -d host --seconds 0 --json -c chain-10");
     std::fs::write(scratch("again.json"), &saved).unwrap();

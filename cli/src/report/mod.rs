@@ -57,6 +57,9 @@ pub struct Record {
     pub finalize_us: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tune_us: Option<f64>,
+    /// The device memory that a graph takes for what a run allocates and frees.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub temporary_bytes: Option<usize>,
     #[serde(default)]
     pub samples: usize,
     #[serde(default)]

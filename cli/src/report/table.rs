@@ -35,6 +35,7 @@ pub fn case(out: &mut dyn Write, records: &[Record]) -> Result<()> {
             record.bytes_per_node.map(|bytes| format!("{bytes} bytes a node")),
             record.finalize_us.map(|time| format!("finalize {} ms", micros(time / 1e3))),
             record.tune_us.map(|time| format!("tuning {} ms", micros(time / 1e3))),
+            record.temporary_bytes.map(|bytes| format!("{bytes} bytes of temporaries")),
             record.note.clone().filter(|_| index == 0 || record.note != records[0].note),
             (!record.ran_beside(&records[0]))
                 .then(|| format!("on {}: {}", record.device, record.hardware)),

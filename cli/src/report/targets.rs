@@ -1,7 +1,7 @@
 //! The speed targets, and whether a run meets them.
 
 use self::Bound::{AtMost, Faster, Plus, Under};
-use self::Metric::{Bytes, Done, Host, Load, Max, Tail};
+use self::Metric::{Bytes, Done, Finalize, Host, Load, Max, Tail, Temporaries};
 use self::Other::{Case, Fastest, Tenth, Variant};
 use super::{CMDGRAPH, EAGER, NATIVE, PLAIN, Record, SELF_TUNED, SPECIALIZED, TUNED, find};
 use crate::bench::{cases, growth, waiting};
@@ -15,6 +15,9 @@ enum Metric {
     Bytes,
     /// `host_us` as a share of `done_us`, in thousandths.
     Load,
+    /// `finalize_us`, in milliseconds.
+    Finalize,
+    Temporaries,
 }
 
 /// What a result is compared with.
@@ -38,6 +41,9 @@ enum Bound {
     Plus(f64, Other),
     Under(f64),
 }
+
+/// The case that `apps/candle-llama --json` measures, and `--from` reads.
+const CANDLE: &str = "candle-llama";
 
 /// Devices, cases, variants, and what is asked of them. Names may end with `*`.
 type Target = (&'static str, &'static str, &'static str, Metric, Bound);
@@ -88,6 +94,10 @@ const TARGETS: &[Target] = &[
     ("cuda:*", "decoder", SELF_TUNED, Done, Faster(1.55, Variant(NATIVE))),
     ("cuda:*", "decoder-wide", SPECIALIZED, Done, Faster(1.2, Variant(NATIVE))),
     ("cuda:*", "*", SELF_TUNED, Done, AtMost(1.03, Variant(CMDGRAPH))),
+    // An engine's captured step gets faster, for little time and memory.
+    ("cuda:*", CANDLE, CMDGRAPH, Done, Faster(1.35, Variant(NATIVE))),
+    ("cuda:*", CANDLE, CMDGRAPH, Finalize, Under(3000.0)),
+    ("cuda:*", CANDLE, CMDGRAPH, Temporaries, AtMost(2.0, Variant(NATIVE))),
 ];
 
 pub struct Verdict {
@@ -107,6 +117,8 @@ impl Metric {
             Max => record.max_us,
             Load => Some(1e3 * record.host_us / record.done_us),
             Bytes => record.bytes_per_node.map(|bytes| bytes as f64),
+            Finalize => record.finalize_us.map(|time| time / 1e3),
+            Temporaries => record.temporary_bytes.map(|bytes| bytes as f64),
         }
     }
 
@@ -118,6 +130,8 @@ impl Metric {
             Max => "longest launch in us",
             Bytes => "bytes a node",
             Load => "thousandths of a core",
+            Finalize => "finalize in ms",
+            Temporaries => "temporaries",
         }
     }
 }
@@ -192,7 +206,7 @@ mod tests {
 
     #[test]
     fn every_name_in_a_target_is_a_case() {
-        for (_, names, _, _, bound) in TARGETS {
+        for (_, names, _, _, bound) in TARGETS.iter().filter(|target| target.1 != CANDLE) {
             let mut names: Vec<_> = names.split(' ').map(str::to_owned).collect();
             if let AtMost(_, Case(other)) = bound {
                 names.push((*other).to_owned());
