@@ -6,13 +6,15 @@
 //! | Protect | `rounding`, `flow` | Keeps the assembler from rounding differently in the new code |
 //! | Unroll | `unroll` | Copies the loops and drops the branches that the launch decides |
 //! | Analyse | `evaluate`, `compare`, `state`, `range`, `expression` | For `unroll`: what each register may hold, over all items, and how to compute it again |
-//! | Hoist | `hoist` | Moves loads above the kernel's wait, or right below it |
+//! | Speculate | `speculate` | For `unroll`: takes small tables as constants, and checks them at run time |
+//! | Hoist | `hoist`, `polling` | Moves loads above the kernel's wait, or right below it, unless the kernel waits for a flag |
 //! | Write | `module` | Puts the new body in the module |
 //!
 //! Each decision is proved for every item of every launch that has the facts in
 //! [`Output::assumed`]; nothing is sampled. Each item does the same arithmetic and the same stores
 //! in the same order as before, so results keep their bits.
 
+pub mod access;
 mod cfg;
 mod compare;
 mod evaluate;
@@ -23,12 +25,16 @@ mod ir;
 mod module;
 mod opcodes;
 mod parse;
+mod polling;
 mod range;
 mod rounding;
+mod speculate;
 mod state;
 #[cfg(test)]
 mod tests;
 mod unroll;
+
+use std::collections::BTreeSet;
 
 use cmdgraph_adapter::{ArgFact, Changes, Facts, Recipe, Stability, Trigger};
 
@@ -36,8 +42,9 @@ use self::cfg::Cfg;
 use self::evaluate::Evaluator;
 use self::expression::Expressions;
 use self::hoist::{Hoister, Stage};
-use self::ir::{Instruction, Statement};
-use crate::ptx::Ptx;
+use self::ir::{Instruction, Kernel, Statement};
+pub use self::module::GROUP_REGISTERS;
+use crate::ptx::{Function, Ptx};
 
 /// The most statements of a kernel that is specialised, and the most of those that are branches or
 /// have a guard. They bound the time, and the depth of the analysis's recursion.
@@ -55,6 +62,9 @@ pub struct Output {
     pub assumed: Facts,
     /// How it differs from the original.
     pub changes: Changes,
+    /// Whether its groups may wait for each other. As many must then fit the GPU at once as did
+    /// before, so it is usable only if it takes no more registers than the original.
+    pub may_poll: bool,
 }
 
 /// Specialises the kernel `symbol` of `module`, which is as the user wrote it.
@@ -74,16 +84,19 @@ pub fn specialize(
     programmatic: bool,
 ) -> Result<Output, String> {
     let ptx = Ptx::parse(module).ok_or("its PTX is not understood")?;
-    let entry = ptx.entries().find(|it| it.name == symbol).ok_or("its PTX has no such kernel")?;
-    module::check(&ptx, entry)?;
-    let mut kernel = parse::parse(&ptx, entry)?;
-    check_size(&kernel.body)?;
+    let (entry, mut kernel) = read(&ptx, symbol)?;
     if kernel.parameters.len() != facts.args.len() {
         return Err("its parameters are not those of the launch".to_owned());
     }
 
     let original = Cfg::new(&kernel.body)?;
-    let (fusion, protected) = rounding::protect(&original, &mut kernel.registers);
+    let helpers = &module::reachable_bodies(&ptx, entry)[1..];
+    // A table is checked at the top of the kernel, so folding one moves a load too.
+    let may_poll = polling::may_poll(&kernel.body, helpers);
+    let facts = if may_poll { &Facts { likely: Vec::new(), ..facts.clone() } } else { facts };
+    let has_tables = !facts.likely.is_empty();
+    let (fusion, protected) =
+        rounding::protect(&original, helpers, has_tables, &mut kernel.registers);
     let not_unrolled = protected.as_ref().err().copied().filter(|_| recipe.unroll);
     let protected = protected.ok().filter(|_| recipe.unroll);
 
@@ -95,16 +108,27 @@ pub fn specialize(
         is_used: vec![false; facts.args.len()],
     };
     let cfg = protected.as_ref().unwrap_or(&original);
-    let trace = unroll::walk(cfg, &mut evaluator, protected.is_some())?;
+    let mut trace = unroll::walk(cfg, &mut evaluator, protected.is_some())?;
+    if may_poll {
+        trace.loads.clear();
+    }
     let Evaluator { mut expressions, is_used, .. } = evaluator;
 
     let mut assumed = relied_on(facts, &is_used);
     let mut changes = Changes { not_unrolled, ..trace.changes };
     let stage = |needs, words| Stage { needs, words, loads: Vec::new() };
     let mut stages = [
-        stage(Stability::Constant, if programmatic { recipe.early_words } else { 0 }),
+        stage(Stability::Constant, recipe.early_words),
         stage(Stability::Settled, recipe.prompt_words),
     ];
+    // A kernel with no wait has nowhere to put early loads.
+    let usable = &mut stages[usize::from(!programmatic)..];
+    let guesses = BTreeSet::from_iter(trace.guesses.iter().copied());
+    changes.folded_words = guesses.len() as u32;
+    let check = (!guesses.is_empty()).then(|| {
+        let Kernel { parameters, registers, .. } = &mut kernel;
+        speculate::check(&guesses, parameters, facts, &mut assumed, registers, usable)
+    });
     let mut hoister = Hoister {
         facts,
         parameters: &kernel.parameters,
@@ -114,18 +138,32 @@ pub fn specialize(
         fusion,
         computed: Default::default(),
     };
-    let rest = hoister.hoist(trace, &mut stages);
+    let mut rest = hoister.hoist(trace, usable);
     if expressions.is_exhausted() {
         return Err(unroll::TOO_COMPLEX.to_owned());
     }
     [changes.early_loads, changes.prompt_loads] = stages.each_ref().map(|it| it.loads.len() as u32);
 
-    let top = opening(stages, programmatic.then_some(recipe.trigger));
+    let mut top = opening(stages, programmatic.then_some(recipe.trigger));
+    if let Some((comparisons, differs)) = check {
+        top.extend(comparisons);
+        changes.instructions += kernel.body.len() as u32;
+        rest = speculate::with_fallback(differs, rest, &kernel.body);
+    }
     changes.instructions += top.len() as u32;
     kernel.body = top.into_iter().map(Statement::Instruction).chain(rest).collect();
-    let bound = module::register_bound(facts.geometry.local, recipe.registers);
+    let bound =
+        module::register_bound(facts.geometry.local, recipe.registers.filter(|_| !may_poll));
     let text = module::write(&ptx, entry, &kernel, bound, programmatic)?;
-    Ok(Output { text, assumed, changes })
+    Ok(Output { text, assumed, changes, may_poll })
+}
+
+/// Finds and parses a kernel, unless it is one that no analysis here may look at.
+fn read<'p, 'a>(ptx: &'p Ptx<'a>, symbol: &str) -> Result<(&'p Function<'a>, Kernel<'a>), Refusal> {
+    let entry = ptx.entries().find(|it| it.name == symbol).ok_or("its PTX has no such kernel")?;
+    module::check(ptx, entry)?;
+    let kernel = parse::parse(ptx, entry)?;
+    check_size(&kernel.body).map(|()| (entry, kernel))
 }
 
 fn check_size(body: &[Statement<'_>]) -> Result<(), Refusal> {
@@ -150,7 +188,8 @@ fn relied_on(facts: &Facts, is_used: &[bool]) -> Facts {
         ArgFact::Memory { .. } => ArgFact::Memory { bytes: 0, stability: Stability::Changing },
         _ => fact.clone(),
     };
-    Facts { geometry: facts.geometry, args: facts.args.iter().zip(is_used).map(weakened).collect() }
+    let args = facts.args.iter().zip(is_used).map(weakened).collect();
+    Facts { geometry: facts.geometry, args, likely: Vec::new() }
 }
 
 /// The code that every item runs first. All addresses are computed above the wait, where they cost
