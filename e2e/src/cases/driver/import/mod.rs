@@ -124,7 +124,8 @@ impl Engine {
         Ok(unsafe { cuda::import(importer, graph.raw(), twin.map(RawGraph::raw), graph.clone()) }?)
     }
 
-    /// Asserts that `exec` does to the lasting buffers what `step` does.
+    /// Asserts that `exec` does to the lasting buffers what `step` does. It then puts their contents
+    /// back, because a step that has reached its fixed point would prove nothing to the next check.
     fn assert_runs_as(&self, exec: &ExecutableGraph, step: Step<'_>) -> Outcome {
         let before = self.state()?;
         (0..RUNS).try_for_each(|_| step())?;
@@ -148,7 +149,7 @@ impl Engine {
                 );
             }
         }
-        Ok(())
+        self.restore(&before)
     }
 
     /// As [`assert_runs_as`](Self::assert_runs_as), under each of the [`lowerings`].

@@ -115,9 +115,9 @@ fn parameters_are_rebound(ctx: &Ctx) -> Outcome {
     let step = |out: u64, input: u64| {
         let scratch = engine.alloc(LEN)?;
         engine.slow_mix(scratch, input + half, 1)?;
-        engine.slow_mix(out + half, scratch, 2)?;
-        // It is independent of the two above, until the parameters are the same buffer.
-        engine.mix(out, input + half, 3)?;
+        // It is independent of the one above, until the parameters are the same buffer.
+        engine.mix(out + half, input, 3)?;
+        engine.slow_mix(out, scratch, 2)?;
         engine.copy(out + 8, input + 512, 40)?;
         engine.free(scratch)
     };
