@@ -15,7 +15,7 @@ mod whole;
 use std::sync::Arc;
 
 use cmdgraph::interop::cuda::{self, ImportReport, Importer};
-use cmdgraph::{BoxError, ExecutableGraph, FinalizeOptions, Graph, Lowering, NodeKind};
+use cmdgraph::{BoxError, ExecutableGraph, FinalizeOptions, Graph, Lowering, NodeKind, Queue};
 
 use self::engine::{Engine, RawGraph};
 use super::natively;
@@ -127,12 +127,18 @@ impl Engine {
     /// Asserts that `exec` does to the lasting buffers what `step` does. It then puts their contents
     /// back, because a step that has reached its fixed point would prove nothing to the next check.
     fn assert_runs_as(&self, exec: &ExecutableGraph, step: Step<'_>) -> Outcome {
+        self.assert_runs_on(&self.queue, exec, step)
+    }
+
+    /// As [`assert_runs_as`](Self::assert_runs_as), on another queue than the engine's stream, which
+    /// refuses a loop that the host drives.
+    fn assert_runs_on(&self, queue: &Queue, exec: &ExecutableGraph, step: Step<'_>) -> Outcome {
         let before = self.state()?;
         (0..RUNS).try_for_each(|_| step())?;
         let expected = self.state()?;
         assert!(expected != before, "the step should change something");
         self.restore(&before)?;
-        (0..RUNS).try_for_each(|_| self.queue.submit(exec).map(drop))?;
+        (0..RUNS).try_for_each(|_| queue.submit(exec).map(drop))?;
         self.device.synchronize()?;
         for (buffer, (got, expected)) in self.state()?.iter().zip(&expected).enumerate() {
             let wrong: Vec<_> = (0..got.len()).filter(|at| got[*at] != expected[*at]).collect();

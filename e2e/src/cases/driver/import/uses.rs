@@ -55,11 +55,17 @@ fn is_embedded_and_looped(ctx: &Ctx) -> Outcome {
         parent.add_after_leaves(Command::copy(&ours[1], &ours[0]))?;
         parent.add_after_leaves(Command::repeat(3, &child))?;
         parent.add_after_leaves(&child)?;
-        engine.assert_computes(&parent, &|| {
-            step()?;
-            engine.copy(y, x, BYTES)?;
-            (0..4).try_for_each(|_| step())
-        })?;
+        for options in lowerings() {
+            engine.assert_runs_on(
+                &engine.device.queue()?,
+                &parent.finalize_with(options)?,
+                &|| {
+                    step()?;
+                    engine.copy(y, x, BYTES)?;
+                    (0..4).try_for_each(|_| step())
+                },
+            )?;
+        }
 
         // Two imports that a queue records in order keep it, since they share `x`.
         let other = engine.capture(&importer, &|| engine.mix(x, x, 9))?;

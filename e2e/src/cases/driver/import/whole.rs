@@ -46,10 +46,10 @@ fn a_host_node(ctx: &Ctx) -> Outcome {
         let parent = Graph::new(&engine.device);
         parent.add(Command::repeat(2, &graph))?;
         parent.add_after_leaves(&graph)?;
-        let exec = parent.finalize()?;
-        engine.assert_runs_as(&exec, &|| (0..3).try_for_each(|_| step()))?;
+        let (exec, queue) = (parent.finalize()?, engine.device.queue()?);
+        engine.assert_runs_on(&queue, &exec, &|| (0..3).try_for_each(|_| step()))?;
         CALLS.store(0, SeqCst);
-        engine.queue.submit(&exec)?.wait()?;
+        queue.submit(&exec)?.wait()?;
         assert_eq!(CALLS.load(SeqCst), 3, "{}", exec.explain());
     }
     Ok(())
