@@ -74,7 +74,8 @@ impl Command {
     /// at finalize, and at a commit that changes one of its arguments or rebuilds its partition. It is
     /// called at each run where the work is eager or replayed, on OpenCL and `host`, and on CUDA if it
     /// synchronises, keeps an allocation or appends nothing. On CUDA it may allocate and free on the
-    /// stream, and each capture then calls it twice. It may be called on any thread.
+    /// stream, and each capture then calls it twice; if it also copies pageable memory, each run calls
+    /// it. It may be called on any thread.
     ///
     /// # Safety
     ///

@@ -15,7 +15,9 @@ use super::shape::Shape;
 use crate::context::{CaptureMode, Context, Owned};
 use crate::driver::{Version, cu, refused, stable};
 use crate::import::read::read;
-use crate::import::{Accesses, DriverMemory, Surroundings, analyze, foreign_node, hidden_address};
+use crate::import::{
+    Accesses, DriverMemory, Surroundings, analyze, foreign_node, hidden_address, pageable_copy,
+};
 use crate::stream;
 
 /// The first driver that can move a graph with allocation nodes into a child node.
@@ -68,6 +70,12 @@ impl Captured {
             let reason =
                 format!("the native command frees {address:#x}, which it did not allocate");
             return Err(unsupported(reason));
+        }
+        // This comes before the search for addresses, which would read that memory.
+        if let Some(copy) = pageable_copy(&first, &mut memory) {
+            return Err(unsupported(format!(
+                "the native command allocates, and its {copy}, which may not outlast the call"
+            )));
         }
         let none = Accesses::new();
         if let Some(obstacle) =

@@ -27,7 +27,7 @@ pub use self::described::{Described, KernelNode, Node, Rows, Work, span};
 pub(crate) use self::form::Form;
 pub use self::library::Library;
 pub use self::lifetimes::Allocation;
-pub use self::obstacles::{foreign_node, hidden_address};
+pub use self::obstacles::{foreign_node, hidden_address, pageable_copy};
 pub use self::order::Position;
 pub(crate) use self::outside::DriverMemory;
 pub use self::places::{Block, Foreign, Outside, Place, Surroundings};

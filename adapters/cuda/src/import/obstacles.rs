@@ -24,6 +24,18 @@ pub fn foreign_node(graph: &Described) -> Option<String> {
     other.or_else(|| graph.foreign_frees().first().map(free))
 }
 
+/// The first copy from or to pageable memory, in words. The driver has finished with such memory when
+/// an eager copy returns, so it is often a local variable that a captured copy would outlive.
+pub fn pageable_copy(graph: &Described, outside: &mut dyn Outside) -> Option<String> {
+    let lifetimes = Lifetimes::new(graph);
+    graph.nodes.iter().enumerate().find_map(|(index, node)| {
+        let Work::Copy { dst, src, .. } = node.work else { return None };
+        let is_pageable = |end: &u64| !lifetimes.ever_covers(*end) && outside.find(*end).is_none();
+        let address = [dst, src].into_iter().find(is_pageable)?;
+        Some(format!("node {index} copies pageable memory at {address:#x}"))
+    })
+}
+
 /// A place other than an argument where an address of the capture's was seen, as a reason to keep the
 /// graph whole. Such an address cannot be relocated.
 pub fn hidden_address(

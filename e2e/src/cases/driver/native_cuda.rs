@@ -1,14 +1,14 @@
 //! What CUDA does with a native command's capture: patches, allocations and empty captures.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
 
 use cmdgraph::UpdateMethod::{Patched, Rebuilt, Reused};
 use cmdgraph::{
-    Buffer, Command, DynamicGroup, ErrorKind, ExecutableGraph, InOut, NativeStream, Param,
-    UpdateMethod,
+    Buffer, Command, DynamicGroup, ErrorKind, ExecutableGraph, InOut, MemoryKind, NativeStream,
+    Param, UpdateMethod,
 };
-use cudarc::driver::sys::CUstream;
+use cudarc::driver::sys::{self, CUstream};
 use cudarc::driver::{CudaFunction, CudaStream, result};
 
 use super::user::cuda::{context, launch_stir, load_stir};
@@ -23,6 +23,7 @@ cases! {
     once allocations_are_relocated ["NAT-9"];
     once allocations_in_a_loop ["NAT-9", "NAT-4"];
     once unproved_allocations_stay_in_the_graph ["NAT-9"];
+    once an_upload_of_a_local_variable ["NAT-11"];
     once an_allocation_that_is_kept ["NAT-5"];
     once work_on_another_stream ["NAT-10", "NAT-5"];
     once an_update_empties_the_capture ["NAT-10"];
@@ -234,14 +235,17 @@ fn allocations_in_a_loop(ctx: &Ctx) -> Outcome {
 }
 
 fn unproved_allocations_stay_in_the_graph(ctx: &Ctx) -> Outcome {
-    // Each call uploads its allocation's address, from host memory that the closure keeps.
-    let tables = Mutex::new(Vec::new());
+    require_cuda(ctx)?;
+    // Each call uploads its allocation's address, from pinned memory.
+    let pinned = ctx.device.buffer_from_in(MemoryKind::Host, &[0u64])?;
+    let table = pinned.device_slice().address();
     let it = Subject::new(ctx, move |call| {
         call.with_scratch(LEN, |scratch| {
-            let table = Box::new([scratch]);
-            // SAFETY: the closure keeps the table, and the allocation has room for it.
-            unsafe { result::memcpy_htod_async(scratch, &*table, call.raw()) }?;
-            tables.lock()?.push(table);
+            // SAFETY: the table outlives the runs, and the allocation has room for it.
+            unsafe {
+                (table as *mut u64).write(scratch);
+                sys::cuMemcpyAsync(scratch, table, 8, call.raw()).result()?;
+            }
             call.stir(scratch, call.x, call.a)?;
             call.stir(call.x, scratch, 5)
         })
@@ -253,6 +257,24 @@ fn unproved_allocations_stay_in_the_graph(ctx: &Ctx) -> Outcome {
     it.expect(&exec, &[2, 5], 0)?;
     let looped = ctx.graph_of([Command::repeat(2, &it.command)])?.finalize_with(natively())?;
     it.expect(&looped, &[1, 5, 1, 5], 0)
+}
+
+fn an_upload_of_a_local_variable(ctx: &Ctx) -> Outcome {
+    let it = Subject::new(ctx, |call| {
+        call.with_scratch(LEN, |scratch| {
+            let mut local = ramp(LEN);
+            // SAFETY: the allocation has room, and the driver stages pageable memory before it returns.
+            unsafe { result::memcpy_htod_async(scratch, &local, call.raw()) }?;
+            local.fill(0);
+            std::hint::black_box(&local);
+            call.stir(call.x, scratch, call.a)
+        })
+    })?;
+    let exec = it.finalize()?;
+    assert_explains(&exec, &["called at each run", "pageable"]);
+    ctx.submit_times(&exec, 2)?;
+    assert_eq!(ctx.queue.read(&it.x)?, stirred(&ramp(LEN), &[1]));
+    Ok(())
 }
 
 fn an_allocation_that_is_kept(ctx: &Ctx) -> Outcome {

@@ -211,6 +211,17 @@ fn an_address_in_memory_keeps_the_graph_whole() {
     assert_eq!((host.address, host.kind, host.is_reachable), (PAGEABLE, MemoryKind::Host, false));
 }
 
+// Rules: NAT-11
+#[test]
+fn only_memory_that_the_driver_does_not_know_is_pageable() {
+    let is_found = |[dst, src]: [u64; 2]| {
+        let graph = around(FIRST, Work::Copy { dst, src, rect: Rect::row(16) });
+        pageable_copy(&graph, &mut Holding(0)).is_some()
+    };
+    let copies = [[FIRST, PAGEABLE], [PAGEABLE, WEIGHTS], [FIRST, WEIGHTS], [WEIGHTS, FIRST]];
+    assert_eq!(copies.map(is_found), [true, true, false, false]);
+}
+
 // Rules: IMP-10
 #[test]
 fn a_node_that_cannot_be_imported_is_named() {
