@@ -177,12 +177,10 @@ impl Examiner<'_, '_> {
                 _ => Ok(self.fixed(word, role)),
             };
         };
-        let mut meanings = lifetimes.meanings(word).map(|(index, _)| index);
+        // A word that is no base may still be an address: the kernel may compare it, or store it in
+        // a way that the PTX's analysis does not follow, such as in two halves.
         let is_safe = match role {
             Role::Base { is_certain: true, .. } => true,
-            Role::Other if !meanings.any(|it| self.has_base_in(Block::Captured(it))) => {
-                return Ok(None);
-            }
             _ => lifetimes.meanings(word).all(|(index, _)| lifetimes.all[index].outlives),
         };
         if !is_safe {

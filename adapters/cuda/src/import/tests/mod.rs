@@ -110,7 +110,8 @@ fn bytes_that_differ_are_harmless_only_where_the_ptx_says_so() {
 fn with_one_capture_only_the_ptx_proves_an_address() {
     let alone = |work| run(&around(FIRST, work), None, &[]).map(|it| addresses(&it, 0).len());
     assert_eq!(alone(kernel(KNOWN, &[FIRST, FIRST + 4])), Ok(2));
-    assert_eq!(alone(kernel(KNOWN, &[WEIGHTS, WEIGHTS, FIRST])), Ok(2));
+    // The kernel may copy such a word into a table, from which a later kernel takes its address.
+    assert!(alone(kernel(KNOWN, &[WEIGHTS, WEIGHTS, FIRST])).is_err());
     assert!(alone(kernel(KNOWN, &[FIRST, WEIGHTS, FIRST + 512])).is_err());
     assert!(alone(kernel(BINARY, &[FIRST])).is_err());
     let graph = around(FIRST, kernel(KNOWN, &[FIRST, FIRST]));
