@@ -15,9 +15,10 @@ use super::analysis::{Accesses, Analysis, analyze};
 use super::described::{Described, KernelNode, Work};
 use super::form::Form;
 use super::library::{Code, Library};
+use super::lifetimes::Lifetimes;
 use super::obstacles::{foreign_node, hidden_address};
 use super::outside::DriverMemory;
-use super::places::{Outside, Surroundings};
+use super::places::{Block, Foreign, Outside, Surroundings};
 use super::read::read;
 use crate::context::{Context, Owned};
 use crate::device::CudaDevice;
@@ -123,16 +124,20 @@ impl<'a> Survey<'a> {
         analyze(&self.described, twin, &self.accesses, &mut Surroundings { named, outside })
     }
 
-    /// The memory from outside the graph that its nodes may name, with repeats.
-    pub fn blocks(&self, named: &[Range<u64>]) -> Vec<super::Block> {
+    /// The lasting memory that the graph's nodes may name, with repeats: that from outside it, and the
+    /// allocations that outlive it.
+    pub fn blocks(&self, named: &[Range<u64>]) -> Vec<Block> {
         let outside = &mut *self.memory.borrow_mut();
         let mut surroundings = Surroundings { named, outside };
         let addresses = self.described.nodes.iter().flat_map(|node| node.work.addresses());
-        addresses.filter_map(|word| Some(surroundings.holding(word)?.block)).collect()
+        let used = addresses.filter_map(|word| Some(surroundings.holding(word)?.block));
+        let results = Lifetimes::new(&self.described).all.into_iter().filter(|it| it.outlives);
+        used.chain(results.map(|it| Block::Foreign(Foreign::captured(it.address, it.bytes))))
+            .collect()
     }
 
-    /// The present contents of a [`Foreign`](super::Foreign) allocation of device memory.
-    pub fn contents(&self, allocation: &super::Foreign) -> Option<Vec<u8>> {
+    /// The present contents of a [`Foreign`] allocation of device memory.
+    pub fn contents(&self, allocation: &Foreign) -> Option<Vec<u8>> {
         let mut memory = self.memory.borrow_mut();
         memory.find(allocation.address).filter(|found| found == allocation)?;
         memory.read(allocation.address, allocation.bytes)

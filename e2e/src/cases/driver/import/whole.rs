@@ -118,6 +118,15 @@ fn a_whole_graph_keeps_its_result(ctx: &Ctx) -> Outcome {
         let got = engine.read(logits.device_ptr(&engine.stream).0, LEN)?;
         assert_eq!(got, stirred(&before, &[1, 2, 1, 2, 3]), "{}", exec.explain());
     }
+
+    // A parent's command that reads the result follows the graph, as it would a node that wrote it.
+    // SAFETY: `logits` outlives the wrap, and nothing runs on it.
+    let result = unsafe { cuda::buffer(&engine.device, &logits, ()) }?;
+    let parent = Graph::new(&engine.device);
+    parent.add(&graph)?;
+    parent.add(Command::copy(&engine.device.zeros::<u32>(LEN)?, &result))?;
+    assert_eq!(parent.leaves().len(), 1, "{}", parent.to_dot());
+    drop((parent, result));
     drop(logits);
     Ok(engine.stream.context().check_err()?)
 }
