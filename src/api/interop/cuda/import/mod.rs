@@ -154,7 +154,8 @@ impl std::fmt::Debug for ImportReport {
 /// # Safety
 ///
 /// `step` launches the same work each time that it is called, and only its result keeps memory that it
-/// allocates. The rest is as for [`import`], and includes the memory that the result owns.
+/// allocates. The rest is as for [`import`]. What must outlive every run includes the memory that the
+/// result owns, and the host memory of the first call's copies: `step` uploads no local variable.
 pub unsafe fn capture<T, E: Into<BoxError>>(
     importer: &Importer,
     stream: &Arc<CudaStream>,
@@ -239,9 +240,11 @@ fn refuse_foreign_frees(graph: &Described, what: &str) -> Result<()> {
 ///   else changes or instantiates it.
 /// - The modules and the memory that it uses outlive every run, and other work on that memory is
 ///   ordered against the runs, as it is on a [wrapped stream](super::queue).
-/// - A kernel that is named in the importer's PTX was loaded from that PTX. An argument that is the
-///   start of one of the engine's lasting allocations is not meant as the end of another.
-/// - Only the graph's own arguments and work pass on the addresses that it allocates.
+/// - A kernel that is named in the importer's PTX was loaded from that PTX.
+/// - An address among the arguments points into the allocation that it is used to reach, or at its
+///   end. One that is the start of a lasting allocation is not meant as the end of another.
+/// - Only the graph's own arguments and work pass on the addresses that it allocates, and it reaches a
+///   named buffer only as [`Importer::parameter`] says.
 pub unsafe fn import(
     importer: &Importer,
     graph: CUgraph,
