@@ -77,6 +77,9 @@ impl Library {
             }
         }
         let checked = |kernel: &&KernelNode| {
+            if has_namesake(kernel, kernels) {
+                return Err(unsupported("another function of the capture has its name"));
+            }
             let missing = || Err(unsupported("compiling its PTX failed"));
             let code = compiled.get(&kernel.symbol).cloned().unwrap_or_else(missing)?;
             let sizes: Vec<_> = kernel.arguments.iter().map(Vec::len).collect();
@@ -173,6 +176,12 @@ impl Library {
     }
 }
 
+/// Whether a name stands for two functions, as it does for Triton's variants of one kernel. The name
+/// then does not tell which of them some PTX is.
+fn has_namesake(kernel: &KernelNode, kernels: &[&KernelNode]) -> bool {
+    kernels.iter().any(|it| it.symbol == kernel.symbol && it.function != kernel.function)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -181,6 +190,18 @@ mod tests {
         let entry = |(name, body): &(_, _)| format!(".visible .entry {name}() {{ {body} ret; }}\n");
         let header = ".version 8.0\n.target sm_90\n.address_size 64\n".to_owned();
         header + &kernels.iter().map(entry).collect::<String>()
+    }
+
+    // Rules: IMP-3
+    #[test]
+    fn a_name_that_two_functions_share_identifies_neither() {
+        let node = |function, symbol: &str| KernelNode {
+            function,
+            symbol: symbol.into(),
+            ..KernelNode::default()
+        };
+        let all = [&node(1, "add"), &node(2, "add"), &node(3, "mul"), &node(3, "mul")];
+        assert_eq!(all.map(|kernel| has_namesake(kernel, &all)), [true, true, false, false]);
     }
 
     // Rules: IMP-3
