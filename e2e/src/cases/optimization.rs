@@ -254,9 +254,11 @@ fn large_swaps_get_their_own_graph(ctx: &Ctx) -> Outcome {
             false if ctx.can(Capabilities::PATCH_KERNEL) => (UpdateMethod::Patched, MANY),
             _ => (UpdateMethod::Reused, 0),
         };
+        // A graph that was patched between specialised kernels is not kept, which takes one more build.
+        let settling = if exec.explain().contains("nodes specialised") { 3 } else { 2 };
         for round in 1..=5 {
             let report = exec.update().select(&group, round % 2).commit()?;
-            if round > 2 {
+            if round > settling {
                 assert_eq!((report.method(), report.patched_nodes()), steady, "round {round}");
             }
             ctx.queue.submit(&exec)?;
