@@ -6,11 +6,11 @@
 use std::ptr::null_mut;
 use std::sync::{Arc, Mutex};
 
-use cmdgraph_adapter::{Result, invalid};
+use cmdgraph_adapter::{Result, invalid, lock};
 
-use crate::api::{Api, Raw, create, query, sys};
+use crate::allocations::Allocations;
+use crate::api::{Api, Raw, call, create, query, raw_call, sys};
 use crate::handle::{ContextHandle, DeviceHandle, Queue};
-use crate::memory::Allocations;
 use crate::probe::Profile;
 use crate::views::Views;
 
@@ -73,6 +73,33 @@ impl Context {
     /// Makes an in-order queue.
     pub fn queue(&self, properties: u64) -> Result<Queue> {
         new_queue(self.api, &self.handle, &self.device, properties)
+    }
+
+    /// Frees the dropped SVM allocations that no pending launch lists.
+    pub fn free_retired(&self) {
+        if self.profile.model.lists_allocations() {
+            let unlisted = lock(&self.allocations).sweep();
+            for address in unlisted {
+                // SAFETY: the allocation is ours, and no pending work uses or lists it.
+                let _ = unsafe { raw_call!(self.api, clSVMFree(self.raw(), address as Raw)) };
+            }
+        }
+    }
+
+    /// Waits until all dropped SVM allocations can be freed, and frees them.
+    pub fn free_all_retired(&self) {
+        let launches = lock(&self.allocations).blockers();
+        for launch in launches {
+            // SAFETY: the list holds one live event. The call flushes the event's queue.
+            let _ = unsafe { call!(self.api, clWaitForEvents(1, &launch.raw())) };
+        }
+        self.free_retired();
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        self.free_all_retired();
     }
 }
 

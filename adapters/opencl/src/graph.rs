@@ -9,12 +9,16 @@
 
 use std::sync::Arc;
 
-use cmdgraph_adapter::{Graph, GraphDesc, Kernel, Launch, Op, Patch, Patcher, Result, unsupported};
+use cmdgraph_adapter::{
+    Base, Graph, GraphDesc, Kernel, Launch, Memory, MemoryKind, Op, Patch, Patcher, Result,
+    unsupported,
+};
 
 use crate::command_buffer::CommandBuffer;
 use crate::context::Context;
 use crate::instance::Instance;
 use crate::kernel::{ClKernel, Range};
+use crate::memory::allocate;
 use crate::patch::{self, ClPatcher, Dispatch};
 use crate::quirks::{Quirks, STACK_COMMANDS};
 use crate::transfer::{Sink, Step, Transfers};
@@ -36,6 +40,7 @@ struct Retained {
     views: Vec<View>,
     instances: Vec<Instance>,
     kernels: Vec<Arc<dyn Kernel>>,
+    scratch: Vec<Box<dyn Memory>>,
 }
 
 impl ClGraph {
@@ -124,11 +129,13 @@ struct Recorder<'a> {
     buffer: CommandBuffer,
     retained: Retained,
     recorded: usize,
-    context: &'a Context,
+    context: &'a Arc<Context>,
 }
 
 impl Recorder<'_> {
     fn count(&mut self) -> Result<()> {
+        #[cfg(feature = "testing")]
+        crate::testing::COMMANDS.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         self.recorded += 1;
         check_size(self.context, self.recorded)
     }
@@ -165,6 +172,15 @@ impl Recorder<'_> {
 impl Sink for Recorder<'_> {
     fn has_transfers(&self) -> bool {
         self.buffer.has_transfers()
+    }
+
+    fn has_host_boxes(&self) -> bool {
+        false
+    }
+
+    fn scratch(&mut self, bytes: usize) -> Result<Base> {
+        let memory = allocate(self.context, MemoryKind::Device, bytes)?;
+        Ok(self.retained.scratch.push_mut(memory).base())
     }
 
     unsafe fn push(&mut self, step: Step<'_>, _last: bool) -> Result<()> {

@@ -72,7 +72,7 @@ handles! {
     /// A `cl_kernel`.
     KernelHandle: clReleaseKernel, clRetainKernel;
     /// A `cl_event`.
-    Event: clReleaseEvent;
+    Event: clReleaseEvent, clRetainEvent;
 }
 
 impl Event {

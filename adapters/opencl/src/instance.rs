@@ -12,13 +12,14 @@ use cmdgraph_adapter::{Arg, Base, DriverError, Launch, Result, Span, invalid};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 
+use crate::allocations::Allocations;
 use crate::api::{Api, Raw, call, check, create, sys};
 use crate::context::Context;
 use crate::handle::{KernelHandle, ProgramHandle};
-use crate::memory::{Allocations, Model};
+use crate::memory::Model;
 use crate::quirks::Quirks;
 use crate::usm;
-use crate::views::View;
+use crate::views::{self, View};
 
 /// What one parameter of an instance was last set to.
 #[derive(Clone)]
@@ -80,8 +81,8 @@ impl Instance {
                     (new, Bound::Value(old)) if new == old.as_slice() => continue,
                     (new, _) => Bound::Value(SmallVec::from_slice(new)),
                 },
+                (Arg::Memory(span), _) if views::region(launch, span).is_some() => Bound::View,
                 (_, Bound::Arg(old)) if *old == arg => continue,
-                (Arg::Memory(Span { base: Base::Handle(_), offset: 1.., .. }), _) => Bound::View,
                 _ => Bound::Arg(arg),
             };
             *bound = Bound::Unknown;
@@ -110,6 +111,11 @@ impl Instance {
             Bound::View => is_address(new),
             Bound::Unknown | Bound::Value(_) => false,
         })
+    }
+
+    /// Whether it lists freed memory and nothing can replace that, since a list may not be empty.
+    pub fn has_stale_list(&self, live: &Allocations) -> bool {
+        self.listed != 0 && live.addresses.is_empty()
     }
 
     /// Tells the kernel of every allocation, if they have changed.
@@ -179,13 +185,15 @@ impl<'a> Setting<'a> {
             Arg::Null => Self::Buffer(std::ptr::null_mut()),
             Arg::Local(bytes) => Self::Local(bytes),
             Arg::Value { start, bytes } => Self::Value(launch.value(start, bytes)),
-            Arg::Memory(span) => match span.base {
-                Base::Address(base) => Self::Address((base as usize + span.offset) as Raw),
-                Base::Handle(buffer) if span.offset == 0 => Self::Buffer(buffer as Raw),
-                Base::Handle(buffer) => {
+            Arg::Memory(span) => match (span.base, views::region(launch, span)) {
+                (Base::Address(base), _) => Self::Address((base as usize + span.offset) as Raw),
+                (Base::Handle(buffer), None) => Self::Buffer(buffer as Raw),
+                (Base::Handle(buffer), Some(region)) => {
+                    // Two sub-buffers of one region would overlap, so its arguments share one.
+                    let known = views.iter().find(|view| view.region == region).cloned();
                     // SAFETY: the caller keeps the buffer alive.
-                    let view = unsafe { context.views.of(buffer as Raw, span) }?;
-                    Self::Buffer(views.push_mut(view).raw())
+                    let create = || unsafe { context.views.of(buffer as Raw, region) };
+                    Self::Buffer(views.push_mut(known.map_or_else(create, Ok)?).buffer.raw())
                 }
             },
         })

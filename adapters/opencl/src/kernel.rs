@@ -13,7 +13,7 @@ use cmdgraph_code::opencl_c::{AddressSpace, Parameter};
 
 use crate::api::{Api, InfoValue, Raw, call, query, sys};
 use crate::context::Context;
-use crate::handle::{KernelHandle, ProgramHandle};
+use crate::handle::{Event, KernelHandle, ProgramHandle};
 use crate::instance::{Instance, Instances, new_kernel};
 
 pub(crate) struct ClKernel {
@@ -138,19 +138,22 @@ impl ClKernel {
     pub unsafe fn enqueue(&self, queue: Raw, launch: &Launch, event: *mut Raw) -> Result<()> {
         let context = &self.context;
         self.with_shared(launch, |instance| {
+            // Held over the enqueue, so that nothing on the list is freed before it is noted.
+            let live = self.lists_allocations.then(|| lock(&context.allocations));
+            if let Some(live) = &live {
+                if instance.has_stale_list(live) {
+                    *instance = self.instance(self.indirect)?;
+                }
+                instance.list(context.api, live)?;
+            }
             let mut views = Vec::new();
             // SAFETY: the caller keeps the memory alive.
             unsafe { instance.bind(context, launch, &mut views) }?;
-            // Held over the enqueue, so that nothing on the list is freed before it.
-            let live = self.lists_allocations.then(|| lock(&context.allocations));
-            if let Some(live) = &live {
-                instance.list(context.api, live)?;
-            }
             let (kernel, range) = (instance.raw(), Range::of(&launch.geometry));
             let [offset, global, local] = range.pointers();
             // SAFETY: every argument is set, and each array has three entries. The driver keeps the
             // views until the command has finished.
-            unsafe {
+            let enqueue = |event| unsafe {
                 call!(
                     context.api,
                     clEnqueueNDRangeKernel(
@@ -165,7 +168,18 @@ impl ClKernel {
                         event
                     )
                 )
-            }
+            };
+            let Some(mut live) = live else { return enqueue(event) };
+            let launched = if event.is_null() {
+                // SAFETY: the call writes a new event.
+                unsafe { Event::of(context.api, enqueue) }?
+            } else {
+                enqueue(event)?;
+                // SAFETY: the call has written a live event there.
+                unsafe { Event::retain(context.api, *event) }?
+            };
+            live.listed_by(queue, launched);
+            Ok(())
         })
     }
 }

@@ -8,6 +8,7 @@
 //! `CMDGRAPH_OPENCL_MEMORY` overrides the choice of memory on every device that can honour it:
 //! `usm`, `svm`, `coarse-svm` or `buffers`. It is read once.
 
+mod allocations;
 mod api;
 mod clock;
 mod command_buffer;
@@ -24,6 +25,8 @@ mod program;
 mod quirks;
 mod signal;
 mod stream;
+#[cfg(feature = "testing")]
+pub mod testing;
 mod transfer;
 mod usm;
 mod views;

@@ -1,9 +1,8 @@
 //! Allocates memory as USM, SVM or `cl_mem`, according to the device's [`Model`].
 //!
 //! Staging memory always has a host pointer. Where kernels must be told of the SVM allocations that
-//! they may reach, [`Allocations`] lists exactly the live ones. Any thread may allocate or free.
+//! they may reach, the context lists exactly the live ones. Any thread may allocate or free.
 
-use std::collections::BTreeSet;
 use std::ptr::{NonNull, null, null_mut};
 use std::sync::Arc;
 
@@ -37,20 +36,24 @@ impl Model {
     }
 }
 
-/// The live SVM allocations, where [`Model::lists_allocations`].
-#[derive(Default)]
-pub(crate) struct Allocations {
-    pub addresses: BTreeSet<usize>,
-    /// Increases whenever `addresses` changes.
-    pub version: u64,
-}
-
 pub(crate) fn allocate(
     context: &Arc<Context>,
     kind: MemoryKind,
     bytes: usize,
 ) -> Result<Box<dyn Memory>> {
     context.views.sweep();
+    context.free_retired();
+    try_allocate(context, kind, bytes).or_else(|error| {
+        if !context.profile.model.lists_allocations() {
+            return Err(error);
+        }
+        // Dropped memory that pending launches still list may be what is missing.
+        context.free_all_retired();
+        try_allocate(context, kind, bytes)
+    })
+}
+
+fn try_allocate(context: &Arc<Context>, kind: MemoryKind, bytes: usize) -> Result<Box<dyn Memory>> {
     let is_cpu = context.profile.info.device_type == DeviceType::Cpu;
     let memory: Result<Box<dyn Memory>> = match (context.profile.model, kind) {
         (Model::Usm(usm), _) => Pointer::usm(context, usm, kind, bytes).map(|m| Box::new(m) as _),
@@ -118,9 +121,7 @@ impl Pointer {
             unsafe { raw_call!(context.api, clSVMAlloc(context.raw(), flags, bytes, ALIGNMENT)) }?;
         let address = created("clSVMAlloc", raw, sys::CL_SUCCESS)? as usize;
         if context.profile.model.lists_allocations() {
-            let mut live = lock(&context.allocations);
-            live.addresses.insert(address);
-            live.version += 1;
+            lock(&context.allocations).insert(address);
         }
         Ok(Self { context: context.clone(), address, host_visible: fine })
     }
@@ -160,11 +161,9 @@ impl Drop for Pointer {
     fn drop(&mut self) {
         let context = &self.context;
         if context.profile.model.lists_allocations() {
-            let mut live = lock(&context.allocations);
-            live.addresses.remove(&self.address);
-            live.version += 1;
-        }
-        if let Model::Usm(usm) = context.profile.model {
+            lock(&context.allocations).retire(self.address);
+            context.free_retired();
+        } else if let Model::Usm(usm) = context.profile.model {
             // SAFETY: the allocation is ours, and no pending work uses it.
             unsafe { (usm.free)(context.raw(), self.address as Raw) };
         } else {

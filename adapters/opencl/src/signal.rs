@@ -73,7 +73,7 @@ impl Signal for ClSignal {
     }
 }
 
-fn is_complete(event: &Event) -> Result<bool> {
+pub(crate) fn is_complete(event: &Event) -> Result<bool> {
     let name = sys::CL_EVENT_COMMAND_EXECUTION_STATUS;
     // SAFETY: the event is alive.
     let status: i32 = unsafe { query!(event.api(), clGetEventInfo(event.raw(), name)) }?;

@@ -8,7 +8,7 @@ use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
 use cmdgraph_adapter::{
-    Graph, Hint, MemoryKind, NativeTarget, Op, Owner, Rect, Result, Signal, Span, Stream,
+    Base, Graph, Hint, MemoryKind, NativeTarget, Op, Owner, Rect, Result, Signal, Span, Stream,
     Timestamp, downcast, downcast_mut, invalid, unsupported,
 };
 
@@ -16,9 +16,9 @@ use crate::api::{InfoValue, Raw, call, check, query, sys};
 use crate::clock::{ClTimestamp, Clock};
 use crate::context::Context;
 use crate::graph::ClGraph;
-use crate::handle::{Event, Queue};
+use crate::handle::{Buffer, Event, Queue};
 use crate::kernel::ClKernel;
-use crate::memory::Model;
+use crate::memory::{Model, new_buffer};
 use crate::signal::ClSignal;
 use crate::transfer::{Sink, Step, Transfers};
 
@@ -111,6 +111,7 @@ impl ClStream {
 
     fn fire(&self, signal: &ClSignal, event: Event) -> Result<()> {
         signal.set(event);
+        self.context.free_retired();
         self.queue.flush()
     }
 }
@@ -119,8 +120,8 @@ impl Stream for ClStream {
     unsafe fn run(&mut self, op: &Op, signal: Option<&dyn Signal>) -> Result<()> {
         let signal = signal.map(|signal| downcast::<ClSignal>(signal)).transpose()?;
         let (queue, _views) = (self.queue.raw(), self.context.views.hold());
-        let mut sink =
-            Enqueue { context: &self.context, queue, wants_event: signal.is_some(), event: None };
+        let (context, wants_event) = (&*self.context, signal.is_some());
+        let mut sink = Enqueue { context, queue, wants_event, event: None, scratch: None };
         match op {
             // SAFETY: the caller keeps the memory alive.
             Op::Launch(launch) => unsafe { sink.push(Step::Launch(launch), true) }?,
@@ -197,6 +198,8 @@ struct Enqueue<'a> {
     queue: Raw,
     wants_event: bool,
     event: Option<Event>,
+    /// The driver keeps a `cl_mem` until the commands that name it have finished.
+    scratch: Option<Buffer>,
 }
 
 impl Sink for Enqueue<'_> {
@@ -204,7 +207,18 @@ impl Sink for Enqueue<'_> {
         true
     }
 
+    fn has_host_boxes(&self) -> bool {
+        true
+    }
+
+    fn scratch(&mut self, bytes: usize) -> Result<Base> {
+        let buffer = self.scratch.insert(new_buffer(self.context, 0, bytes)?);
+        Ok(Base::Handle(buffer.raw() as usize))
+    }
+
     unsafe fn push(&mut self, step: Step<'_>, last: bool) -> Result<()> {
+        #[cfg(feature = "testing")]
+        crate::testing::COMMANDS.fetch_add(1, std::sync::atomic::Ordering::Relaxed);
         // SAFETY: the caller keeps the step's memory alive.
         let enqueue = |event| unsafe { enqueue(self.context, self.queue, step, event) };
         if !(last && self.wants_event) {

@@ -2,11 +2,13 @@
 //!
 //! OpenCL fills only with aligned patterns of a few sizes, copies rectangles only of buffers, and
 //! cannot copy between a buffer and an address. Two small kernels, compiled on first use, do the
-//! rest; streams and graphs share the steps.
+//! rest; streams and graphs share the steps. A command takes a few steps whatever its shape, except
+//! that a large fill takes some for each piece.
 //!
 //! The steps of one command run in order. The first thread that needs the kernels compiles them,
 //! under a lock.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use cmdgraph_adapter::{
@@ -24,6 +26,12 @@ use crate::program::ClProgram;
 const PIECE: usize = 128;
 /// The bytes that one work-item of the copy kernel moves at a time.
 const RUN: usize = 16;
+/// The most bytes that one command fills. NVIDIA's driver writes wrong bytes in a fill of several
+/// GiB.
+pub(crate) const FILL_PIECE: usize = 1 << 30;
+/// A box of at most this many rows moves between staging memory and an address row by row, which
+/// costs less than scratch memory does.
+const FEW_ROWS: usize = 4;
 
 /// A place in a `cl_mem`.
 #[derive(Clone, Copy)]
@@ -47,6 +55,12 @@ pub(crate) enum Step<'a> {
 pub(crate) trait Sink {
     /// Whether it has copy and fill commands; if not, kernels do all that they can.
     fn has_transfers(&self) -> bool;
+
+    /// Whether it can move a box between host memory and its [`scratch`](Self::scratch).
+    fn has_host_boxes(&self) -> bool;
+
+    /// Allocates device memory that lives until the steps that name it have run.
+    fn scratch(&mut self, bytes: usize) -> Result<Base>;
 
     /// Takes one step; `last` marks the end of a command.
     ///
@@ -85,22 +99,42 @@ impl Transfers {
         src: &Span,
         rect: Option<Rect>,
     ) -> Result<()> {
+        // SAFETY: the caller's promises.
+        unsafe { self.copy_part(sink, dst, src, rect, true) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Sink::push`].
+    unsafe fn copy_part(
+        &self,
+        sink: &mut impl Sink,
+        dst: &Span,
+        src: &Span,
+        rect: Option<Rect>,
+        last: bool,
+    ) -> Result<()> {
         let (rect, bytes) = (rect.filter(|rect| !is_flat(rect)), dst.bytes);
         let direct = rect.is_none() && sink.has_transfers();
         let launch;
         let step = match (self.end(dst)?, self.end(src)?) {
             (End::Buffer(dst), End::Staging(src)) => Step::Write { dst, src, bytes, rect },
             (End::Staging(dst), End::Buffer(src)) => Step::Read { dst, src, bytes, rect },
+            (End::Staging(_), End::Address(_)) | (End::Address(_), End::Staging(_))
+                if let Some(rect) = rect
+                    && rect.extent[1] * rect.extent[2] > FEW_ROWS =>
+            {
+                // SAFETY: the caller's promises.
+                return unsafe { self.copy_through_scratch(sink, dst, src, rect, last) };
+            }
             (End::Staging(dst), End::Address(src)) | (End::Address(dst), End::Staging(src)) => {
-                // Kernels cannot reach staging memory, so each row is a copy.
                 let rect = rect.unwrap_or(Rect::row(bytes));
                 let (bytes, mut rows) = (rect.extent[0], rect.rows().peekable());
                 while let Some((to, from)) = rows.next() {
                     let (dst, src) = (dst.wrapping_byte_add(to), src.wrapping_byte_add(from));
+                    let last = last && rows.peek().is_none();
                     // SAFETY: the row is part of the caller's copy.
-                    unsafe {
-                        sink.push(Step::CopyAddress { dst, src, bytes }, rows.peek().is_none())
-                    }?;
+                    unsafe { sink.push(Step::CopyAddress { dst, src, bytes }, last) }?;
                 }
                 return Ok(());
             }
@@ -115,14 +149,82 @@ impl Transfers {
             }
         };
         // SAFETY: the step is the caller's copy.
-        unsafe { sink.push(step, true) }
+        unsafe { sink.push(step, last) }
+    }
+
+    /// Copies a box between staging memory and an address. No command does that, and kernels
+    /// cannot reach staging memory, so the box stops in scratch memory on its way.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Sink::push`].
+    unsafe fn copy_through_scratch(
+        &self,
+        sink: &mut impl Sink,
+        dst: &Span,
+        src: &Span,
+        rect: Rect,
+        last: bool,
+    ) -> Result<()> {
+        // The core numbers its allocations upwards from zero.
+        static NEXT_ID: AtomicU64 = AtomicU64::new(u64::MAX);
+
+        let ([width, height, depth], reads) = (rect.extent, dst.kind == MemoryKind::Staging);
+        let (staging, staging_pitch) =
+            if reads { (dst, rect.dst_pitch) } else { (src, rect.src_pitch) };
+        // Scratch memory holds the box packed if the sink can pack it, or else mirrors the host's.
+        let (packs, packed_bytes) = (sink.has_host_boxes(), width * height * depth);
+        let (pitch, bytes) = match packs {
+            true => ([width, width * height], packed_bytes),
+            false => (staging_pitch, staging.bytes),
+        };
+        let (id, base) = (NEXT_ID.fetch_sub(1, Ordering::Relaxed), sink.scratch(bytes)?);
+        let scratch = &Span { id, base, kind: MemoryKind::Device, offset: 0, bytes };
+        let inward = (packs || reads).then_some(Rect { dst_pitch: pitch, ..rect });
+        let outward = (packs || !reads).then_some(Rect { src_pitch: pitch, ..rect });
+        // SAFETY: the copies stay inside the caller's spans and the scratch memory.
+        unsafe {
+            if reads && bytes != packed_bytes {
+                // The whole mirror is copied back, so it must hold what lies between the rows.
+                self.copy_part(sink, scratch, dst, None, false)?;
+            }
+            self.copy_part(sink, scratch, src, inward, false)?;
+            self.copy_part(sink, dst, scratch, outward, last)
+        }
     }
 
     /// # Safety
     ///
     /// As for [`Sink::push`].
     pub unsafe fn fill(&self, sink: &mut impl Sink, dst: &Span, pattern: &[u8]) -> Result<()> {
-        let (pattern, bytes) = (shortest(pattern), dst.bytes);
+        #[cfg(not(feature = "testing"))]
+        let most = FILL_PIECE;
+        #[cfg(feature = "testing")]
+        let most = crate::testing::FILL_PIECE.load(Ordering::Relaxed);
+
+        let pattern = shortest(pattern);
+        // Each piece holds whole patterns, so all start alike and are aligned alike.
+        let length = (most / pattern.len()).max(1) * pattern.len();
+        for start in (0..dst.bytes).step_by(length) {
+            let bytes = length.min(dst.bytes - start);
+            let piece = Span { offset: dst.offset + start, bytes, ..*dst };
+            // SAFETY: the piece is part of the caller's fill.
+            unsafe { self.fill_piece(sink, &piece, pattern, start + bytes == dst.bytes) }?;
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Sink::push`].
+    unsafe fn fill_piece(
+        &self,
+        sink: &mut impl Sink,
+        dst: &Span,
+        pattern: &[u8],
+        last: bool,
+    ) -> Result<()> {
+        let bytes = dst.bytes;
         let takes = |start: usize| {
             let length = pattern.len();
             sink.has_transfers()
@@ -137,14 +239,15 @@ impl Transfers {
                 let [kernel, _] = self.kernels()?;
                 for start in (0..pattern.len()).step_by(PIECE) {
                     let launch = fill_launch(kernel.clone(), dst, pattern, start);
+                    let last = last && start + PIECE >= pattern.len();
                     // SAFETY: the launch writes part of the caller's fill.
-                    unsafe { sink.push(Step::Launch(&launch), start + PIECE >= pattern.len()) }?;
+                    unsafe { sink.push(Step::Launch(&launch), last) }?;
                 }
                 return Ok(());
             }
         };
         // SAFETY: the step is the caller's fill.
-        unsafe { sink.push(step, true) }
+        unsafe { sink.push(step, last) }
     }
 
     fn end(&self, span: &Span) -> Result<End> {

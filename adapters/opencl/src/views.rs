@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
 
-use cmdgraph_adapter::{Result, Span, lock};
+use cmdgraph_adapter::{Arg, Base, Launch, Result, Span, lock};
 
 use crate::api::{Api, InfoValue, Raw, create, query, sys};
 use crate::handle::Buffer;
@@ -19,7 +19,32 @@ use crate::quirks::Quirks;
 /// kept.
 const SLACK: usize = 32;
 
-pub(crate) type View = Arc<Buffer>;
+pub(crate) type View = Arc<SubBuffer>;
+
+pub(crate) struct SubBuffer {
+    pub buffer: Buffer,
+    pub region: Span,
+}
+
+/// The region of the view that stands for the argument `span` of `launch`, if it needs one.
+///
+/// OpenCL leaves it undefined to use a buffer beside its own sub-buffer, unless both are only read.
+/// So a slice at the start of a buffer gets a view too, if another argument is a later slice of
+/// that buffer. Slices that start at one place get the same region, that of the longest.
+pub(crate) fn region(launch: &Launch, span: Span) -> Option<Span> {
+    if !matches!(span.base, Base::Handle(_)) {
+        return None;
+    }
+    let mut siblings = launch.args.iter().filter_map(|arg| match arg {
+        Arg::Memory(other) if other.base == span.base => Some(*other),
+        _ => None,
+    });
+    let here = siblings.clone().filter(|other| other.offset == span.offset);
+    let longest = here.max_by_key(|other| other.bytes).unwrap_or(span);
+    siblings
+        .any(|other| other.offset != 0)
+        .then_some(Span { bytes: longest.bytes.max(1), ..longest })
+}
 
 pub(crate) struct Views {
     api: Api,
@@ -50,8 +75,11 @@ impl Views {
     ///
     /// `buffer` is the span's allocation, and is alive.
     pub unsafe fn of(&self, buffer: Raw, span: Span) -> Result<View> {
-        // SAFETY: the caller keeps the buffer alive.
-        let create = || unsafe { sub_buffer(self.api, buffer, &span) }.map(Arc::new);
+        let create = || {
+            // SAFETY: the caller keeps the buffer alive.
+            let buffer = unsafe { sub_buffer(self.api, buffer, &span) }?;
+            Ok(Arc::new(SubBuffer { buffer, region: span }))
+        };
         if !self.keeps {
             return create();
         }
@@ -86,7 +114,8 @@ impl Views {
         self.sweep_due.store(alone.is_err(), Ordering::Relaxed);
         if alone.is_ok() {
             let mut kept = lock(&self.kept);
-            kept.views.retain(|_, view| Arc::strong_count(view) > 1 || self.driver_uses(view));
+            kept.views
+                .retain(|_, view| Arc::strong_count(view) > 1 || self.driver_uses(&view.buffer));
             kept.survivors = kept.views.len();
         }
     }
