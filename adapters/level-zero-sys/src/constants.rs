@@ -124,6 +124,8 @@ pub const ZE_MODULE_FORMAT_OCLC: u32 = 3;
 
 /// The extension for launches with an offset.
 pub const ZE_GLOBAL_OFFSET_EXP_NAME: &str = "ZE_experimental_global_offset";
+/// The extension for events that count the commands of an in-order list.
+pub const ZE_EVENT_POOL_COUNTER_BASED_EXP_NAME: &str = "ZE_experimental_event_pool_counter_based";
 /// The extension that runs a regular list inside an immediate one.
 pub const ZE_IMMEDIATE_COMMAND_LIST_APPEND_EXP_NAME: &str =
     "ZE_experimental_immediate_command_list_append";

@@ -187,6 +187,9 @@ macro_rules! with_functions {
                 log: *mut ze_module_build_log_handle_t
             );
             Module[1]: zeModuleDestroy(module: ze_module_handle_t);
+            Module[3]: zeModuleGetNativeBinary(
+                module: ze_module_handle_t, size: *mut usize, binary: *mut u8
+            );
 
             ModuleBuildLog[0]: zeModuleBuildLogDestroy(log: ze_module_build_log_handle_t);
             ModuleBuildLog[1]: zeModuleBuildLogGetString(

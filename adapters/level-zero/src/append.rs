@@ -179,7 +179,7 @@ impl Appender<'_> {
             ],
         };
         let known = |advice: &&u32| {
-            context.features.api_1_7
+            context.features.host_advice
                 || **advice < ZE_MEMORY_ADVICE_SET_SYSTEM_MEMORY_PREFERRED_LOCATION
         };
         advice.iter().filter(known).try_for_each(|&advice| {

@@ -13,6 +13,7 @@ use cmdgraph_adapter::{
 };
 use cmdgraph_level_zero_sys::*;
 
+use crate::compiler;
 use crate::error::{Check, Status, convert};
 use crate::patch::Mutability;
 use crate::timestamp::Clock;
@@ -32,8 +33,11 @@ pub(crate) struct Features {
     pub ordinal: u32,
     /// The longest pattern that this group fills with; a power of two.
     pub fill_pattern: usize,
-    /// Whether there are in-order lists and advice to prefer the host.
-    pub api_1_7: bool,
+    pub in_order_lists: bool,
+    /// Whether the host can ask an immediate list if it is idle.
+    pub queries_lists: bool,
+    /// Whether there is advice to prefer the host.
+    pub host_advice: bool,
     /// Whether an immediate list can run a regular one.
     pub appends_lists: bool,
     pub global_offset: bool,
@@ -180,10 +184,17 @@ pub(crate) unsafe fn describe(
 
     let global_offset = has(ZE_GLOBAL_OFFSET_EXP_NAME) && api.zeKernelSetGlobalOffsetExp.is_some();
     let swaps = api.zeCommandListUpdateMutableCommandKernelsExp.is_some();
+    // Intel's driver reported an older API than it implemented until release 25.40. This extension
+    // exists only for in-order lists, so it shows what the version hides.
+    let counts_commands = has(ZE_EVENT_POOL_COUNTER_BASED_EXP_NAME);
+    let api_1_6 = api_version >= version(1, 6);
+    let api_1_7 = api_version >= version(1, 7);
     let features = Features {
         ordinal,
         fill_pattern: 1 << group.maxMemoryFillPatternSize.max(1).ilog2(),
-        api_1_7: new_loader && api_version >= version(1, 7),
+        in_order_lists: new_loader && (api_1_7 || api_1_6 && counts_commands),
+        queries_lists: api.zeCommandListHostSynchronize.is_some() && (api_1_6 || counts_commands),
+        host_advice: new_loader && api_1_7,
         appends_lists: new_loader && has(ZE_IMMEDIATE_COMMAND_LIST_APPEND_EXP_NAME),
         global_offset,
         kernel_group_limit: new_loader && has(ZE_KERNEL_MAX_GROUP_SIZE_PROPERTIES_EXT_NAME),
@@ -200,8 +211,15 @@ pub(crate) unsafe fn describe(
         | features.mutability.capabilities();
     let cooperative = group.flags & ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COOPERATIVE_KERNELS != 0;
     capabilities.set(Capabilities::COOPERATIVE, cooperative);
-    let mut forms = Forms::BINARY | Forms::OPENCL_C;
-    forms.set(Forms::SPIRV, module.spirvVersionSupported != 0);
+    let takes_spirv = module.spirvVersionSupported != 0;
+    let takes_source = match compiler::configured() {
+        Some(_) => takes_spirv,
+        // SAFETY: the caller vouches for the handles.
+        None => unsafe { compiler::is_in_driver(api, driver, device) },
+    };
+    let mut forms = Forms::BINARY;
+    forms.set(Forms::SPIRV, takes_spirv);
+    forms.set(Forms::OPENCL_C, takes_source);
 
     let info = DeviceInfo {
         backend: Backend::LevelZero,

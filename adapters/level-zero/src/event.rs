@@ -2,10 +2,15 @@
 //!
 //! An event stays signalled until it is reset, so it is reset before each use. Each event keeps its
 //! pool alive. Any thread may query or wait.
+//!
+//! In Intel's driver an event keeps a pointer to the immediate list that signals it, and writes
+//! through it when the event is first seen complete, or is reset. So each list has its
+//! [`Signalled`] events seen before it is destroyed.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, Weak};
 
-use cmdgraph_adapter::{Result, Signal};
+use cmdgraph_adapter::{Result, Signal, lock};
 use cmdgraph_level_zero_sys::*;
 
 use crate::context::{Context, Object};
@@ -21,8 +26,13 @@ pub(crate) enum Visibility {
     Host,
 }
 
-pub(crate) struct Event {
+pub(crate) struct Event(Arc<Shared>);
+
+struct Shared {
     handle: Object<ze_event_handle_t>,
+    /// The list that it was last armed for. The lock keeps a reset apart from that list's last
+    /// query, which could otherwise mark the event complete again.
+    signaller: Mutex<ze_command_list_handle_t>,
     _pool: Arc<Object<ze_event_pool_handle_t>>,
 }
 
@@ -53,7 +63,8 @@ impl Event {
                     // index.
                     unsafe { api.zeEventCreate(pool.raw(), &desc, out) }
                 })?;
-                events.push(Self { handle, _pool: pool.clone() });
+                let signaller = Mutex::default();
+                events.push(Self(Arc::new(Shared { handle, signaller, _pool: pool.clone() })));
             }
         }
         Ok(events)
@@ -64,25 +75,65 @@ impl Event {
     }
 
     pub fn raw(&self) -> ze_event_handle_t {
-        self.handle.raw()
+        self.0.handle.raw()
     }
 
     /// Resets a host-visible event that no pending work uses: events stay signalled until then.
+    ///
+    /// For an event that an immediate list will signal, use [`Signalled::arm`].
     pub fn rearm(&self) -> Result<ze_event_handle_t> {
         // SAFETY: the handle is live.
-        unsafe { self.handle.api().zeEventHostReset(self.raw()) }.check()?;
+        unsafe { self.0.handle.api().zeEventHostReset(self.raw()) }.check()?;
         Ok(self.raw())
+    }
+}
+
+/// The events that one immediate list has been given to signal, by handle.
+#[derive(Default)]
+pub(crate) struct Signalled(HashMap<usize, Weak<Shared>>);
+
+impl Signalled {
+    /// Resets `event`, for `list` to signal.
+    pub fn arm(
+        &mut self,
+        list: ze_command_list_handle_t,
+        event: &Event,
+    ) -> Result<ze_event_handle_t> {
+        let mut signaller = lock(&event.0.signaller);
+        let raw = event.rearm()?;
+        if std::mem::replace(&mut *signaller, list) != list {
+            if self.0.len() == self.0.capacity() {
+                // Graphs bring events and take them away, and the map must not grow with that.
+                self.0.retain(|_, event| event.strong_count() > 0);
+                self.0.reserve(self.0.len());
+            }
+            self.0.insert(raw.0, Arc::downgrade(&event.0));
+        }
+        Ok(raw)
+    }
+
+    /// Queries each event that `list` was the last to signal. The list has finished them all.
+    pub fn see_all(&mut self, list: ze_command_list_handle_t) {
+        for event in self.0.drain().filter_map(|(_, event)| event.upgrade()).map(Event) {
+            let mut signaller = lock(&event.0.signaller);
+            if *signaller == list {
+                *signaller = Default::default();
+                if let Err(error) = event.query() {
+                    tracing::warn!(%error, "a Level Zero event did not finish cleanly");
+                }
+            }
+        }
     }
 }
 
 impl Signal for Event {
     fn query(&self) -> Result<bool> {
         // SAFETY: the handle is live, and any thread may ask.
-        readiness(unsafe { self.handle.api().zeEventQueryStatus(self.raw()) })
+        readiness(unsafe { self.0.handle.api().zeEventQueryStatus(self.raw()) })
     }
 
     fn wait(&self) -> Result<()> {
         // SAFETY: the handle is live, and any thread may wait.
-        unsafe { self.handle.api().zeEventHostSynchronize(self.raw(), u64::MAX) }.check()
+        unsafe { self.0.handle.api().zeEventHostSynchronize(self.raw(), u64::MAX) }.check()
     }
 }

@@ -183,7 +183,7 @@ impl QueueFallback {
         signal: ze_event_handle_t,
     ) -> Result<()> {
         self.retire().check()?;
-        let (start, done) = (self.start.rearm()?, self.done.rearm()?);
+        let (start, done) = (stream.arm(&self.start)?, self.done.rearm()?);
         stream.barrier(start)?;
         let (api, queue) = (self.queue.api(), self.queue.raw());
         // SAFETY: the list is closed and idle, and was made for this queue's group.

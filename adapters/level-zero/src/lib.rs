@@ -10,8 +10,9 @@
 //! | Mutable lists | No patch capabilities; the core records again |
 //!
 //! OpenCL C goes to the driver in a module format that only Intel's GPU driver defines, and that
-//! the validation layer's parameter checks refuse. `CMDGRAPH_ZE_COMPILER` can name a program to use
-//! instead, which takes compiler flags as arguments, reads the source from standard input, and
+//! the validation layer's parameter checks refuse. A device claims that form only if a trial build
+//! succeeds. `CMDGRAPH_ZE_COMPILER` can name a program to use instead,
+//! which takes compiler flags as arguments, reads the source from standard input, and
 //! writes SPIR-V to standard output and its log to standard error.
 
 mod append;
@@ -31,6 +32,7 @@ mod patch;
 mod program;
 mod stream;
 mod timestamp;
+mod zebin;
 
 use std::sync::Arc;
 

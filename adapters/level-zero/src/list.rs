@@ -11,6 +11,7 @@ use cmdgraph_level_zero_sys::*;
 
 use crate::context::{Context, Object};
 use crate::error::{Check, narrow, readiness};
+use crate::event::{Event, Signalled};
 
 /// The events around one command. They are alive for as long as the command can run.
 #[derive(Clone, Copy, Default)]
@@ -36,6 +37,14 @@ pub(crate) struct List {
     /// Whether the driver finishes each command before it starts the next.
     pub in_order: bool,
     pub regular: bool,
+    signalled: Signalled,
+}
+
+impl Drop for List {
+    fn drop(&mut self) {
+        // A borrowed list needs this too, since its owner may destroy it next.
+        self.signalled.see_all(self.handle.raw());
+    }
 }
 
 pub(crate) fn queue_desc(context: &Context, flags: u32) -> ze_command_queue_desc_t {
@@ -49,24 +58,24 @@ pub(crate) fn queue_desc(context: &Context, flags: u32) -> ze_command_queue_desc
 
 impl List {
     pub fn immediate(context: &Arc<Context>) -> Result<Self> {
-        let in_order = context.features.api_1_7;
+        let in_order = context.features.in_order_lists;
         let desc = queue_desc(context, if in_order { ZE_COMMAND_QUEUE_FLAG_IN_ORDER } else { 0 });
         let Context { api, handle, device, .. } = **context;
         let handle = Object::create(context, |out| {
             // SAFETY: the handles are live, and the pointers outlive the call.
             unsafe { api.zeCommandListCreateImmediate(handle, device, &desc, out) }
         })?;
-        Ok(Self { handle, in_order, regular: false })
+        Ok(Self { handle, in_order, regular: false, signalled: Signalled::default() })
     }
 
     /// Wraps a user's immediate list. Few drivers can say whether a list is in-order, so it is
     /// assumed not to be.
     pub fn foreign(handle: Object<ze_command_list_handle_t>) -> Self {
-        Self { handle, in_order: false, regular: false }
+        Self { handle, in_order: false, regular: false, signalled: Signalled::default() }
     }
 
     pub fn regular(context: &Arc<Context>, chain: bool, mutable: bool) -> Result<Self> {
-        let in_order = chain && context.features.api_1_7;
+        let in_order = chain && context.features.in_order_lists;
         let extension = ze_mutable_command_list_exp_desc_t::default();
         let desc = ze_command_list_desc_t {
             pNext: if mutable { (&raw const extension).cast() } else { null() },
@@ -83,7 +92,7 @@ impl List {
             // SAFETY: the handles are live, and the pointers outlive the call.
             unsafe { api.zeCommandListCreate(handle, device, &desc, out) }
         })?;
-        Ok(Self { handle, in_order, regular: true })
+        Ok(Self { handle, in_order, regular: true, signalled: Signalled::default() })
     }
 
     pub fn raw(&self) -> ze_command_list_handle_t {
@@ -96,6 +105,11 @@ impl List {
 
     pub fn context(&self) -> &Arc<Context> {
         &self.handle.context
+    }
+
+    /// Resets an event that this immediate list is about to signal.
+    pub fn arm(&mut self, event: &Event) -> Result<ze_event_handle_t> {
+        self.signalled.arm(self.handle.raw(), event)
     }
 
     /// Holds later commands, and `signal` if it is not null, until all earlier ones have finished.
@@ -155,7 +169,7 @@ impl List {
         unsafe { self.api().zeCommandListAppendEventReset(self.raw(), event) }.check()
     }
 
-    /// Whether an immediate list has finished all its commands. Needs API 1.6.
+    /// Whether an immediate list has finished all its commands. Needs `Features::queries_lists`.
     pub fn is_idle(&mut self) -> Result<bool> {
         // SAFETY: the list is live, and no other thread uses it.
         readiness(unsafe { self.api().zeCommandListHostSynchronize(self.raw(), 0) })

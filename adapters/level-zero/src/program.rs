@@ -1,8 +1,8 @@
 //! Builds modules from SPIR-V, native binaries and OpenCL C.
 //!
 //! Level Zero reports neither a kernel's parameter types nor a module's globals, so both are read
-//! from SPIR-V. A module in another form is assumed to have writable globals unless its language
-//! has none. It runs on the thread that loads the program.
+//! from SPIR-V. A module in another form has the parameters that its native binary describes, and
+//! is assumed to have writable globals unless its language has none. It runs on the thread that loads the program.
 
 use std::collections::HashMap;
 use std::ffi::CString;
@@ -16,15 +16,15 @@ use cmdgraph_adapter::{
 use cmdgraph_code::spirv;
 use cmdgraph_level_zero_sys::*;
 
-use crate::compiler;
 use crate::context::{Context, Object};
 use crate::discovery::query_text;
-use crate::error::convert;
+use crate::error::{Check, convert};
 use crate::kernel::ZeKernel;
+use crate::{compiler, zebin};
 
 pub(crate) struct Module {
     handle: Object<ze_module_handle_t>,
-    /// The parameters of each kernel, by name. They are known only from SPIR-V.
+    /// The parameters of each kernel, by name.
     pub signatures: HashMap<String, Vec<ArgInfo>>,
     /// Whether it may have variables that outlive a launch.
     pub writable_globals: bool,
@@ -47,7 +47,7 @@ impl ZeProgram {
             Code::SpirV(bytes) => spirv(bytes, flags)?,
             Code::Binary(bytes) => Module {
                 handle: load(context, ZE_MODULE_FORMAT_NATIVE, bytes, flags)?,
-                signatures: HashMap::new(),
+                signatures: zebin::signatures(bytes),
                 writable_globals: true,
             },
             Code::OpenClC(source) => {
@@ -74,10 +74,22 @@ fn with_defines(source: &str, defines: &[(String, String)]) -> String {
 }
 
 fn load_source(context: &Arc<Context>, source: String, flags: &[String]) -> Result<Module> {
-    let handle = load(context, ZE_MODULE_FORMAT_OCLC, (source + "\0").as_bytes(), flags)?;
+    let all_flags = [flags, &[zebin::DESCRIBE_PARAMETERS.into()]].concat();
+    let handle = load(context, ZE_MODULE_FORMAT_OCLC, (source + "\0").as_bytes(), &all_flags)?;
+    let signatures = zebin::signatures(&native_binary(&handle)?);
     // Program-scope variables came with OpenCL C 2.0, which has to be asked for.
     let globals = flags.iter().any(|flag| flag.contains("-cl-std=") && !flag.contains("=CL1."));
-    Ok(Module { handle, signatures: HashMap::new(), writable_globals: globals })
+    Ok(Module { handle, signatures, writable_globals: globals })
+}
+
+fn native_binary(module: &Object<ze_module_handle_t>) -> Result<Vec<u8>> {
+    let (api, mut size) = (module.api(), 0);
+    // SAFETY: the module is live, and null asks for the size.
+    unsafe { api.zeModuleGetNativeBinary(module.raw(), &mut size, null_mut()) }.check()?;
+    let mut binary = vec![0; size];
+    // SAFETY: as above, and there is room for `size` bytes.
+    unsafe { api.zeModuleGetNativeBinary(module.raw(), &mut size, binary.as_mut_ptr()) }.check()?;
+    Ok(binary)
 }
 
 fn load(
@@ -114,14 +126,6 @@ fn load(
     let Err(failure) = status else { return Ok(Object::adopt(context, module)) };
 
     let mut error = convert(failure);
-    if format == ZE_MODULE_FORMAT_OCLC && failure.code == ZE_RESULT_ERROR_INVALID_ENUMERATION {
-        error.fault = Fault::Unavailable;
-        return Err(error.with_detail(format_args!(
-            "the driver or the validation layer does not take OpenCL C; supply SPIR-V, or name a \
-             compiler in {}",
-            compiler::VARIABLE
-        )));
-    }
     if error.fault == Fault::Other {
         // Drivers report malformed input under several codes.
         error.fault = Fault::Compile;

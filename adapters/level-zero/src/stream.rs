@@ -30,8 +30,11 @@ impl ZeStream {
     /// Intel's driver frees the patterns of fills, and prints a graph's `printf` output, only when
     /// the list itself is asked and found idle.
     fn clean_up_if_idle(&mut self) -> Result<()> {
-        // Only a list of our own is known to be in-order, and then the API is new enough.
-        if self.needs_cleanup && self.list.in_order {
+        // A borrowed list is its owner's to ask.
+        if self.needs_cleanup
+            && self.list.context().features.queries_lists
+            && !self.list.handle.is_borrowed()
+        {
             self.needs_cleanup = !self.list.is_idle()?;
         }
         Ok(())
@@ -43,7 +46,7 @@ impl Stream for ZeStream {
         self.clean_up_if_idle()?;
         self.needs_cleanup |= matches!(op, Op::Fill { .. });
         let signal = match signal {
-            Some(signal) => downcast::<Event>(signal)?.rearm()?,
+            Some(signal) => self.list.arm(downcast::<Event>(signal)?)?,
             None => Default::default(),
         };
         if matches!(op, Op::Nothing) {
@@ -57,7 +60,7 @@ impl Stream for ZeStream {
         let graph = downcast_mut::<ZeGraph>(graph)?;
         self.clean_up_if_idle()?;
         self.needs_cleanup = true;
-        let signal = downcast::<Event>(signal)?.rearm()?;
+        let signal = self.list.arm(downcast::<Event>(signal)?)?;
         // SAFETY: the caller keeps all alive, and has seen the last run end.
         unsafe { graph.launch(&mut self.list, signal) }
     }
@@ -74,7 +77,8 @@ impl Stream for ZeStream {
     }
 
     fn drain(&mut self) -> Result<()> {
-        self.list.barrier(self.drained.rearm()?)?;
+        let drained = self.list.arm(&self.drained)?;
+        self.list.barrier(drained)?;
         self.drained.wait()?;
         self.clean_up_if_idle()
     }

@@ -67,6 +67,10 @@ pub fn serve() -> Result<()> {
                 reply(ticket, &Reply::Kernel(signature.transpose()?));
                 kernels.extend(kernel.map(|kernel| (ticket, kernel)));
             }
+            Request::ListKernels { program } => {
+                let names = programs[&program].kernel_names().split_terminator(';');
+                reply(ticket, &Reply::Names(names.map(String::from).collect()));
+            }
             Request::Launch(launch) => start(&queue, &kernels[&launch.kernel], &launch, ticket)?,
             Request::Release(object) => {
                 kernels.remove(&object);

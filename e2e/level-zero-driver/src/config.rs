@@ -11,6 +11,8 @@ pub struct Config {
     pub seed: u64,
     pub allow_leaks: bool,
     pub new_api: bool,
+    /// Whether it poses as release 24.39 of Intel's driver.
+    pub old_intel: bool,
     pub append_lists: bool,
     pub global_offset: bool,
     pub cooperative: bool,
@@ -31,7 +33,12 @@ pub static CONFIG: LazyLock<Config> = LazyLock::new(|| {
     let mut hidden: Vec<_> = hidden.split(',').filter(|name| !name.is_empty()).collect();
     let mut shown = |name| hidden.extract_if(.., |hidden| *hidden == name).count() == 0;
 
-    let new_api = shown("new-api");
+    let old_intel = match var("CMDGRAPH_ZE_RELEASE").unwrap_or_default().as_str() {
+        "" => false,
+        "24.39" => true,
+        other => violation("setup", format_args!("CMDGRAPH_ZE_RELEASE cannot be {other}")),
+    };
+    let new_api = shown("new-api") && !old_intel;
     let parts = MUTABLE.iter().filter(|(name, _)| shown(name)).map(|(_, flag)| flag).sum();
     let config = Config {
         seed: var("CMDGRAPH_ZE_SEED").map_or(1, |seed| {
@@ -39,6 +46,7 @@ pub static CONFIG: LazyLock<Config> = LazyLock::new(|| {
         }),
         allow_leaks: var("CMDGRAPH_ZE_LEAKS").is_ok_and(|value| value == "allow"),
         new_api,
+        old_intel,
         append_lists: shown("append-lists") && new_api,
         global_offset: shown("global-offset"),
         cooperative: shown("cooperative"),

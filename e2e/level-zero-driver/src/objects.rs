@@ -4,7 +4,7 @@ use std::any::{Any, type_name};
 use std::collections::BTreeMap;
 use std::sync::{Condvar, LazyLock, Mutex, MutexGuard};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::calls::Heap;
 use crate::report::{require, violation};
@@ -18,6 +18,10 @@ pub struct State {
     pub objects: Objects,
     pub heap: Heap,
     pub schedule: Schedule,
+    /// The events that the host has yet to see, each with the immediate list that signals it.
+    pub unseen: FxHashMap<Id, Id>,
+    /// The immediate lists that hold the pattern of a fill, until they are found idle.
+    pub untidy: FxHashSet<Id>,
 }
 
 static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);

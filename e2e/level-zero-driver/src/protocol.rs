@@ -44,6 +44,7 @@ pub struct Launch {
 pub enum Request {
     Build { source: Source, flags: String },
     FindKernel { program: Ticket, name: String },
+    ListKernels { program: Ticket },
     Launch(Launch),
     Release(Ticket),
 }
@@ -69,6 +70,7 @@ pub struct Signature {
 pub enum Reply {
     Built { succeeded: bool, log: String },
     Kernel(Option<Signature>),
+    Names(Vec<String>),
     Done,
 }
 

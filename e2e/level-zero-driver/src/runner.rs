@@ -99,6 +99,13 @@ impl Program {
         }
     }
 
+    pub fn kernels(&self) -> Vec<Code> {
+        match call(&Request::ListKernels { program: self.0.0 }).1 {
+            Reply::Names(names) => names.iter().filter_map(|name| self.kernel(name)).collect(),
+            _ => unreachable!("the reply is for another request"),
+        }
+    }
+
     pub fn kernel(&self, name: &str) -> Option<Code> {
         match call(&Request::FindKernel { program: self.0.0, name: name.into() }) {
             (kernel, Reply::Kernel(signature)) => Some(Code { kernel, signature: signature? }),

@@ -11,6 +11,8 @@ use support::*;
 const ARGUMENTS: u32 = ZE_MUTABLE_COMMAND_EXP_FLAG_KERNEL_ARGUMENTS;
 const KERNEL: u32 = ZE_MUTABLE_COMMAND_EXP_FLAG_KERNEL_INSTRUCTION;
 
+const OLD_INTEL: &[(&str, &str)] = &[("CMDGRAPH_ZE_RELEASE", "24.39")];
+
 /// Makes a test of each scenario: it must break this rule, in this place.
 macro_rules! violations {
     ($($name:ident: $rule:literal, $place:literal $(, $variables:expr)?;)*) => {
@@ -63,6 +65,9 @@ violations! {
     run_with_freed_memory: "dead-handle", "zeCommandQueueExecuteCommandLists";
     free_pending_memory: "destroyed-in-use", "zeMemFree";
     destroy_a_running_list: "destroyed-in-use", "zeCommandListDestroy";
+    destroy_a_list_before_its_event_is_seen: "unseen-event", "zeCommandListDestroy";
+    ignore_in_order_lists: "not-in-order", "zeCommandListCreateImmediate", crate::OLD_INTEL;
+    leave_a_pattern_behind: "untidy", "zeCommandListDestroy", crate::OLD_INTEL;
     destroy_a_pool_first: "destroyed-early", "zeEventPoolDestroy";
     mix_contexts: "wrong-context", "zeCommandListAppendBarrier";
     fill_past_the_end: "out-of-bounds", "zeCommandListAppendMemoryFill";
@@ -98,6 +103,25 @@ fn mutable_launch(rig: &Rig, flags: u32) -> (ze_command_list_handle_t, u64, ze_k
 
 fn swap(list: ze_command_list_handle_t, mut id: u64, mut kernel: ze_kernel_handle_t) {
     ze!(zeCommandListUpdateMutableCommandKernelsExp(list, 1, &mut id, &mut kernel));
+}
+
+fn destroy_a_list_before_its_event_is_seen(rig: Rig) {
+    let list = rig.immediate(0);
+    barrier(list, rig.event());
+    ze!(zeCommandListHostSynchronize(list, u64::MAX));
+    ze!(zeCommandListDestroy(list));
+}
+
+fn ignore_in_order_lists(rig: Rig) {
+    rig.immediate(0);
+}
+
+fn leave_a_pattern_behind(rig: Rig) {
+    let (list, done) = (rig.immediate(ZE_COMMAND_QUEUE_FLAG_IN_ORDER), rig.event());
+    fill(list, rig.memory(), &[1], 8);
+    barrier(list, done);
+    ze!(zeEventHostSynchronize(done, u64::MAX));
+    ze!(zeCommandListDestroy(list));
 }
 
 fn rerun_while_running(rig: Rig) {

@@ -5,7 +5,7 @@
 
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use cmdgraph_adapter::{self as adapter, DeviceType};
+use cmdgraph_adapter::{self as adapter, DeviceType, Forms};
 
 use super::{Backend, DeviceInfo};
 use crate::engine::Engine;
@@ -104,6 +104,12 @@ pub(super) fn open(name: &str) -> Result<Arc<Engine>> {
     Ok(engine)
 }
 
+/// Whether it is a Level Zero device that cannot compile OpenCL C. Most programs would not load
+/// there, and the same GPU usually has an OpenCL driver that takes both source and SPIR-V.
+fn is_last_resort(info: &DeviceInfo) -> bool {
+    info.backend() == Backend::LevelZero && !info.0.forms.contains(Forms::OPENCL_C)
+}
+
 pub(super) fn best() -> Result<Arc<Engine>> {
     let named = std::env::var_os("CMDGRAPH_DEVICE").map(|name| name.to_string_lossy().into_owned());
     if let Some(name) = named.filter(|name| !name.trim().is_empty()) {
@@ -119,13 +125,14 @@ pub(super) fn best() -> Result<Arc<Engine>> {
             attempt(Err(error));
             Vec::new()
         });
-        let (gpus, rest): (Vec<_>, Vec<_>) = devices.into_iter().partition(DeviceInfo::is_gpu);
+        let (gpus, rest): (Vec<_>, Vec<_>) =
+            devices.into_iter().partition(|info| info.is_gpu() && !is_last_resort(info));
         if let Some(engine) = gpus.iter().find_map(|gpu| attempt(Ok(gpu.name()))) {
             return Ok(engine);
         }
         others.extend(rest);
     }
-    others.sort_by_key(|info| info.0.device_type != DeviceType::Cpu);
+    others.sort_by_key(|info| (is_last_resort(info), info.0.device_type != DeviceType::Cpu));
     let engine = others.iter().find_map(|info| attempt(Ok(info.name())));
     engine.ok_or_else(|| error!(Unavailable, "no device can be opened: {}", reasons.join("; ")))
 }

@@ -30,7 +30,8 @@ pub struct Device(pub(crate) Arc<Engine>);
 
 impl Device {
     /// The device that `CMDGRAPH_DEVICE` names; or else the first GPU of CUDA, Level Zero or OpenCL;
-    /// or else an OpenCL CPU; or else `host`.
+    /// or else an OpenCL CPU; or else `host`. A Level Zero device that cannot compile OpenCL C
+    /// comes after all of these.
     ///
     /// # Errors
     ///

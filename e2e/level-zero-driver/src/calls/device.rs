@@ -62,7 +62,11 @@ pub fn zeDriverGet(count: &mut u32, out: Array<ze_driver_handle_t>) -> Outcome {
 /// Like a real driver, it tells its own version however old the loader is.
 pub fn zeDriverGetApiVersion(driver: ze_driver_handle_t, out: &mut u32) -> Outcome {
     require_driver(driver);
-    *out = version(1, if CONFIG.new_api { 10 } else { 4 });
+    *out = match (CONFIG.new_api, CONFIG.old_intel) {
+        (true, _) => version(1, 10),
+        (_, true) => version(1, 6),
+        _ => version(1, 4),
+    };
     Ok(())
 }
 
@@ -85,6 +89,7 @@ pub fn zeDriverGetExtensionProperties(
     let mut extensions = vec![
         (CONFIG.global_offset, ZE_GLOBAL_OFFSET_EXP_NAME, 0),
         (CONFIG.new_api, ZE_KERNEL_MAX_GROUP_SIZE_PROPERTIES_EXT_NAME, 0),
+        (CONFIG.old_intel, ZE_EVENT_POOL_COUNTER_BASED_EXP_NAME, 0),
         (CONFIG.append_lists, ZE_IMMEDIATE_COMMAND_LIST_APPEND_EXP_NAME, 0),
         (CONFIG.mutable != 0, ZE_MUTABLE_COMMAND_LIST_EXP_NAME, 1),
     ];
@@ -124,7 +129,7 @@ pub fn zeDeviceGetProperties(
     *out = ze_device_properties_t {
         stype: out.stype,
         pNext: out.pNext,
-        r#type: ZE_DEVICE_TYPE_CPU,
+        r#type: if CONFIG.old_intel { ZE_DEVICE_TYPE_GPU } else { ZE_DEVICE_TYPE_CPU },
         maxMemAllocSize: ALLOCATION_BYTES as u64,
         timerResolution: match in_hertz {
             true => worker::CLOCK_HERTZ,

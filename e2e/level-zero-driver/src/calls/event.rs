@@ -70,7 +70,8 @@ pub fn zeEventCreate(
 }
 
 pub fn zeEventDestroy(event: ze_event_handle_t) -> Outcome {
-    let objects = &mut state().objects;
+    let State { objects, unseen, .. } = &mut *state();
+    unseen.remove(&event.0);
     let pool = objects.parent(event.0).unwrap_or_default();
     let Event { index, .. } = objects.destroy(event.0);
     objects.get::<EventPool>(pool).taken.remove(&index);
@@ -93,7 +94,13 @@ pub fn zeEventHostSignal(event: ze_event_handle_t) -> Outcome {
 }
 
 pub fn zeEventHostSynchronize(event: ze_event_handle_t, timeout: u64) -> Outcome {
-    worker::host_wait(timeout, |state| on_host(state, event).signalled)
+    worker::host_wait(timeout, |state| {
+        let signalled = on_host(state, event).signalled;
+        if signalled {
+            state.unseen.remove(&event.0);
+        }
+        signalled
+    })
 }
 
 pub fn zeEventQueryStatus(event: ze_event_handle_t) -> Outcome {
@@ -105,5 +112,6 @@ pub fn zeEventHostReset(event: ze_event_handle_t) -> Outcome {
     let idle = *state.objects.pending(event.0) == 0;
     require!(idle, "event-in-use", "a command has yet to signal or wait for {event:x?}");
     on_host(&mut state, event).signalled = false;
+    state.unseen.remove(&event.0);
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! The life of a command list.
 
 use std::mem::take;
+use std::sync::atomic::Ordering;
 
 use cmdgraph_level_zero_sys::*;
 
@@ -8,6 +9,7 @@ use super::{Context, Events, Identifiers, Outcome, require_compute_group, requir
 use crate::abi::{Array, checked};
 use crate::command::{Action, Command};
 use crate::config::CONFIG;
+use crate::entry::LOADER_VERSION;
 use crate::objects::{Id, State, state};
 use crate::report::{require, require_feature, violation};
 use crate::schedule::Order;
@@ -80,6 +82,10 @@ impl State {
             }
             List::Immediate(order) => {
                 let mut order = take(order);
+                self.unseen.extend(command.signal.map(|event| (event, list.0)));
+                if poses_behind_a_new_loader() && matches!(command.action, Action::Fill { .. }) {
+                    self.untidy.insert(list.0);
+                }
                 self.submit(&mut order, command, Vec::new(), &[list.0]);
                 *self.order(list.0) = order;
                 worker::wake();
@@ -87,6 +93,10 @@ impl State {
         }
         Ok(())
     }
+}
+
+fn poses_behind_a_new_loader() -> bool {
+    CONFIG.old_intel && LOADER_VERSION.load(Ordering::Relaxed) >= version(1, 9)
 }
 
 fn create(context: ze_context_handle_t, list: List) -> ze_command_list_handle_t {
@@ -111,7 +121,7 @@ pub fn zeCommandListCreate(
     require_compute_group(desc.commandQueueGroupOrdinal);
     let in_order = desc.flags & ZE_COMMAND_LIST_FLAG_IN_ORDER != 0;
     let relaxed = desc.flags & ZE_COMMAND_LIST_FLAG_RELAXED_ORDERING != 0;
-    require_feature(!in_order || CONFIG.new_api, "API 1.7");
+    require_feature(!in_order || CONFIG.new_api || CONFIG.old_intel, "API 1.7");
     require!(!(in_order && relaxed), "bad-argument", "the list is both in-order and relaxed");
     let identifiers = mutable.map(|_| Identifiers::default());
     let recording = Recording { phase: Phase::Open, in_order, commands: Vec::new(), identifiers };
@@ -127,13 +137,27 @@ pub fn zeCommandListCreateImmediate(
 ) -> Outcome {
     super::check_queue_desc(device, desc);
     let in_order = desc.flags & ZE_COMMAND_QUEUE_FLAG_IN_ORDER != 0;
-    require_feature(!in_order || CONFIG.new_api, "API 1.7");
+    require_feature(!in_order || CONFIG.new_api || CONFIG.old_intel, "API 1.7");
+    // An older loader's validation layer refuses the flag.
+    require!(
+        in_order || !poses_behind_a_new_loader(),
+        "not-in-order",
+        "the driver has in-order lists"
+    );
     *out = create(context, List::Immediate(Order { in_order, ..Order::default() }));
     Ok(())
 }
 
 pub fn zeCommandListDestroy(list: ze_command_list_handle_t) -> Outcome {
-    state().objects.destroy::<List>(list.0);
+    let mut state = state();
+    state.objects.destroy::<List>(list.0);
+    let unseen = state.unseen.values().filter(|&&signaller| signaller == list.0).count();
+    require!(unseen == 0, "unseen-event", "{unseen} events still point to {list:x?}");
+    require!(
+        !state.untidy.contains(&list.0),
+        "untidy",
+        "{list:x?} was not found idle after a fill"
+    );
     Ok(())
 }
 
@@ -157,9 +181,15 @@ pub fn zeCommandListClose(list: ze_command_list_handle_t) -> Outcome {
 }
 
 pub fn zeCommandListHostSynchronize(list: ze_command_list_handle_t, timeout: u64) -> Outcome {
-    require_feature(CONFIG.new_api, "API 1.6");
+    require_feature(CONFIG.new_api || CONFIG.old_intel, "API 1.6");
     state().order(list.0);
-    worker::host_wait(timeout, |state| *state.objects.pending(list.0) == 0)
+    worker::host_wait(timeout, |state| {
+        let idle = *state.objects.pending(list.0) == 0;
+        if idle {
+            state.untidy.remove(&list.0);
+        }
+        idle
+    })
 }
 
 pub fn zeCommandListImmediateAppendCommandListsExp(
@@ -175,6 +205,7 @@ pub fn zeCommandListImmediateAppendCommandListsExp(
     let Command { waits, signal, .. } =
         Events(signal, wait_count, waits).on(&mut state, Action::Mark);
     let mut order = take(state.order(list.0));
+    state.unseen.extend(signal.map(|event| (event, list.0)));
     let mut holds: Vec<_> = lists.read(count as usize).iter().map(|list| list.0).collect();
 
     // To the immediate list, all that lies between these two marks is one command.

@@ -7,14 +7,18 @@ use cmdgraph_level_zero_sys::*;
 
 use super::{Context, Outcome, require_device};
 use crate::abi::{Array, FromRaw, checked, read_text};
+use crate::config::CONFIG;
 use crate::objects::state;
 use crate::protocol::Source;
 use crate::report::{require, require_feature, violation};
 use crate::runner::Program;
+use crate::zebin;
 
 const NATIVE_MAGIC: &[u8] = b"CGZEBIN1";
 
-pub struct Module(pub Arc<Program>);
+/// A program, and whether its native binary describes the parameters.
+#[derive(Clone)]
+pub struct Module(pub Arc<Program>, bool);
 
 struct BuildLog(String);
 
@@ -31,6 +35,9 @@ fn build(desc: &ze_module_desc_t) -> (Outcome<Program>, String) {
     let source = match desc.format {
         ZE_MODULE_FORMAT_IL_SPIRV => Some(Source::SpirV(input)),
         ZE_MODULE_FORMAT_NATIVE => unpack_native(&input),
+        ZE_MODULE_FORMAT_OCLC if CONFIG.old_intel => {
+            return (Err(ZE_RESULT_ERROR_INVALID_ENUMERATION), String::new());
+        }
         ZE_MODULE_FORMAT_OCLC => {
             require!(input.pop() == Some(0), "bad-argument", "the source does not end in a NUL");
             Some(Source::OpenClC(String::from_utf8_lossy(&input).into()))
@@ -57,17 +64,33 @@ pub fn zeModuleCreate(
     checked!(desc, ze_module_desc_t);
     require_feature(desc.pConstants.is_null(), "specialisation constants");
     let (program, log) = build(desc);
+    // SAFETY: the application passed a C string, or null.
+    let describes = unsafe { read_text(desc.pBuildFlags) }.contains("-cl-kernel-arg-info");
     let objects = &mut state().objects;
     objects.get::<Context>(context.0);
     if let Some(out_log) = out_log {
         out_log.0 = objects.create(Some(context.0), BuildLog(log));
     }
-    out.0 = objects.create(Some(context.0), Module(Arc::new(program?)));
+    out.0 = objects.create(Some(context.0), Module(Arc::new(program?), describes));
     Ok(())
 }
 
 pub fn zeModuleDestroy(module: ze_module_handle_t) -> Outcome {
     state().objects.destroy::<Module>(module.0);
+    Ok(())
+}
+
+pub fn zeModuleGetNativeBinary(
+    module: ze_module_handle_t,
+    size: &mut usize,
+    out: Array<u8>,
+) -> Outcome {
+    let Module(program, describes) = state().objects.get::<Module>(module.0).clone();
+    let kernels = if describes { program.kernels() } else { Vec::new() };
+    let binary = zebin::describe(&kernels.iter().map(|code| &**code).collect::<Vec<_>>());
+    let mut count = u32::try_from(*size).unwrap_or(u32::MAX);
+    out.answer(&mut count, binary.len(), |index, out| *out = binary[index]);
+    *size = count as usize;
     Ok(())
 }
 
