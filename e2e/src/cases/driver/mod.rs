@@ -8,9 +8,12 @@ mod forms;
 mod handles;
 mod import;
 mod interop;
+mod level_zero_rules;
 mod native;
 mod native_cuda;
 mod opencl_c;
+mod opencl_rules;
+mod opencl_watch;
 mod programmatic;
 mod specialize;
 mod trap;
@@ -35,6 +38,8 @@ pub fn cases() -> Vec<crate::Case> {
         specialize::cases,
         conditional::cases,
         trap::cases,
+        opencl_rules::cases,
+        level_zero_rules::cases,
     ];
     modules.into_iter().flat_map(|cases| cases()).collect()
 }
