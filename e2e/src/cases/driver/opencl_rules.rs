@@ -168,7 +168,10 @@ fn listed_memory_outlives_the_launch(ctx: &Ctx) -> Outcome {
     let launches = seen().launches;
     let held = ctx.queue.submit(&launch)?;
     crate::held::eventually("the launch reaches the driver", || seen().launches > launches);
+    let allocated = || ctx.device.stats().allocated_bytes;
+    let before = allocated();
     drop(bystander);
+    crate::held::eventually("the core gives the memory to the adapter", || allocated() < before);
     crate::held::assert_pending(&held);
     let freed_early = seen().freed.contains(&address);
     cl3::event::set_user_event_status(event, cl3::event::CL_COMPLETE).map_err(cl_error)?;
