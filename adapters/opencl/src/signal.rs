@@ -38,7 +38,12 @@ impl ClSignal {
 
 impl Signal for ClSignal {
     fn query(&self) -> Result<bool> {
-        self.with(is_complete).unwrap_or(Ok(false))
+        let outcome = self.with(is_complete).unwrap_or(Ok(false));
+        // The core sees every launch end through a signal, so no dropped memory waits for later work.
+        if !matches!(outcome, Ok(false)) {
+            self.context.free_retired();
+        }
+        outcome
     }
 
     fn wait(&self) -> Result<()> {
@@ -48,7 +53,9 @@ impl Signal for ClSignal {
             // The wait says only that something failed; the event says what.
             waited.map_err(|error| is_complete(event).err().unwrap_or(error))
         };
-        self.with(wait).unwrap_or(Ok(()))
+        let outcome = self.with(wait).unwrap_or(Ok(()));
+        self.context.free_retired();
+        outcome
     }
 
     fn notify(&self, waker: &Waker) -> bool {

@@ -15,7 +15,7 @@ cases! {
     once fills_go_in_pieces ["OCL-1", "CMD-5"];
     once a_fill_of_over_4_gib ["OCL-1"];
     once boxes_take_a_few_commands ["OCL-2", "CMD-3"];
-    once listed_memory_outlives_the_launch ["OCL-3"];
+    once listed_memory_outlives_the_launch ["OCL-3", "RES-5"];
     once a_buffer_never_meets_its_sub_buffer ["OCL-4"];
 }
 
@@ -177,10 +177,10 @@ fn listed_memory_outlives_the_launch(ctx: &Ctx) -> Outcome {
     cl3::event::set_user_event_status(event, cl3::event::CL_COMPLETE).map_err(cl_error)?;
     held.wait()?;
     assert!(!freed_early, "memory was freed while a pending launch listed it");
+    assert_released(&ctx.device, || seen().freed.contains(&address))?;
 
     // Nothing is left to list, and the old list must not stay.
     ctx.queue.submit(&launch)?.wait()?;
-    assert_released(&ctx.device, || seen().freed.contains(&address))?;
     assert_eq!(seen().undefined, [""; 0]);
     Ok(())
 }
