@@ -40,6 +40,11 @@ pub fn ptxas(ptx: &str, chip: &str) -> Result<Vec<u8>, String> {
     run("ptxas", "input.ptx", ptx, &["-arch", chip])
 }
 
+/// Checks large PTX in a fraction of the time.
+pub fn ptxas_unoptimized(ptx: &str, chip: &str) -> Result<Vec<u8>, String> {
+    run("ptxas", "input.ptx", ptx, &["-arch", chip, "-O0"])
+}
+
 pub fn nvcc(source: &str, flags: &[&str]) -> Vec<u8> {
     run("nvcc", "input.cu", source, flags).unwrap()
 }

@@ -18,6 +18,7 @@ pub use signature::{AddressSpace, Parameter};
 
 const PRELUDE: &str = concat!(
     include_str!("prelude/types.cuh"),
+    include_str!("prelude/ptx.cuh"),
     include_str!("prelude/work_items.cuh"),
     include_str!("prelude/maths.cuh"),
     include_str!("prelude/convert.cuh"),

@@ -3,5 +3,6 @@
 
 mod binary;
 mod opencl_c;
+mod opencl_c_kernels;
 mod ptx;
 mod specialize;

@@ -42,14 +42,8 @@ template <class R, bool saturate, rounding mode, class T> __CL_FN R convert(T x)
 #define __CL_ALL_CONVERSIONS(T) __CL_CONVERSIONS(T) __CL_WIDTHS(__CL_VECTOR_CONVERSIONS, T)
 __CL_SCALARS(__CL_ALL_CONVERSIONS)
 
-__CL_FN float vload_half(size_t at, const half *p) {
-    float x;
-    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(p[at].bits));
-    return x;
-}
-__CL_FN void vstore_half(float x, size_t at, half *p) {
-    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(p[at].bits) : "f"(x));
-}
+__CL_FN float vload_half(size_t at, const half *p) { return half_to_float(p[at].bits); }
+__CL_FN void vstore_half(float x, size_t at, half *p) { p[at].bits = nearest_half(x); }
 
 #define __CL_LOAD_STORE(unused, count)                                         \
     template <class T> __CL_FN vec<T, count> vload##count(size_t at, const T *p) { \

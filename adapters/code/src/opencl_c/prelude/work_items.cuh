@@ -1,13 +1,7 @@
 // Work-item functions, local memory, barriers and atomics.
 
-// These two reach the PTX as pseudo-instructions, which are read and removed there.
-#define __CL_ARGUMENTS(kinds) asm volatile("__cl_arguments " #kinds ";");
-#define __CL_GROUP(x, y, z) asm volatile("__cl_group %0, %1, %2;" ::"n"(x), "n"(y), "n"(z));
-
 #define CLK_LOCAL_MEM_FENCE 1
 #define CLK_GLOBAL_MEM_FENCE 2
-
-extern __shared__ __align__(128) char __cl_shared[];
 
 namespace __cl {
 
@@ -17,12 +11,6 @@ struct local_at {
     uint offset;
     template <class T> __CL_FN operator T *() const { return (T *)(__cl_shared + offset); }
 };
-
-template <int index> __CL_FN size_t range_word() {
-    ulong word;
-    asm("ld.param.u64 %0, [__cl_range+%1];" : "=l"(word) : "n"(index * 8));
-    return word;
-}
 
 template <class V> __CL_FN size_t along(V v, uint d, uint beyond) {
     return d == 0 ? v.x : d == 1 ? v.y : d == 2 ? v.z : beyond;

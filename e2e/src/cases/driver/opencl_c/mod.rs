@@ -1,6 +1,7 @@
 //! The OpenCL C that CUDA's prelude claims, against expected values on every device that takes it.
 
 mod expressions;
+mod kernels;
 mod work_groups;
 
 use cmdgraph::{Forms, Program, Source};
@@ -8,7 +9,7 @@ use cmdgraph::{Forms, Program, Source};
 use crate::harness::{Ctx, Outcome, require};
 
 pub fn cases() -> Vec<crate::Case> {
-    expressions::cases().into_iter().chain(work_groups::cases()).collect()
+    [expressions::cases(), work_groups::cases(), kernels::cases()].into_iter().flatten().collect()
 }
 
 fn program(ctx: &Ctx, source: Source) -> Outcome<Program> {
