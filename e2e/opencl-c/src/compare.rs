@@ -69,7 +69,7 @@ fn by_line(file: &File, wrong: impl Iterator<Item = (usize, String)>) -> Vec<Str
     let mut lines = BTreeMap::<_, Vec<_>>::new();
     wrong.for_each(|(line, what)| lines.entry(line).or_default().push(what));
     let describe = |(line, all): (usize, Vec<String>)| {
-        let text = file.text.lines().nth(line.wrapping_sub(1)).unwrap_or_default().trim();
+        let text = file.quoted.lines().nth(line.wrapping_sub(1)).unwrap_or_default().trim();
         let first = all[..all.len().min(3)].join("\n        ");
         format!("{} wrong in line {line}: {text}\n        {first}", all.len())
     };

@@ -78,6 +78,10 @@ inline unsigned long long __umul64hi(unsigned long long x, unsigned long long y)
     return (unsigned __int128)x * y >> 64;
 }
 
+// Local memory is static data here, and buffers are on the heap, which lies above it.
+extern "C" char _end;
+inline bool __isShared(const void *p) { return size_t(p) < size_t(&_end); }
+
 // Work-items take turns on one thread, so plain accesses are atomic and ordered.
 inline void __threadfence() {}
 inline void __threadfence_block() {}

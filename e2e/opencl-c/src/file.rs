@@ -6,6 +6,8 @@ use crate::Result;
 
 pub struct File {
     pub text: String,
+    /// The text in which records count their lines.
+    pub quoted: String,
     pub flags: Vec<String>,
     pub runs: Vec<Run>,
     /// The first elements of the first run's first buffer.
@@ -95,7 +97,11 @@ impl File {
         let parse = |line: &String| Run::parse(line).ok_or(format!("cannot read `{line}`"));
         let runs = runs.iter().map(parse).collect::<Result<_>>()?;
         let needs_extension = lines("//").any(|line| line.contains("Needs cl_"));
-        Ok(Self { flags, runs, right, refused, needs_extension, text })
+        let quoted = match lines("// Lines:").next() {
+            Some(name) => std::fs::read_to_string(path.with_file_name(name.trim())).map_err(|error| error.to_string())?,
+            None => text.clone(),
+        };
+        Ok(Self { quoted, flags, runs, right, refused, needs_extension, text })
     }
 }
 

@@ -55,6 +55,8 @@ inline void run_group() {
     }
 }
 
+static void *input = fopen("input", "rb"), *output = fopen("output", "wb");
+
 enum kind { buffer, value, local };
 struct argument { kind is; size_t size; char *bytes; size_t word; };
 
@@ -71,7 +73,6 @@ template <class... P> struct call {
 
 template <class... P>
 void launch(void (*kernel)(P...), int dimensions, __cpu_size items, __cpu_size group, argument (&&args)[sizeof...(P)]) {
-    static void *input = fopen("input", "rb"), *output = fopen("output", "wb");
     // A kernel that never ends is a failure, and not a hung test.
     alarm(60);
     size_t local_bytes = 0;

@@ -9,6 +9,7 @@
 //! | `// Run: k(int[64], random float[256], local[1024], uint 7) on 256 by 64` | A kernel, its arguments, the items and the group size, which may be like `16x16`. Buffers start as zeros unless `random`. The default is `k(int[64]) on 1 by 1` |
 //! | `// Right: o = {1, -2}` | What the first buffer starts with afterwards. `for one group of 4` changes the default range |
 //! | `// Refused: words` | The translation must fail to compile, with these words in the message |
+//! | `// Lines: shared.h` | The kernels are in this included file, which reports should quote |
 //! | `// Needs cl_khr_fp16` | The driver may lack this extension. Then only stated results are checked |
 //!
 //! Every buffer is compared afterwards. In a buffer of `record`, which `kernels/record.h` fills,

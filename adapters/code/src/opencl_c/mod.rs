@@ -19,9 +19,14 @@ pub use signature::{AddressSpace, Parameter};
 const PRELUDE: &str = concat!(
     include_str!("prelude/types.cuh"),
     include_str!("prelude/ptx.cuh"),
+    include_str!("prelude/limits.cuh"),
+    include_str!("prelude/generic.cuh"),
     include_str!("prelude/work_items.cuh"),
     include_str!("prelude/maths.cuh"),
+    include_str!("prelude/common.cuh"),
+    include_str!("prelude/integer.cuh"),
     include_str!("prelude/convert.cuh"),
+    include_str!("prelude/sub_groups.cuh"),
 );
 
 /// The user's code has a namespace of its own, so that its names hide CUDA's, such as `norm`.

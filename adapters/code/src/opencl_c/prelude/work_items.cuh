@@ -1,4 +1,4 @@
-// Work-item functions, local memory, barriers and atomics.
+// Work-item functions, local memory, barriers, copies by a group, atomics and printf.
 
 #define CLK_LOCAL_MEM_FENCE 1
 #define CLK_GLOBAL_MEM_FENCE 2
@@ -29,6 +29,7 @@ __CL_FN size_t get_global_size(uint d) { return get_num_groups(d) * get_local_si
 __CL_FN size_t get_global_id(uint d) {
     return get_group_id(d) * get_local_size(d) + get_local_id(d) + get_global_offset(d);
 }
+__CL_FN uint group_items() { return blockDim.x * blockDim.y * blockDim.z; }
 __CL_FN size_t get_local_linear_id() {
     return (get_local_id(2) * get_local_size(1) + get_local_id(1)) * get_local_size(0) + get_local_id(0);
 }
@@ -46,6 +47,28 @@ __CL_FN void mem_fence(uint flags) {
 __CL_FN void read_mem_fence(uint flags) { mem_fence(flags); }
 __CL_FN void write_mem_fence(uint flags) { mem_fence(flags); }
 template <class T> __CL_FN void prefetch(const T *, size_t) {}
+
+// The items share a copy and do it at once, so waiting for it is only a barrier.
+typedef int event_t;
+template <class T>
+__CL_FN event_t async_work_group_strided_copy(T *to, const T *from, size_t count, size_t stride, event_t event) {
+    // The stride is that of the side in global memory.
+    bool gathers = __isShared(to);
+    for (size_t at = get_local_linear_id(); at < count; at += group_items())
+        to[gathers ? at : at * stride] = from[gathers ? at * stride : at];
+    return event;
+}
+template <class T> __CL_FN event_t async_work_group_copy(T *to, const T *from, size_t count, event_t event) {
+    return async_work_group_strided_copy(to, from, count, 1, event);
+}
+__CL_FN void wait_group_events(int, const event_t *) { __syncthreads(); }
+
+// CUDA's returns the number of arguments, and OpenCL's 0.
+template <class... A> __CL_FN int printf(const char *format, A... values) {
+    static_assert(widest<A...>() == 1, "printf cannot print a vector on CUDA");
+    static_assert(sizeof...(A) <= 32, "printf takes at most 32 values on CUDA");
+    return ::printf(format, values...) < 0 ? -1 : 0;
+}
 
 // The types that CUDA's atomics take: `ordered` for min and max, `bits` for the rest.
 template <class T> struct atom { typedef T ordered, bits, value; };
