@@ -4,6 +4,13 @@
 // would: the element type of its vectors, to which scalars convert, or else the scalars' own type.
 // Scalars of different types meet in C's common type. Nothing is compiled until it is called.
 
+// For INFINITY and NAN. NVRTC 12 may lack the constant form, and then refuses them in a table.
+#if __CUDACC_VER_MAJOR__ == 12
+#define __cl_float_of(bits) __int_as_float(bits)
+#else
+#define __cl_float_of(bits) __builtin_bit_cast(float, bits)
+#endif
+
 namespace __cl {
 
 template <class A, class B> constexpr bool is_same = false;

@@ -37,8 +37,8 @@
 #define FP_ILOGB0 INT_MIN
 #define FP_ILOGBNAN INT_MAX
 #define MAXFLOAT FLT_MAX
-#define INFINITY __builtin_huge_valf()
-#define NAN __builtin_nanf("")
+#define INFINITY __cl_float_of(0x7f800000)
+#define NAN __cl_float_of(0x7fffffff)
 #define HUGE_VALF INFINITY
 #define HUGE_VAL ((double)INFINITY)
 #define M_E 2.718281828459045
