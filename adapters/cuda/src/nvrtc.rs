@@ -153,8 +153,9 @@ impl Nvrtc {
         flags: &[String],
         compute: Version,
     ) -> Result<opencl_c::Compiled> {
-        let (source, flags) = opencl_c::to_cuda(source, flags);
-        opencl_c::finish(&self.compile(c"prelude.cuh", &source, &flags, compute)?)
+        let (source, flags) = opencl_c::to_cuda(source, flags)?;
+        let ptx = self.compile(c"prelude.cuh", &source, &flags, compute);
+        opencl_c::finish(&ptx.map_err(opencl_c::restore_names)?)
     }
 
     /// Compiles `source` to PTX. Messages call it `name`.

@@ -1,18 +1,21 @@
 //! Translates OpenCL C for CUDA, and interprets the parameter types that OpenCL drivers report.
 //!
-//! The caller compiles between two steps. [`to_cuda`] rewrites what C++ cannot parse, and puts a
-//! prelude of types and built-in functions before it. NVRTC turns that into PTX. [`finish()`] then
-//! gives each kernel its hidden parameter. The user's code keeps its line numbers throughout, so
-//! the compiler's messages name the user's lines.
+//! The caller compiles between two steps. [`to_cuda`] preprocesses and parses the source, writes it
+//! as C++, and puts a prelude of types and built-in functions before it. NVRTC turns that into PTX.
+//! [`finish()`] then gives each kernel its hidden parameter. Messages name the user's files and lines.
 
+mod constant;
 mod finish;
+mod flags;
+mod preprocess;
 mod signature;
 #[cfg(test)]
 mod tests;
 mod token;
 mod translate;
+mod types;
 
-use cmdgraph_adapter::ArgInfo;
+use cmdgraph_adapter::{ArgInfo, DriverError, Fault, Result};
 pub use finish::finish;
 pub use signature::{AddressSpace, Parameter};
 
@@ -32,23 +35,17 @@ const PRELUDE: &str = concat!(
 /// The user's code has a namespace of its own, so that its names hide CUDA's, such as `norm`.
 const NAMESPACE: &str = "__cl::user";
 
-/// Goes before names that C++ reserves.
+/// Goes before the names of the user's variables, fields and kernels.
 const RENAMED: &str = "__cl_name_";
 
-/// OpenCL flags that only permit something, or that choose a version of the language.
-const IGNORED_FLAGS: [&str; 11] = [
-    "-cl-std=",
-    "-cl-mad-enable",
-    "-cl-no-signed-zeros",
-    "-cl-finite-math-only",
-    "-cl-unsafe-math-optimizations",
-    "-cl-denorms-are-zero",
-    "-cl-fp32-correctly-rounded-divide-sqrt",
-    "-cl-uniform-work-group-size",
-    "-cl-kernel-arg-info",
-    "-cl-opt-disable",
-    "-Werror",
-];
+/// What messages call the source.
+const NAME: &str = "program.cl";
+
+/// How deeply expressions, statements and macros' arguments may be nested.
+const MOST_NESTING: usize = 1000;
+
+/// A stack that holds that nesting, also in a debug build. Only the pages in use cost memory.
+const STACK_BYTES: usize = 128 << 20;
 
 /// An OpenCL C program as PTX.
 pub struct Compiled {
@@ -64,33 +61,33 @@ pub struct Signature {
     pub symbol: String,
     /// Its name in the source.
     pub name: String,
-    /// The kind of each parameter, as far as macros and typedefs do not hide it.
+    /// The kind of each parameter.
     pub args: Vec<Option<ArgInfo>>,
 }
 
-/// Returns the CUDA C++ for `source`, and NVRTC's flags for the OpenCL compiler's `flags`.
-pub fn to_cuda(source: &str, flags: &[String]) -> (String, Vec<String>) {
-    let mut macros = String::new();
-    let mut options = ["-std=c++17", "-default-device", "-w"].map(String::from).to_vec();
-    let mut flags = flags.iter();
-    while let Some(flag) = flags.next() {
-        let mut value = || match &flag[2..] {
-            "" => flags.next().cloned().unwrap_or_default(),
-            attached => attached.to_owned(),
-        };
-        if flag.starts_with("-D") {
-            // Defined behind the prelude, where a macro such as `N` or `T` cannot break it.
-            let definition = value();
-            let (name, value) = definition.split_once('=').unwrap_or((&definition, "1"));
-            macros += &format!("#define {name} {value}\n");
-        } else if flag.starts_with("-I") {
-            options.push(format!("-I{}", value()));
-        } else if flag == "-cl-fast-relaxed-math" {
-            options.push("-use_fast_math".into());
-        } else if flag != "-w" && !IGNORED_FLAGS.iter().any(|ignored| flag.starts_with(ignored)) {
-            options.push(flag.clone());
-        }
-    }
-    let program = translate::translate(&format!("{macros}#line 1 \"program.cl\"\n{source}"));
-    (format!("{PRELUDE}namespace {NAMESPACE} {{\n{program}\n}}\n"), options)
+/// Returns the CUDA C++ for `source`, and NVRTC's flags for the OpenCL compiler's `flags`. It reads
+/// the headers that the source includes.
+///
+/// # Errors
+///
+/// [`Fault::Compile`], with the file and line, if the source is invalid or cannot be translated.
+pub fn to_cuda(source: &str, flags: &[String]) -> Result<(String, Vec<String>)> {
+    let work = || {
+        let mut flags = flags::Flags::parse(flags)?;
+        let tokens = preprocess::preprocess(source, NAME, &flags)?;
+        let program = translate::translate(tokens, NAME, &mut flags)?;
+        Ok((format!("{PRELUDE}namespace {NAMESPACE} {{\n{program}\n}}\n"), flags.for_nvrtc))
+    };
+    // The parser recurses, and the caller's stack may be small.
+    std::thread::scope(|scope| {
+        let failed = |why| DriverError::new(Fault::Compile, format!("OpenCL C was not translated: {why}"));
+        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
+        thread.map_err(|error| failed(error.to_string()))?.join().map_err(|_| failed("an internal error".into()))?
+    })
+}
+
+/// Gives the user's names their own spelling again, in an error from compiling [`to_cuda`]'s output.
+pub fn restore_names(mut error: DriverError) -> DriverError {
+    error.message = error.message.replace(RENAMED, "");
+    error
 }

@@ -1,23 +1,5 @@
 // OpenCL C's scalar and vector types.
 
-#define __OPENCL_VERSION__ 120
-#define __OPENCL_C_VERSION__ 120
-#define CL_VERSION_1_0 100
-#define CL_VERSION_1_1 110
-#define CL_VERSION_1_2 120
-#define __ENDIAN_LITTLE__ 1
-#define cl_khr_fp64 1
-#define cl_khr_byte_addressable_store 1
-#define cl_khr_global_int32_base_atomics 1
-#define cl_khr_global_int32_extended_atomics 1
-#define cl_khr_local_int32_base_atomics 1
-#define cl_khr_local_int32_extended_atomics 1
-#define cl_khr_int64_base_atomics 1
-#define cl_khr_int64_extended_atomics 1
-#ifndef NULL
-#define NULL 0
-#endif
-
 #define __CL_FN __device__ __forceinline__
 #define __CL_EACH(n) _Pragma("unroll") for (int i = 0; i < n; i++)
 
@@ -33,8 +15,14 @@ typedef long ptrdiff_t;
 typedef long intptr_t;
 typedef unsigned long uintptr_t;
 
-// For storage only, through vload_half and vstore_half.
+// The translator computes with a half as a float, and rounds each result.
 struct half { ushort bits; };
+template <class H> __CL_FN float from_half(H h) { return vload_half(0, &h); }
+template <class T> __CL_FN half to_half(T x) {
+    half h;
+    vstore_half(decltype(x + 0.0f)(x), 0, &h);
+    return h;
+}
 
 template <class T> using type = T;
 template <bool> struct enable {};
@@ -91,44 +79,14 @@ template <class T> struct alignas(sizeof(T) * 16) storage<T, 16> {
     __CL_FN constexpr storage(int) : s{} {}
 };
 
-// A swizzle: M lane numbers of four bits each, the first lowest.
-template <int M> struct lanes {
-    ulong packed;
-    __CL_FN constexpr int operator[](int i) const { return packed >> 4 * i & 15; }
-};
-enum class part { lo, hi, even, odd };
-
 template <class T, int M> struct shape { typedef vec<T, M> of; };
 template <class T> struct shape<T, 1> { typedef T of; };
 template <class T, int M> using shaped = typename shape<T, M>::of;
 
 #define __CL_ARITHMETIC(X) X(+) X(-) X(*) X(/) X(%) X(&) X(|) X(^) X(<<) X(>>)
 
-// The left side of an assignment to a swizzle.
-template <class T, int M> struct target {
-    T *slots;
-    lanes<M> which;
-    __CL_FN shaped<T, M> value() const {
-        if constexpr (M == 1) {
-            return slots[which[0]];
-        } else {
-            vec<T, M> r(0);
-            __CL_EACH(M) r.s[i] = slots[which[i]];
-            return r;
-        }
-    }
-    __CL_FN shaped<T, M> operator=(shaped<T, M> v) const {
-        __CL_EACH(M) slots[which[i]] = lane(v, i);
-        return v;
-    }
-#define __CL_UPDATE(op) \
-    __CL_FN shaped<T, M> operator op##=(shaped<T, M> v) const { return *this = value() op v; }
-    __CL_ARITHMETIC(__CL_UPDATE)
-};
-
 template <class T, int N> struct vec : storage<T, N> {
     typedef vec<signed_like<T>, N> __mask;
-    static constexpr int __half = (N + 1) / 2;
 
     vec() = default;
     __CL_FN constexpr vec(T all) : storage<T, N>(0) {
@@ -146,19 +104,6 @@ template <class T, int N> struct vec : storage<T, N> {
 
     __CL_FN T &operator[](int i) { return this->s[i]; }
     __CL_FN T operator[](int i) const { return this->s[i]; }
-
-    static __CL_FN lanes<__half> __lanes(part p) {
-        ulong all = 0xfedcba9876543210;
-        return {p == part::lo ? all : p == part::hi ? all >> 4 * __half
-              : p == part::even ? 0xeca86420 : 0xfdb97531};
-    }
-    template <int M> __CL_FN target<T, M> __set(lanes<M> which) { return {this->s, which}; }
-    __CL_FN auto __set(part p) { return __set(__lanes(p)); }
-    // Constant, so that `v.lo.x = 1` is an error and not a write to a copy.
-    template <class S> __CL_FN const auto __get(S which) const {
-        vec copy = *this;
-        return copy.__set(which).value();
-    }
 
 #define __CL_MAP(R, value) { R r(0); __CL_EACH(N) r.s[i] = value; return r; }
 #define __CL_BINARY(op)                                                                    \
@@ -183,6 +128,89 @@ template <class T, int N> struct vec : storage<T, N> {
     friend __CL_FN vec operator++(vec &a, int) { vec old = a; a += 1; return old; }
     friend __CL_FN vec operator--(vec &a, int) { vec old = a; a -= 1; return old; }
 };
+
+// What follows is called by the translator's output.
+
+template <class T> struct unqualified { typedef T of; };
+template <class T> struct unqualified<volatile T> { typedef T of; };
+template <class T, size_t N> struct unqualified<volatile T[N]> { typedef T of[N]; };
+
+// The operators that update a place, which has `value()` and `=`.
+#define __CL_UPDATE(op) \
+    template <class B> __CL_FN V operator op##=(B b) const { return *this = value() op b; }
+#define __CL_UPDATES                                                               \
+    __CL_ARITHMETIC(__CL_UPDATE)                                                   \
+    __CL_FN V operator++() const { return *this += 1; }                            \
+    __CL_FN V operator--() const { return *this -= 1; }                            \
+    __CL_FN V operator++(int) const { V old = value(); *this = old + 1; return old; } \
+    __CL_FN V operator--(int) const { V old = value(); *this = old - 1; return old; }
+
+// The lanes L of a vector of N. The result is constant, so that a write to it is an error.
+template <int N, int... L, class T> __CL_FN constexpr const vec<T, sizeof...(L)> read_lanes(vec<T, N> v) {
+    return {v.s[L]...};
+}
+
+// The left side of an assignment to the lanes L. S is the type of a lane, and may be volatile.
+template <class S, int... L> struct some_lanes {
+    typedef vec<typename unqualified<S>::of, sizeof...(L)> V;
+    S *slots;
+    __CL_FN V value() const { return {slots[L]...}; }
+    __CL_FN V operator=(V v) const {
+        int i = 0;
+        ((slots[L] = v.s[i++]), ...);
+        return v;
+    }
+    __CL_UPDATES
+};
+template <int N, int... L, class T> __CL_FN some_lanes<T, L...> lanes_place(vec<T, N> &v) { return {v.s}; }
+template <int N, int... L, class T> __CL_FN some_lanes<volatile T, L...> lanes_place(volatile vec<T, N> &v) {
+    return {v.s};
+}
+
+// C++ copies no volatile vector or struct, so these do it word by word.
+template <class V> using word_of = typename integers<(alignof(V) < 8 ? alignof(V) : 8)>::without_sign;
+template <class V> __CL_FN V read_volatile(const volatile V &from) {
+    word_of<V> words[sizeof(V) / sizeof(word_of<V>)];
+    __CL_EACH(sizeof(V) / sizeof(word_of<V>)) words[i] = ((const volatile word_of<V> *)&from)[i];
+    V v;
+    memcpy(&v, words, sizeof(V));
+    return v;
+}
+template <class V> struct volatile_object {
+    volatile V *object;
+    __CL_FN V value() const { return read_volatile(*object); }
+    __CL_FN V operator=(V v) const {
+        word_of<V> words[sizeof(V) / sizeof(word_of<V>)];
+        memcpy(words, &v, sizeof(V));
+        __CL_EACH(sizeof(V) / sizeof(word_of<V>)) ((volatile word_of<V> *)object)[i] = words[i];
+        return v;
+    }
+    __CL_UPDATES
+};
+template <class V> __CL_FN volatile_object<V> volatile_place(volatile V &object) { return {&object}; }
+
+// Gives an object its first value after its declaration.
+template <class T> __CL_FN T &initialize(T &object, const typename unqualified<T>::of &value) {
+    memcpy((void *)&object, (const void *)&value, sizeof(T));
+    return object;
+}
+
+// A shift's count is taken modulo the width of the promoted left operand.
+template <class A, class B> __CL_FN constexpr auto shift_left(A a, B b) { return a << (b & (sizeof(+a) * 8 - 1)); }
+template <class A, class B> __CL_FN constexpr auto shift_right(A a, B b) { return a >> (b & (sizeof(+a) * 8 - 1)); }
+
+// `c ? a : b` with a vector condition: the top bit of each lane chooses.
+template <class C, int N, class A, class B> __CL_FN auto choose_lanes(vec<C, N> c, A a, B b) {
+    static_assert(!is_float<C>, "a vector condition must have integer lanes");
+    if constexpr (widest<A, B>() == 1) {
+        typedef vec<decltype(true ? A() : B()), N> R;
+        return choose_lanes(c, R(a), R(b));
+    } else {
+        typedef decltype(a + b) R;
+        static_assert(lanes_in<R> == N, "a vector condition must have as many lanes as the result");
+        __CL_MAP(R, signed_like<C>(c.s[i]) < 0 ? R(a).s[i] : R(b).s[i])
+    }
+}
 
 #define __CL_SCALARS(X) \
     X(char) X(uchar) X(short) X(ushort) X(int) X(uint) X(long) X(ulong) X(float) X(double)

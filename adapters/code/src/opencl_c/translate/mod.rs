@@ -72,6 +72,10 @@ struct Translator {
     /// The rest of the output. A piece with a name is kept only if that function is called.
     pieces: Vec<(Option<String>, String)>,
     called: HashSet<String>,
+    /// Each kernel so far, with the work-group size that it requires.
+    kernels: HashMap<Rc<str>, Option<[u64; 3]>>,
+    /// The functions that add to the built-in ones of their name, and do not hide them.
+    overloadable: HashSet<Rc<str>>,
 }
 
 /// Returns the C++ for the program. Adds what its pragmas ask of NVRTC to `flags`.
@@ -104,6 +108,8 @@ pub(super) fn translate(all: Vec<Token>, name: &str, flags: &mut Flags) -> Resul
         definitions: String::new(),
         pieces: Vec::new(),
         called: HashSet::new(),
+        kernels: HashMap::new(),
+        overloadable: HashSet::new(),
     };
     while this.peek().kind != Kind::End {
         if !this.take(";") {

@@ -11,6 +11,7 @@ use crate::opencl_c::types::{Qualifiers, Scalar, Shape, Type, WIDTHS};
 pub(super) struct Swizzle {
     width: usize,
     lanes: Vec<usize>,
+    is_volatile: bool,
 }
 
 impl Swizzle {
@@ -20,6 +21,9 @@ impl Swizzle {
     }
 
     pub fn read(&self, vector: &str) -> String {
+        if self.is_volatile {
+            return self.call("read_lanes", &format!("__cl::read_volatile({vector})"));
+        }
         self.call("read_lanes", vector)
     }
 
@@ -60,7 +64,7 @@ impl Translator {
         };
         let qualifiers = Qualifiers { align: None, ..base.ty.qualifiers };
         let ty = Type { shape: Shape::Number(base.ty.scalar(), lanes.len()), qualifiers };
-        let mut swizzle = Swizzle { width, lanes: Vec::new() };
+        let mut swizzle = Swizzle { width, lanes: Vec::new(), is_volatile: qualifiers.is_volatile };
         if let Some(outer) = base.swizzle {
             let Some(composed) = lanes.iter().map(|it| outer.lanes.get(*it).copied()).collect() else {
                 let vector = Expression::new(outer.read(&base.text), base.ty.decayed());
