@@ -98,7 +98,8 @@ impl File {
         let runs = runs.iter().map(parse).collect::<Result<_>>()?;
         let needs_extension = lines("//").any(|line| line.contains("Needs cl_"));
         let quoted = match lines("// Lines:").next() {
-            Some(name) => std::fs::read_to_string(path.with_file_name(name.trim())).map_err(|error| error.to_string())?,
+            Some(name) => std::fs::read_to_string(path.with_file_name(name.trim()))
+                .map_err(|error| error.to_string())?,
             None => text.clone(),
         };
         Ok(Self { quoted, flags, runs, right, refused, needs_extension, text })

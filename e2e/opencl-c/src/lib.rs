@@ -43,13 +43,12 @@ pub enum Subject<'a> {
     Cuda(&'a Device),
 }
 
-/// The `.cl` files that `CMDGRAPH_KERNELS` names, as a list of files and folders like `PATH`, or
-/// else this crate's.
-fn paths() -> Vec<PathBuf> {
-    // A test program that was copied to another machine is run from the repository's root.
-    let own = [concat!(env!("CARGO_MANIFEST_DIR"), "/kernels"), "e2e/opencl-c/kernels"];
-    let own = own.into_iter().find(|folder| Path::new(folder).is_dir()).unwrap_or_default();
-    let named = env::var_os("CMDGRAPH_KERNELS").unwrap_or(own.into());
+/// The `.cl` files that `CMDGRAPH_CL_FILES` names, as a list of files and folders like `PATH`, or
+/// else this crate's, which are written to `scratch`.
+fn paths(scratch: &Path) -> Vec<PathBuf> {
+    const OWN: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/kernels.rs"));
+    OWN.iter().for_each(|(name, text)| fs::write(scratch.join(name), text).unwrap());
+    let named = env::var_os("CMDGRAPH_CL_FILES").unwrap_or(scratch.into());
     let inside = |path: PathBuf| match fs::read_dir(&path) {
         Ok(entries) => entries.map(|entry| entry.unwrap().path()).collect(),
         Err(_) => vec![path],
@@ -66,10 +65,12 @@ fn paths() -> Vec<PathBuf> {
 ///
 /// If there is no file or any file fails, after printing a line for each.
 pub fn check_all(subject: Subject<'_>, reference: Option<&Device>) {
-    let paths = paths();
+    let scratch = tempfile::tempdir().unwrap();
+    let paths = paths(scratch.path());
     assert!(!paths.is_empty(), "no .cl file was found");
     let passes = |path: &&PathBuf| {
         let outcome = File::read(path).and_then(|file| check(&file, subject, reference));
+        let path = path.strip_prefix(&scratch).unwrap_or(path);
         match &outcome {
             Ok(how) => println!("ok {}: {how}", path.display()),
             Err(why) => println!("FAILED {}: {why}", path.display()),

@@ -1,5 +1,5 @@
 //! NVRTC must accept the kernels of `e2e/opencl-c`, whose results are checked there with g++.
-//! `CMDGRAPH_KERNELS` names other files and folders, as it does there.
+//! `CMDGRAPH_CL_FILES` names other files and folders, as it does there.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs, thread};
@@ -27,7 +27,7 @@ fn fault(path: &Path) -> Option<String> {
 #[ignore = "needs the CUDA toolkit"]
 fn every_test_kernel_compiles_or_is_refused_as_it_states() {
     let own = concat!(env!("CARGO_MANIFEST_DIR"), "/../../e2e/opencl-c/kernels");
-    let named = env::var_os("CMDGRAPH_KERNELS").unwrap_or(own.into());
+    let named = env::var_os("CMDGRAPH_CL_FILES").unwrap_or(own.into());
     let inside = |path: PathBuf| match fs::read_dir(&path) {
         Ok(entries) => entries.map(|entry| entry.unwrap().path()).collect(),
         Err(_) => vec![path],

@@ -1,4 +1,4 @@
-//! The kernels of `e2e/opencl-c` on a GPU, or those that `CMDGRAPH_KERNELS` names.
+//! The kernels of `e2e/opencl-c` on a GPU, or those that `CMDGRAPH_CL_FILES` names.
 
 use cmdgraph::{Backend, Device};
 use cmdgraph_opencl_c_check::{Subject, check_all};
