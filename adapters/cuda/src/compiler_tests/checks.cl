@@ -42,6 +42,7 @@ kernel void checks(void) {
     CHECK(convert_uchar_sat(300) == 255 && convert_uint_sat(-1) == 0 && convert_char_sat(-1e9f) == -128)
     CHECK(abs(-3) == 3 && abs_diff(-2, 5) == 7 && hadd(INT_MAX, INT_MAX) == INT_MAX)
     CHECK(add_sat(INT_MAX, 1) == INT_MAX && sub_sat(1u, 2u) == 0 && add_sat((uchar)200, 100) == 255)
+    CHECK(add_sat((uchar)1, 1000) == 255 && sub_sat((char)1, 1000) == -128)
     CHECK(rotate(0x80000001u, 1u) == 3 && rotate((uchar)0x81, 4) == 0x18)
     CHECK(mul_hi(0x80000000u, 4u) == 2 && mul_hi(-1, 1) == -1 && mad24(2, 3, 4) == 10)
     CHECK(min(-1, 2) == -1 && clamp(9, 0, 5) == 5 && select(1, 2, 1) == 2 && bitselect(0xf0, 0x0f, 0x3c) == 0xcc)

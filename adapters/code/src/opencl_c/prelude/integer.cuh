@@ -22,14 +22,28 @@ __CL_INTEGER(T, popcount, (T x), return sizeof(T) == 8 ? __popcll(x) : __popc(un
 template <class A, class... B> struct leading {
     typedef either<widest<B...>() == 1, element_of<A>, common<A, B...>> of;
 };
-#define __CL_SIZED(name, parameters, ...) \
-    __CL_GENERIC(typename leading<A...>::of, is_integer, T, name, parameters, __VA_ARGS__)
-__CL_SIZED(rotate, (T x, T n),
+__CL_GENERIC(typename leading<A...>::of, is_integer, T, rotate, (T x, T n),
     return unsigned_like<T>(x) << (n & (bits_in<T> - 1)) | unsigned_like<T>(x) >> (-uint(n) & (bits_in<T> - 1)))
-__CL_SIZED(add_sat, (T x, T y),
+
+// Whether converting the scalars to the first one's type would cut digits off. A sum is then worked
+// out in full before it saturates, and a product is refused.
+template <class... A>
+constexpr bool narrows = widest<A...>() == 1 && ((sizeof(A) > sizeof(typename leading<A...>::of)) || ...);
+#define __CL_SATURATING(name, ...)                                                             \
+    __CL_LANE(T, name, (T x, T y), __VA_ARGS__)                                                \
+    template <class A, class B> __CL_FN auto name(A x, B y) {                                  \
+        typedef typename leading<A, B>::of T;                                                  \
+        static_assert(is_integer<T> && all_fit<T, A, B>, #name " does not take these types");  \
+        if constexpr (!narrows<A, B>) return each_lane<name##_lane, T>(x, y);                  \
+        else return saturated<T>(name##_lane::of<long>(x, saturated<long>(y)));                \
+    }
+__CL_SATURATING(add_sat,
     return y > 0 && x > highest<T> - y ? highest<T> : y < 0 && x < lowest<T> - y ? lowest<T> : x + y)
-__CL_SIZED(sub_sat, (T x, T y),
+__CL_SATURATING(sub_sat,
     return y > 0 && x < lowest<T> + y ? lowest<T> : y < 0 && x > highest<T> + y ? highest<T> : x - y)
+
+#define __CL_SIZED(name, parameters, ...) \
+    __CL_GENERIC(typename leading<A...>::of, !narrows<A...> && is_integer, T, name, parameters, __VA_ARGS__)
 __CL_SIZED(mul_hi, (T x, T y),
     if constexpr (sizeof(T) < 8) return ulong(x) * ulong(y) >> bits_in<T>;
     else return is_signed<T> ? __mul64hi(x, y) : __umul64hi(x, y))

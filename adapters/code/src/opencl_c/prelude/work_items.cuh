@@ -1,4 +1,4 @@
-// Work-item functions, local memory, barriers, copies by a group, atomics and printf.
+// Work-item functions, local memory, barriers, copies by a group and atomics.
 
 #define CLK_LOCAL_MEM_FENCE 1
 #define CLK_GLOBAL_MEM_FENCE 2
@@ -62,13 +62,6 @@ template <class T> __CL_FN event_t async_work_group_copy(T *to, const T *from, s
     return async_work_group_strided_copy(to, from, count, 1, event);
 }
 __CL_FN void wait_group_events(int, const event_t *) { __syncthreads(); }
-
-// CUDA's returns the number of arguments, and OpenCL's 0.
-template <class... A> __CL_FN int printf(const char *format, A... values) {
-    static_assert(widest<A...>() == 1, "printf cannot print a vector on CUDA");
-    static_assert(sizeof...(A) <= 32, "printf takes at most 32 values on CUDA");
-    return ::printf(format, values...) < 0 ? -1 : 0;
-}
 
 // The types that CUDA's atomics take: `ordered` for min and max, `bits` for the rest.
 template <class T> struct atom { typedef T ordered, bits, value; };
