@@ -65,7 +65,12 @@ pub(super) fn is_test(operator: &str) -> bool {
 }
 
 /// `left operator right`, computed in the type `within`.
-pub(super) fn fold(operator: &str, left: Option<Value>, right: Option<Value>, within: Scalar) -> Option<Value> {
+pub(super) fn fold(
+    operator: &str,
+    left: Option<Value>,
+    right: Option<Value>,
+    within: Scalar,
+) -> Option<Value> {
     let truth = |holds: bool| Some(Value::Integer(holds.into()));
     match operator {
         "&&" => return truth(left?.is_true() && right?.is_true()),
@@ -74,7 +79,8 @@ pub(super) fn fold(operator: &str, left: Option<Value>, right: Option<Value>, wi
     }
     let (left, right) = (left?.convert(within)?, right?.convert(within)?);
     let integers = left.integer().zip(right.integer());
-    let order = integers.map_or(left.real().partial_cmp(&right.real()), |(a, b)| Some(a.cmp(&b)))?;
+    let order =
+        integers.map_or(left.real().partial_cmp(&right.real()), |(a, b)| Some(a.cmp(&b)))?;
     let value = match (operator, integers) {
         ("==", _) => return truth(order.is_eq()),
         ("!=", _) => return truth(order.is_ne()),
@@ -162,7 +168,12 @@ pub(super) fn unescape(token: &Token) -> Result<Vec<u8>> {
             'U' => (16, 8, &escape[1..]),
             _ => {
                 let control = "abtnvfr".find(first).map(|at| char::from(7 + at as u8));
-                bytes.extend(control.unwrap_or(if first == 'e' { '\x1b' } else { first }).to_string().bytes());
+                bytes.extend(
+                    control
+                        .unwrap_or(if first == 'e' { '\x1b' } else { first })
+                        .to_string()
+                        .bytes(),
+                );
                 rest = &escape[first.len_utf8()..];
                 continue;
             }

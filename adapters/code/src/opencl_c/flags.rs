@@ -6,10 +6,22 @@ use cmdgraph_adapter::{DriverError, Fault, Result};
 
 /// Flags that only permit something, choose a version of the language, or concern diagnostics.
 const IGNORED: [&str; 16] = [
-    "-cl-std", "-cl-mad-enable", "-cl-no-signed-zeros", "-cl-finite-math-only",
-    "-cl-unsafe-math-optimizations", "-cl-denorms-are-zero", "-cl-strict-aliasing",
-    "-cl-fp32-correctly-rounded-divide-sqrt", "-cl-uniform-work-group-size", "-cl-kernel-arg-info",
-    "-cl-opt-disable", "-cl-no-subgroup-ifp", "-cl-nv-verbose", "-Werror", "-w", "-g",
+    "-cl-std",
+    "-cl-mad-enable",
+    "-cl-no-signed-zeros",
+    "-cl-finite-math-only",
+    "-cl-unsafe-math-optimizations",
+    "-cl-denorms-are-zero",
+    "-cl-strict-aliasing",
+    "-cl-fp32-correctly-rounded-divide-sqrt",
+    "-cl-uniform-work-group-size",
+    "-cl-kernel-arg-info",
+    "-cl-opt-disable",
+    "-cl-no-subgroup-ifp",
+    "-cl-nv-verbose",
+    "-Werror",
+    "-w",
+    "-g",
 ];
 
 #[derive(Default)]

@@ -80,9 +80,13 @@ pub fn to_cuda(source: &str, flags: &[String]) -> Result<(String, Vec<String>)> 
     };
     // The parser recurses, and the caller's stack may be small.
     std::thread::scope(|scope| {
-        let failed = |why| DriverError::new(Fault::Compile, format!("OpenCL C was not translated: {why}"));
+        let failed =
+            |why| DriverError::new(Fault::Compile, format!("OpenCL C was not translated: {why}"));
         let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
-        thread.map_err(|error| failed(error.to_string()))?.join().map_err(|_| failed("an internal error".into()))?
+        thread
+            .map_err(|error| failed(error.to_string()))?
+            .join()
+            .map_err(|_| failed("an internal error".into()))?
     })
 }
 

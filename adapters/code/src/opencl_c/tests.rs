@@ -1,58 +1,103 @@
-use super::translate::translate;
+//! What needs no compiler. The kernels of `e2e/opencl-c` check what the translation computes.
+
+use std::fs;
+
+use super::flags::Flags;
+use super::preprocess::preprocess;
+use super::to_cuda;
 
 const SAMPLE: &str = include_str!("sample.cl");
 
-#[track_caller]
-fn assert_translates(source: &str, expected: &str) {
-    let squeeze = |text: &str| text.split_whitespace().collect::<String>();
-    assert_eq!(squeeze(&translate(source)), squeeze(expected));
+fn expanded(source: &str, flags: &[String]) -> String {
+    let tokens = preprocess(source, "a.cl", &Flags::parse(flags).unwrap()).unwrap();
+    tokens.iter().map(|token| &*token.text).collect::<Vec<_>>().join(" ")
+}
+
+fn error(source: &str) -> String {
+    to_cuda(source, &[]).err().unwrap_or_else(|| panic!("{source} was translated")).message
 }
 
 #[test]
-fn local_variables_are_shared_and_local_pointers_are_not() {
-    assert_translates("local int a[4], b;", "__shared__ int a[4], b;");
-    assert_translates("__local int *p = (__local int *)q;", "int *p = (int *)q;");
-    assert_translates("local float (*rows)[4];", "float (*rows)[4];");
-    assert_translates("void f(local int a[4]);", "void f(int a[4]);");
-}
-
-#[test]
-fn only_program_scope_data_goes_to_constant_memory() {
-    assert_translates("constant int a[] = {1};", "__constant__ const int a[] = {1};");
-    assert_translates("void f(const __constant int *p);", "void f(const int *p);");
-    assert_translates("{ constant int a = 1; }", "{ const int a = 1; }");
-}
-
-#[test]
-fn literals_are_told_from_calls_and_macro_parameters() {
-    assert_translates("return (real4)(a, b);", "return __cl::type<real4>(a, b);");
-    assert_translates("#define A (int2)(B)", "#define A __cl::type<int2>(B)");
-    for same in ["if (x) (a, b);", "#define F(x) (x, x)", "(float)(f(a, b))", "(void)(a, b);"] {
-        assert_translates(same, same);
+fn macros_expand_as_in_c() {
+    for (source, right) in [
+        ("#define a b a\n#define b a\na", "a a"),
+        ("#define f(x) x g\n#define g(x) f(x)\nf(1)(2)", "1 2 g"),
+        ("#define p(a, b, c) 0 a##b##c\np(,,) p(,x,) p(1,,2)", "0 0 x 0 12"),
+        ("#define v(a, ...) f(a, ##__VA_ARGS__)\nv(1) v(1, 2, 3)", "f ( 1 ) f ( 1 , 2 , 3 )"),
+        ("#define f(x) x\nf(\n#if 0\n1\n#else\n2\n#endif\n) f", "2 f"),
+        ("\u{feff}#define a \\\r\n1\r\na // b \\\r\nc\r\n__LINE__", "1 5"),
+    ] {
+        assert_eq!(expanded(source, &[]), right);
     }
 }
 
 #[test]
-fn fields_are_not_swizzles() {
-    let source = "struct s { int lo; }; a.lo = p->lo;";
-    assert_translates(source, source);
-    assert_translates(
-        "struct s f() { lo; a.lo; }",
-        "struct s f() { lo; a.__get(__cl::part::lo); }",
-    );
+fn headers_are_found_beside_their_includer_and_named_in_errors() {
+    let folder = std::env::temp_dir().join(format!("cmdgraph-includes-{}", std::process::id()));
+    fs::create_dir_all(folder.join("inner")).unwrap();
+    fs::write(folder.join("inner/a.h"), "\u{feff}#pragma once\r\n#include \"b.h\"\r\n").unwrap();
+    fs::write(folder.join("inner/b.h"), b"// \xe9\nnear").unwrap();
+    fs::write(folder.join("b.h"), "far").unwrap();
+    let flags = [format!("-I{}", folder.display())];
+    let source = "#include <inner/a.h>\n#include \"inner/a.h\"\n#include \"b.h\"";
+    let (text, error) = (expanded(source, &flags), to_cuda(source, &flags).unwrap_err());
+    fs::remove_dir_all(folder).unwrap();
+    assert_eq!(text, "near far");
+    assert!(error.message.contains("b.h(2)"), "{error}");
 }
 
 #[test]
-fn comments_strings_and_header_names_stay() {
-    let source =
-        "#include <local/kernel.h>\n// local é \\\n kernel\n/* global */ \"local \\\" new\"";
-    assert_eq!(translate(source), source);
+fn what_is_refused_names_its_line_and_cause() {
+    for (line, cause) in [
+        ("#error no such size", "no such size"),
+        ("#include \"absent.h\"", "absent.h"),
+        ("#if 1", "#endif"),
+        ("/* open", "not closed"),
+        ("kernel void k(read_only image2d_t a) {}", "images"),
+        ("kernel void k(sampler_t s) {}", "sampler_t"),
+        ("void f(int4 v) { v * 0.5f; }", "floating-point"),
+        ("void f(int4 v) { (float4)v; }", "convert_float4"),
+        ("void f(int2 v) { v.z; }", "lanes"),
+        ("void f(int n) { int a[n]; }", "constant"),
+        ("constant int a[1] = {1, 2};", "too many"),
+        ("typedef int t __attribute__((mode(QI)));", "mode"),
+    ] {
+        let message = error(&format!("\n{line}"));
+        assert!(message.starts_with("program.cl(2)") && message.contains(cause), "{message}");
+    }
 }
 
 #[test]
-fn every_truncation_keeps_its_lines() {
-    for end in 0..SAMPLE.len() {
-        let lines = |text: &str| text.matches('\n').count();
-        assert_eq!(lines(&translate(&SAMPLE[..end])), lines(&SAMPLE[..end]));
+fn nesting_is_bounded() {
+    for (start, open, close) in [
+        ("int a = ", "(", ")"),
+        ("int a = ", "-", ""),
+        ("int a = ", "{", "}"),
+        ("void f() ", "{", "}"),
+        ("int ", "*", ""),
+        ("int a", "[1]", ""),
+        ("", "struct {", "};"),
+        ("#define f(x) x\n", "f(", ")"),
+    ] {
+        let message = error(&format!("{start}{}1{}", open.repeat(2500), close.repeat(2500)));
+        assert!(message.contains("too deeply"), "{open}: {message}");
+    }
+}
+
+#[test]
+fn flags_and_pragmas_reach_nvrtc() {
+    let flags = ["-cl-std=CL1.2", "-D", "A", "-lineinfo"].map(String::from);
+    let (_, options) = to_cuda("#pragma OPENCL FP_CONTRACT OFF\n", &flags).unwrap();
+    assert_eq!(options[3..], ["-lineinfo", "-fmad=false"]);
+}
+
+#[test]
+fn a_truncated_source_is_translated_or_has_an_error_at_a_line() {
+    let flags = ["-DWIDTH=8".to_owned()];
+    to_cuda(SAMPLE, &flags).unwrap();
+    for end in (0..SAMPLE.len()).step_by(7) {
+        if let Err(error) = to_cuda(&SAMPLE[..end], &flags) {
+            assert!(error.message.starts_with("program.cl("), "{error}");
+        }
     }
 }

@@ -114,7 +114,8 @@ pub(super) fn tokenize(source: &str, file: &Rc<str>) -> Vec<Token> {
             continue;
         }
         let digraph = DIGRAPHS.iter().find(|(spelled, _)| rest.starts_with(spelled));
-        let (kind, length) = digraph.map_or_else(|| scan(rest, first), |it| (Kind::Punctuation, it.0.len()));
+        let (kind, length) =
+            digraph.map_or_else(|| scan(rest, first), |it| (Kind::Punctuation, it.0.len()));
         tokens.push(Token {
             kind,
             text: digraph.map_or(&rest[..length], |it| it.1).into(),

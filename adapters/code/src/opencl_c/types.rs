@@ -4,17 +4,41 @@ use std::rc::Rc;
 
 /// In the order of rank, so that the usual arithmetic conversions choose the greater of two.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Scalar { Bool, Char, Uchar, Short, Ushort, Int, Uint, Long, Ulong, Half, Float, Double }
+pub(super) enum Scalar {
+    Bool,
+    Char,
+    Uchar,
+    Short,
+    Ushort,
+    Int,
+    Uint,
+    Long,
+    Ulong,
+    Half,
+    Float,
+    Double,
+}
 
 impl Scalar {
     /// The types that vectors are made of.
     pub const LANES: [Self; 10] = [
-        Self::Char, Self::Uchar, Self::Short, Self::Ushort, Self::Int, Self::Uint, Self::Long,
-        Self::Ulong, Self::Float, Self::Double,
+        Self::Char,
+        Self::Uchar,
+        Self::Short,
+        Self::Ushort,
+        Self::Int,
+        Self::Uint,
+        Self::Long,
+        Self::Ulong,
+        Self::Float,
+        Self::Double,
     ];
 
     pub fn name(self) -> &'static str {
-        ["bool", "char", "uchar", "short", "ushort", "int", "uint", "long", "ulong", "half", "float", "double"][self as usize]
+        [
+            "bool", "char", "uchar", "short", "ushort", "int", "uint", "long", "ulong", "half",
+            "float", "double",
+        ][self as usize]
     }
 
     pub fn size(self) -> u64 {
@@ -225,7 +249,9 @@ impl Type {
             Shape::Number(None, _) => "auto".into(),
             Shape::Number(Some(scalar), 1) => scalar.name().into(),
             Shape::Number(Some(scalar), lanes) => format!("{}{lanes}", scalar.name()),
-            Shape::Pointer(to) if self.qualifiers.is_restrict => format!("{} *__restrict__", to.spell()),
+            Shape::Pointer(to) if self.qualifiers.is_restrict => {
+                format!("{} *__restrict__", to.spell())
+            }
             Shape::Pointer(to) => format!("{} *", to.spell()),
             Shape::Array(element, length) => {
                 let length = length.map(|it| it.to_string()).unwrap_or_default();

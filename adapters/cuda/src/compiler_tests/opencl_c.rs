@@ -39,7 +39,7 @@ fn signatures_survive_compilation() {
     let kernel = |name| compiled.kernels.iter().find(|kernel| kernel.name == name).unwrap();
     assert_eq!(kernel("norm").args, [Memory, Memory, Value(None)].map(Some));
     assert_eq!(kernel("reduce").args, [Memory, Local, Local, Value(None)].map(Some));
-    assert_eq!(kernel("scale_int").args, [Some(Memory), Some(Local), None]);
+    assert_eq!(kernel("scale_int").args, [Memory, Local, Value(None)].map(Some));
 
     let ptx = Ptx::parse(&compiled.ptx).unwrap();
     let reduce = ptx.entries().find(|entry| entry.name == kernel("reduce").symbol).unwrap();
@@ -82,11 +82,11 @@ fn vectors_move_as_one_access() {
 #[test]
 #[ignore = "needs the CUDA toolkit"]
 fn what_cannot_be_translated_is_an_error_at_its_line() {
-    for body in ["SHARED int a[4];", "(int4)(1, 2, 3);", "int4 v; v.lo.x = 1;", "missing();"] {
+    for body in ["SHARED int a = 1;", "(int4)(1, 2, 3);", "int4 v; v.xx = 1;", "missing();"] {
         let source = format!("#define SHARED __local\nkernel void k() {{\n{body}\n}}\n");
         let error = build(&source, &[]).err().unwrap_or_else(|| panic!("{body} compiled"));
         assert_eq!(error.fault, Fault::Compile);
-        assert!(error.message.contains("program.cl"), "{error}");
+        assert!(error.message.contains("program.cl(3)"), "{error}");
     }
     let error = build("\nint x = missing;\n", &["-DA=1"]).err().unwrap();
     assert!(error.message.contains("program.cl(2)"), "{error}");

@@ -56,14 +56,20 @@ fn expression(rest: &mut &[Token], weakest: u8, depth: usize) -> Option<Operand>
         let operator = &*rest.split_off_first()?.text;
         let right = expression(rest, level + 1, depth + 1)?;
         let within = if matches!(operator, "<<" | ">>") { left.1 } else { left.1.max(right.1) };
-        left = (fold(operator, left.0, right.0, within), if is_test(operator) { Scalar::Long } else { within });
+        left = (
+            fold(operator, left.0, right.0, within),
+            if is_test(operator) { Scalar::Long } else { within },
+        );
     }
     if weakest == 0 && take(rest, "?").is_some() {
         let yes = expression(rest, 0, depth + 1)?;
         take(rest, ":")?;
         let no = expression(rest, 0, depth + 1)?;
         let within = yes.1.max(no.1);
-        left = (left.0.and_then(|it| if it.is_true() { yes.0 } else { no.0 }?.convert(within)), within);
+        left = (
+            left.0.and_then(|it| if it.is_true() { yes.0 } else { no.0 }?.convert(within)),
+            within,
+        );
     }
     Some(left)
 }
@@ -74,13 +80,22 @@ fn operand(rest: &mut &[Token], depth: usize) -> Option<Operand> {
         "(" => expression(rest, 0, depth).filter(|_| take(rest, ")").is_some()),
         operator @ ("+" | "-" | "~" | "!") => {
             let (value, within) = operand(rest, depth + 1)?;
-            Some((fold_unary(operator, value, within), if operator == "!" { Scalar::Long } else { within }))
+            Some((
+                fold_unary(operator, value, within),
+                if operator == "!" { Scalar::Long } else { within },
+            ))
         }
-        word if token.kind == Kind::Word => Some((Some(Value::Integer((word == "true").into())), Scalar::Long)),
+        word if token.kind == Kind::Word => {
+            Some((Some(Value::Integer((word == "true").into())), Scalar::Long))
+        }
         text => {
             let (value, _) = integer(token)?;
-            let is_unsigned = value > i64::MAX.into() || (token.kind == Kind::Number && text.contains(['u', 'U']));
-            Some((Some(Value::Integer(value)), if is_unsigned { Scalar::Ulong } else { Scalar::Long }))
+            let is_unsigned = value > i64::MAX.into()
+                || (token.kind == Kind::Number && text.contains(['u', 'U']));
+            Some((
+                Some(Value::Integer(value)),
+                if is_unsigned { Scalar::Ulong } else { Scalar::Long },
+            ))
         }
     }
 }

@@ -57,11 +57,16 @@ impl Preprocessor<'_> {
 
     pub(super) fn next_expanded(&mut self) -> Result<Option<Token>> {
         while let Some(token) = self.next_unexpanded()? {
-            let found = self.macros.get(&token.text).filter(|_| token.kind == Kind::Word && !token.is_final);
+            let found = self
+                .macros
+                .get(&token.text)
+                .filter(|_| token.kind == Kind::Word && !token.is_final);
             let Some(definition) = found.cloned() else { return Ok(Some(token)) };
             match &*token.text {
                 "__LINE__" => return Ok(Some(token.with(Kind::Number, &token.line.to_string()))),
-                "__FILE__" => return Ok(Some(token.with(Kind::String, &quote(token.file.as_bytes())))),
+                "__FILE__" => {
+                    return Ok(Some(token.with(Kind::String, &quote(token.file.as_bytes()))));
+                }
                 "__COUNTER__" => {
                     self.counter += 1;
                     return Ok(Some(token.with(Kind::Number, &(self.counter - 1).to_string())));
@@ -89,7 +94,12 @@ impl Preprocessor<'_> {
     }
 
     /// Runs `scan` with `tokens` as the whole input.
-    pub(super) fn within<T>(&mut self, at: &Token, mut tokens: Vec<Token>, scan: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    pub(super) fn within<T>(
+        &mut self,
+        at: &Token,
+        mut tokens: Vec<Token>,
+        scan: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
         if self.depth > MOST_NESTING {
             return Err(at.error("macros are nested too deeply"));
         }
@@ -104,15 +114,24 @@ impl Preprocessor<'_> {
     }
 
     pub(super) fn expand_all(&mut self, at: &Token, tokens: Vec<Token>) -> Result<Vec<Token>> {
-        self.within(at, tokens, |this| std::iter::from_fn(|| this.next_expanded().transpose()).collect())
+        self.within(at, tokens, |this| {
+            std::iter::from_fn(|| this.next_expanded().transpose()).collect()
+        })
     }
 
     /// Reads up to the parenthesis that closes a macro's arguments.
-    pub(super) fn arguments(&mut self, name: &Token, count: usize, is_variadic: bool) -> Result<Vec<Vec<Token>>> {
+    pub(super) fn arguments(
+        &mut self,
+        name: &Token,
+        count: usize,
+        is_variadic: bool,
+    ) -> Result<Vec<Vec<Token>>> {
         let (mut arguments, mut current, mut depth) = (Vec::new(), Vec::new(), 0);
         loop {
             let token = self.next_unexpanded()?;
-            let token = token.ok_or_else(|| name.error(format!("the arguments of {} are not closed", name.text)))?;
+            let token = token.ok_or_else(|| {
+                name.error(format!("the arguments of {} are not closed", name.text))
+            })?;
             if depth == 0 && token.is(")") {
                 break;
             }
@@ -130,12 +149,21 @@ impl Preprocessor<'_> {
             arguments.push(Vec::new());
         }
         if arguments.len() != count {
-            return Err(name.error(format!("{} takes {count} arguments, not {}", name.text, arguments.len())));
+            return Err(name.error(format!(
+                "{} takes {count} arguments, not {}",
+                name.text,
+                arguments.len()
+            )));
         }
         Ok(arguments)
     }
 
-    fn substitute(&mut self, name: &Token, definition: &Macro, arguments: &[Vec<Token>]) -> Result<Vec<Token>> {
+    fn substitute(
+        &mut self,
+        name: &Token,
+        definition: &Macro,
+        arguments: &[Vec<Token>],
+    ) -> Result<Vec<Token>> {
         let body = &definition.body;
         let mut expanded: Vec<Option<Vec<Token>>> = vec![None; arguments.len()];
         let mut out: Vec<Token> = Vec::new();
@@ -163,7 +191,9 @@ impl Preprocessor<'_> {
                 }
                 (Some(index), _) => match &expanded[index] {
                     Some(tokens) => tokens.clone(),
-                    None => expanded[index].insert(self.expand_all(name, arguments[index].clone())?).clone(),
+                    None => expanded[index]
+                        .insert(self.expand_all(name, arguments[index].clone())?)
+                        .clone(),
                 },
                 _ => vec![Token { file: name.file.clone(), line: name.line, ..token.clone() }],
             };
@@ -178,7 +208,12 @@ impl Preprocessor<'_> {
             {
                 *right = match &*tokenize(&format!("{}{}", left.text, right.text), &left.file) {
                     [one] if one.kind != Kind::OpenComment => left.with(one.kind, &one.text),
-                    _ => return Err(name.error(format!("{} and {} do not paste into one token", left.text, right.text))),
+                    _ => {
+                        return Err(name.error(format!(
+                            "{} and {} do not paste into one token",
+                            left.text, right.text
+                        )));
+                    }
                 };
             }
             self.spend(name, piece.iter().map(|it| 1 + it.text.len() / 16).sum())?;

@@ -69,7 +69,9 @@ pub(super) fn preprocess(source: &str, name: &str, flags: &Flags) -> Result<Vec<
             continue;
         }
         match [this.next_expanded()?, this.next_expanded()?, this.next_expanded()?] {
-            [Some(open), Some(text), Some(close)] if open.is("(") && text.kind == Kind::String && close.is(")") => {
+            [Some(open), Some(text), Some(close)]
+                if open.is("(") && text.kind == Kind::String && close.is(")") =>
+            {
                 let words = tokenize(&String::from_utf8_lossy(&unescape(&text)?), &token.file);
                 tokens.extend(this.pragma(&token, words)?);
             }
@@ -85,7 +87,8 @@ fn library_macros() -> String {
     let definition = |line: &str| {
         let (name, body) = line.strip_prefix("#define ")?.split_once(' ')?;
         let body = if body.contains(['\\', ':', '<', '{']) { name } else { body };
-        (!name.starts_with("__CL") && !name.contains('(')).then(|| format!("#define {name} {body}\n"))
+        (!name.starts_with("__CL") && !name.contains('('))
+            .then(|| format!("#define {name} {body}\n"))
     };
     super::PRELUDE.lines().filter_map(definition).collect()
 }
@@ -123,10 +126,16 @@ impl Preprocessor<'_> {
                 self.files.pop();
                 continue;
             };
-            let place = |token: Token| Token { file: file.name.clone(), line: token.line.wrapping_add(file.shift), ..token };
+            let place = |token: Token| Token {
+                file: file.name.clone(),
+                line: token.line.wrapping_add(file.shift),
+                ..token
+            };
             let is_active = file.conditionals.last().is_none_or(|it| it.is_active);
             if token.starts_line && token.is("#") {
-                let line: Vec<_> = std::iter::from_fn(|| file.tokens.next_if(|it| !it.starts_line)).map(place).collect();
+                let line: Vec<_> = std::iter::from_fn(|| file.tokens.next_if(|it| !it.starts_line))
+                    .map(place)
+                    .collect();
                 if let Some((name, rest)) = line.split_first()
                     && !self.conditional(name, rest, is_active)?
                     && is_active
@@ -144,9 +153,12 @@ impl Preprocessor<'_> {
     /// Handles `#if` and its family, and tells whether the directive was one of them.
     fn conditional(&mut self, name: &Token, rest: &[Token], is_active: bool) -> Result<bool> {
         let mut state = match &*name.text {
-            "if" | "ifdef" | "ifndef" => {
-                Conditional { start: name.clone(), is_active, is_settled: !is_active, had_else: false }
-            }
+            "if" | "ifdef" | "ifndef" => Conditional {
+                start: name.clone(),
+                is_active,
+                is_settled: !is_active,
+                had_else: false,
+            },
             "elif" | "elifdef" | "elifndef" | "else" | "endif" => {
                 let open = self.files.last_mut().and_then(|file| file.conditionals.pop());
                 open.ok_or_else(|| name.error(format!("#{} has no #if", name.text)))?
@@ -176,7 +188,10 @@ impl Preprocessor<'_> {
     fn directive(&mut self, name: &Token, rest: &[Token]) -> Result<Option<Token>> {
         match &*name.text {
             "define" => {
-                self.macros.insert(macro_name(name, rest)?.into(), Rc::new(Macro::parse(name, &rest[1..])?));
+                self.macros.insert(
+                    macro_name(name, rest)?.into(),
+                    Rc::new(Macro::parse(name, &rest[1..])?),
+                );
             }
             "undef" => drop(self.macros.remove(macro_name(name, rest)?)),
             "include" => self.include(name, rest)?,
@@ -184,7 +199,9 @@ impl Preprocessor<'_> {
             "error" => return Err(name.error(format!("#error {}", spell(rest)))),
             "warning" | "ident" => {}
             "line" => self.renumber(name, rest)?,
-            _ if name.kind == Kind::Number => self.renumber(name, &[std::slice::from_ref(name), rest].concat())?,
+            _ if name.kind == Kind::Number => {
+                self.renumber(name, &[std::slice::from_ref(name), rest].concat())?
+            }
             other => return Err(name.error(format!("#{other} is not a directive"))),
         }
         Ok(None)
@@ -209,7 +226,8 @@ impl Preprocessor<'_> {
         let text = spell(words);
         let between = |open, close| Some(text.strip_prefix(open)?.split_once(close)?.0);
         let quoted = between('"', '"');
-        let name = quoted.or(between('<', '>')).ok_or_else(|| at.error("expected a header's name"))?;
+        let name =
+            quoted.or(between('<', '>')).ok_or_else(|| at.error("expected a header's name"))?;
         let own = self.files.last().and_then(|file| file.path.as_deref()?.parent());
         let folders = self.folders.iter().map(PathBuf::as_path);
         // OpenCL drivers also look in the working directory.
@@ -221,7 +239,8 @@ impl Preprocessor<'_> {
         let is_named = rest.first().is_some_and(|it| it.is("<"));
         let words = if is_named { rest.to_vec() } else { self.expand_all(at, rest.to_vec())? };
         let path = self.find(at, &words)?;
-        let path = path.ok_or_else(|| at.error(format!("cannot find the header {}", spell(&words))))?;
+        let path =
+            path.ok_or_else(|| at.error(format!("cannot find the header {}", spell(&words))))?;
         if self.files.len() > MOST_INCLUDES {
             return Err(at.error("includes are nested too deeply"));
         }
@@ -239,13 +258,18 @@ impl Preprocessor<'_> {
     fn pragma(&mut self, at: &Token, words: Vec<Token>) -> Result<Option<Token>> {
         let text = match words.first().map_or("", |it| &it.text) {
             "once" => {
-                let path = self.files.last().and_then(|file| file.path.as_ref()?.canonicalize().ok());
+                let path =
+                    self.files.last().and_then(|file| file.path.as_ref()?.canonicalize().ok());
                 self.once.extend(path);
                 return Ok(None);
             }
-            "push_macro" | "pop_macro" => return Err(at.error("#pragma push_macro is not supported")),
+            "push_macro" | "pop_macro" => {
+                return Err(at.error("#pragma push_macro is not supported"));
+            }
             "unroll" | "nounroll" | "pack" => spell(&self.expand_all(at, words)?),
-            "OPENCL" | "STDC" if words.get(1).is_some_and(|it| it.is("FP_CONTRACT")) => spell(&words[1..]),
+            "OPENCL" | "STDC" if words.get(1).is_some_and(|it| it.is("FP_CONTRACT")) => {
+                spell(&words[1..])
+            }
             _ => return Ok(None),
         };
         Ok(Some(at.with(Kind::Pragma, &text)))

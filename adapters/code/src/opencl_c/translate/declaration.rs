@@ -29,7 +29,8 @@ impl Translator {
             let mut declared = self.declarator(&base)?;
             let Some(name) = declared.name.clone() else { return self.expected("a name") };
             if declared.storage == "typedef" {
-                declared.ty.qualifiers.align = declared.attributes.align.or(declared.ty.qualifiers.align);
+                declared.ty.qualifiers.align =
+                    declared.attributes.align.or(declared.ty.qualifiers.align);
                 self.scope().names.insert(name, Symbol::Typedef(declared.ty));
             } else if let Shape::Function(function) = declared.ty.shape.clone() {
                 let is_defined = self.peek().is("{");
@@ -53,7 +54,9 @@ impl Translator {
             Space::Local if !is_inside || self.peek().is("=") => {
                 return self.refuse("a local variable belongs in a kernel, and has no initialiser");
             }
-            Space::Global if is_inside && storage.is_empty() => return self.refuse("a function's variable cannot be global"),
+            Space::Global if is_inside && storage.is_empty() => {
+                return self.refuse("a function's variable cannot be global");
+            }
             Space::Local => "__shared__ ",
             Space::Constant if !is_inside => "__constant__ ",
             _ => "",
@@ -65,7 +68,10 @@ impl Translator {
             prefix.insert_str(0, "extern ");
         }
         if let Some(align) = attributes.align.max(ty.qualifiers.align) {
-            prefix += &format!("__attribute__((aligned({}))) ", align.max(ty.natural_align(&self.records)));
+            prefix += &format!(
+                "__attribute__((aligned({}))) ",
+                align.max(ty.natural_align(&self.records))
+            );
         }
         let spelled = rename(name);
         self.scope().names.insert(name.clone(), Symbol::Variable(ty.clone(), None));
@@ -77,33 +83,57 @@ impl Translator {
         let outer = std::mem::replace(&mut self.is_static, is_static);
         let initializer = self.initializer(&mut ty)?;
         self.is_static = outer;
-        let value = initializer.value.filter(|_| ty.qualifiers.is_const && !ty.qualifiers.is_volatile);
+        let value =
+            initializer.value.filter(|_| ty.qualifiers.is_const && !ty.qualifiers.is_volatile);
         self.scope().names.insert(name.clone(), Symbol::Variable(ty.clone(), value));
         if !is_static && self.body.as_ref().is_some_and(|it| it.has_jumps) {
             // C++ lets no jump pass an initialiser.
-            return Ok(format!("{prefix}{} {spelled}; __cl::initialize({spelled}, {});", ty.without_const().spell(), initializer.text));
+            return Ok(format!(
+                "{prefix}{} {spelled}; __cl::initialize({spelled}, {});",
+                ty.without_const().spell(),
+                initializer.text
+            ));
         }
         Ok(format!("{prefix}{} {spelled} = {};", ty.spell(), initializer.text))
     }
 
     /// Enters a function among its overloads, and returns the name that C++ calls it by.
-    fn declare_function(&mut self, name: &Rc<str>, function: &Rc<Function>, is_kernel: bool) -> String {
+    fn declare_function(
+        &mut self,
+        name: &Rc<str>,
+        function: &Rc<Function>,
+        is_kernel: bool,
+    ) -> String {
         // C++ cannot tell overloads apart by their address spaces, so the name does.
-        let spaces = function.parameters.iter().filter_map(|(_, ty)| Some(ty.pointee()?.qualifiers.space as u8));
+        let spaces = function
+            .parameters
+            .iter()
+            .filter_map(|(_, ty)| Some(ty.pointee()?.qualifiers.space as u8));
         let spaces: String = spaces.map(|it| char::from(b'0' + it)).collect();
-        let spelled = if is_kernel { format!("__cl_body_{name}") } else { format!("__cl_function{spaces}_{name}") };
+        let spelled = if is_kernel {
+            format!("__cl_body_{name}")
+        } else {
+            format!("__cl_function{spaces}_{name}")
+        };
         let mut overloads = match self.lookup(name) {
             Some(Symbol::Functions(overloads)) => overloads.clone(),
             _ => Vec::new(),
         };
-        let types = |it: &Function| it.parameters.iter().map(|(_, ty)| ty.decayed()).collect::<Vec<_>>();
+        let types =
+            |it: &Function| it.parameters.iter().map(|(_, ty)| ty.decayed()).collect::<Vec<_>>();
         overloads.retain(|(_, other)| types(other) != types(function));
         overloads.push((spelled.clone(), function.clone()));
         self.scope().names.insert(name.clone(), Symbol::Functions(overloads));
         spelled
     }
 
-    fn function(&mut self, name: &Rc<str>, function: &Rc<Function>, declared: Declared, line: &str) -> Result<String> {
+    fn function(
+        &mut self,
+        name: &Rc<str>,
+        function: &Rc<Function>,
+        declared: Declared,
+        line: &str,
+    ) -> Result<String> {
         // A kernel's prototype may carry what its definition leaves out.
         let mut is_kernel = declared.is_kernel;
         let mut group = declared.attributes.group;
@@ -119,7 +149,8 @@ impl Translator {
         let spelled = self.declare_function(name, function, is_kernel);
         let parameters: Vec<_> = function.parameters.iter().map(parameter).collect();
         let header = format!("{} {spelled}({})", function.result.spell(), parameters.join(", "));
-        let body = if self.peek().is("{") { Some(self.function_body(name, function)?) } else { None };
+        let body =
+            if self.peek().is("{") { Some(self.function_body(name, function)?) } else { None };
         let plain = match (&body, declared.attributes.inlining) {
             (None, _) => format!("{header};"),
             (Some(body), "") if declared.is_inline => format!("inline {header} {{{body}}}"),
@@ -139,10 +170,17 @@ impl Translator {
         }
         let end = self.group_end("{", "}")?;
         let has_jumps = self.tokens[self.at..end].iter().any(|it| it.is("goto"));
-        self.body = Some(Body { name: name.clone(), result: function.result.clone(), has_jumps, temporaries: String::new() });
+        self.body = Some(Body {
+            name: name.clone(),
+            result: function.result.clone(),
+            has_jumps,
+            temporaries: String::new(),
+        });
         let block = self.scoped(|this| {
             for (name, ty) in &function.parameters {
-                this.scope().names.extend(name.clone().map(|name| (name, Symbol::Variable(ty.clone(), None))));
+                this.scope()
+                    .names
+                    .extend(name.clone().map(|name| (name, Symbol::Variable(ty.clone(), None))));
             }
             this.statement()
         })?;
@@ -150,7 +188,13 @@ impl Translator {
     }
 
     /// A kernel's entry point. A `local` parameter arrives as an offset into shared memory.
-    fn kernel(&self, name: &str, function: &Function, group: Option<[u64; 3]>, body: &str) -> Result<String> {
+    fn kernel(
+        &self,
+        name: &str,
+        function: &Function,
+        group: Option<[u64; 3]>,
+        body: &str,
+    ) -> Result<String> {
         let (mut parameters, mut kinds, mut prologue) = (Vec::new(), String::new(), String::new());
         for (at, declared) in function.parameters.iter().enumerate() {
             let mut text = parameter(declared);
@@ -163,7 +207,9 @@ impl Translator {
                     'l'
                 }
                 Shape::Pointer(_) => 'm',
-                Shape::Opaque(ty) => return self.refuse(format!("the kernel {name} cannot take a {ty} on CUDA")),
+                Shape::Opaque(ty) => {
+                    return self.refuse(format!("the kernel {name} cannot take a {ty} on CUDA"));
+                }
                 _ => 'v',
             });
             parameters.push(text);

@@ -27,7 +27,15 @@ pub(super) struct Expression {
 
 impl Expression {
     pub fn new(text: String, ty: impl Into<Type>) -> Self {
-        Self { text, ty: ty.into(), value: None, is_test: false, is_packed: false, swizzle: None, string: None }
+        Self {
+            text,
+            ty: ty.into(),
+            value: None,
+            is_test: false,
+            is_packed: false,
+            swizzle: None,
+            string: None,
+        }
     }
 
     fn integer(value: i128, ty: Scalar) -> Self {
@@ -39,7 +47,8 @@ impl Expression {
     }
 
     fn string(bytes: Vec<u8>) -> Self {
-        let qualifiers = Qualifiers { space: Space::Constant, is_const: true, ..Qualifiers::default() };
+        let qualifiers =
+            Qualifiers { space: Space::Constant, is_const: true, ..Qualifiers::default() };
         let ty = Type::from(Scalar::Char).qualified(qualifiers).array(Some(bytes.len() as u64 + 1));
         let text = quote(&bytes);
         Self { string: Some(bytes), ..Self::new(text, ty) }
@@ -47,11 +56,15 @@ impl Expression {
 
     /// Its value, as an operand.
     pub fn read(self) -> Self {
-        let is_whole = matches!(self.ty.shape, Shape::Record(_)) || self.ty.lanes() > 1 || self.ty.scalar() == Some(Scalar::Half);
+        let is_whole = matches!(self.ty.shape, Shape::Record(_))
+            || self.ty.lanes() > 1
+            || self.ty.scalar() == Some(Scalar::Half);
         let text = match &self.swizzle {
             Some(swizzle) => swizzle.read(&self.text),
             None if self.is_test => format!("(+{})", self.text),
-            None if is_whole && self.ty.qualifiers.is_volatile => format!("__cl::read_volatile({})", self.text),
+            None if is_whole && self.ty.qualifiers.is_volatile => {
+                format!("__cl::read_volatile({})", self.text)
+            }
             None => self.text,
         };
         Self { value: self.value, string: self.string, ..Self::new(text, self.ty.decayed()) }
@@ -71,7 +84,11 @@ impl Translator {
             before += &format!("{}, ", last.read().text);
             last = self.assignment()?.read();
         }
-        Ok(if before.is_empty() { last } else { Expression::new(format!("({before}{})", last.text), last.ty) })
+        Ok(if before.is_empty() {
+            last
+        } else {
+            Expression::new(format!("({before}{})", last.text), last.ty)
+        })
     }
 
     pub(super) fn assignment(&mut self) -> Result<Expression> {
@@ -99,7 +116,9 @@ impl Translator {
     }
 
     pub(super) fn count(&mut self) -> Result<u64> {
-        self.integer_constant()?.try_into().or_else(|_| self.refuse("this constant must not be negative"))
+        self.integer_constant()?
+            .try_into()
+            .or_else(|_| self.refuse("this constant must not be negative"))
     }
 
     fn operations(&mut self, weakest: u8) -> Result<Expression> {
@@ -128,7 +147,9 @@ impl Translator {
             };
             return self.postfix(literal);
         }
-        if let Some(operator) = ["++", "--", "+", "-", "~", "!", "*", "&"].into_iter().find(|it| self.take(it)) {
+        if let Some(operator) =
+            ["++", "--", "+", "-", "~", "!", "*", "&"].into_iter().find(|it| self.take(it))
+        {
             let operand = self.nested(Self::operand)?;
             return match operator {
                 "++" | "--" => self.step(operator, operand, false),
@@ -144,7 +165,9 @@ impl Translator {
 
     fn measure(&mut self) -> Result<Expression> {
         let operator = self.next();
-        let is_type = self.peek().is("(") && self.starts_type(1) && !self.tokens[self.group_end("(", ")")?].is("{");
+        let is_type = self.peek().is("(")
+            && self.starts_type(1)
+            && !self.tokens[self.group_end("(", ")")?].is("{");
         let (ty, text) = if is_type {
             self.at += 1;
             let ty = self.type_name()?;
@@ -159,7 +182,9 @@ impl Translator {
             }
         };
         Ok(match (keyword(&operator), ty.layout(&self.records)) {
-            ("vec_step", _) if matches!(ty.shape, Shape::Number(..)) => Expression::integer(ty.lanes().next_power_of_two() as i128, Scalar::Int),
+            ("vec_step", _) if matches!(ty.shape, Shape::Number(..)) => {
+                Expression::integer(ty.lanes().next_power_of_two() as i128, Scalar::Int)
+            }
             ("sizeof", Some((size, _))) => Expression::integer(size.into(), Scalar::Ulong),
             ("sizeof", None) => Expression::new(format!("(sizeof({text}))"), Scalar::Ulong),
             ("_Alignof", Some((_, align))) => Expression::integer(align.into(), Scalar::Ulong),
@@ -179,7 +204,8 @@ impl Translator {
                     None => self.call(&name, &[]),
                 };
             }
-            let inner = if self.peek().is("{") { self.statement_expression()? } else { self.expression()? };
+            let inner =
+                if self.peek().is("{") { self.statement_expression()? } else { self.expression()? };
             self.expect(")")?;
             return Ok(inner);
         }
@@ -188,7 +214,9 @@ impl Translator {
             Kind::Number | Kind::Character => {
                 let token = self.next();
                 let constant = integer(&token).map(|(value, ty)| Expression::integer(value, ty));
-                constant.or_else(|| self.real(&token)).ok_or_else(|| token.error(format!("{} is not a valid constant", token.text)))
+                constant
+                    .or_else(|| self.real(&token))
+                    .ok_or_else(|| token.error(format!("{} is not a valid constant", token.text)))
             }
             Kind::Word if !self.starts_type(0) => self.name(),
             _ => self.expected("an expression"),
@@ -224,10 +252,14 @@ impl Translator {
     fn name(&mut self) -> Result<Expression> {
         let name = self.word()?;
         Ok(match (self.lookup(&name).cloned(), &*name) {
-            (Some(Symbol::Variable(ty, value)), _) => Expression { value, ..Expression::new(rename(&name), ty) },
+            (Some(Symbol::Variable(ty, value)), _) => {
+                Expression { value, ..Expression::new(rename(&name), ty) }
+            }
             (Some(Symbol::Enumerator(value, ty)), _) => Expression::integer(value, ty),
             (_, "true" | "false") => Expression::integer((&*name == "true").into(), Scalar::Bool),
-            (_, "__func__" | "__FUNCTION__") => Expression::string(self.body.as_ref().map_or("", |it| &it.name).into()),
+            (_, "__func__" | "__FUNCTION__") => {
+                Expression::string(self.body.as_ref().map_or("", |it| &it.name).into())
+            }
             (Some(Symbol::Functions(overloads)), _) => self.call(&name, &overloads)?,
             _ if self.peek().is("(") => self.call(&name, &[])?,
             // A constant of the prelude, or else NVRTC reports it.
@@ -236,7 +268,8 @@ impl Translator {
     }
 
     pub(super) fn postfix(&mut self, mut operand: Expression) -> Result<Expression> {
-        while let Some(operator) = ["[", ".", "->", "++", "--"].into_iter().find(|it| self.take(it)) {
+        while let Some(operator) = ["[", ".", "->", "++", "--"].into_iter().find(|it| self.take(it))
+        {
             operand = match operator {
                 "[" => {
                     let index = self.expression()?.read();
@@ -260,7 +293,10 @@ impl Translator {
         }
         let base = base.read();
         match base.ty.pointee().or(index.ty.pointee()) {
-            Some(ty) => Ok(Expression { is_packed, ..Expression::new(format!("{}[{}]", base.text, index.text), ty.clone()) }),
+            Some(ty) => Ok(Expression {
+                is_packed,
+                ..Expression::new(format!("{}[{}]", base.text, index.text), ty.clone())
+            }),
             None => self.refuse("only an array, a pointer or a vector has elements"),
         }
     }
@@ -273,7 +309,8 @@ impl Translator {
         };
         for step in path {
             let Shape::Record(record) = base.ty.shape else { break };
-            let (record, qualifiers) = (&self.records[record], Qualifiers { align: None, ..base.ty.qualifiers });
+            let (record, qualifiers) =
+                (&self.records[record], Qualifiers { align: None, ..base.ty.qualifiers });
             let field = &record.fields[step];
             base.text = format!("{}.{}", base.text, field.spelled);
             base.ty = field.ty.qualified(qualifiers);

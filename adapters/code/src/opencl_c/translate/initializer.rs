@@ -48,7 +48,9 @@ impl Translator {
                 body.temporaries += &format!(" {spelled} {name};");
                 format!("__cl::initialize({name}, {text})")
             }
-            _ if matches!(ty.shape, Shape::Array(..)) => return self.refuse("an array literal must be within a function"),
+            _ if matches!(ty.shape, Shape::Array(..)) => {
+                return self.refuse("an array literal must be within a function");
+            }
             _ if text.starts_with('{') => format!("(__cl::type<{spelled}>{text})"),
             _ => text,
         };
@@ -83,7 +85,10 @@ impl Translator {
     /// Whether `value` initialises all of a `ty`, and not just its first element.
     fn fills(value: &Expression, ty: &Type) -> bool {
         match &ty.shape {
-            Shape::Array(element, _) => value.string.is_some() && matches!(element.shape, Shape::Number(Some(Scalar::Char | Scalar::Uchar), 1)),
+            Shape::Array(element, _) => {
+                value.string.is_some()
+                    && matches!(element.shape, Shape::Number(Some(Scalar::Char | Scalar::Uchar), 1))
+            }
             Shape::Record(_) => value.ty.shape == ty.shape,
             _ => true,
         }
@@ -96,7 +101,9 @@ impl Translator {
         if let (Shape::Array(element, length), Some(bytes)) = (&ty.shape, &value.string) {
             let bytes = bytes.iter().chain([&0]).take(length.map_or(usize::MAX, |it| it as usize));
             let element = element.decayed().spell();
-            return Ok(Node::Parts(bytes.map(|it| Node::Whole(format!("({element}){it}"), None)).enumerate().collect()));
+            return Ok(Node::Parts(
+                bytes.map(|it| Node::Whole(format!("({element}){it}"), None)).enumerate().collect(),
+            ));
         }
         let converted = self.convert(value, ty)?;
         Ok(Node::Whole(converted.text, converted.value))
@@ -105,7 +112,9 @@ impl Translator {
     /// The type of an aggregate's part.
     fn part(&self, ty: &Type, at: usize) -> Option<Type> {
         match &ty.shape {
-            Shape::Array(element, length) => (at < MOST_ELEMENTS && length.is_none_or(|it| (at as u64) < it)).then(|| (**element).clone()),
+            Shape::Array(element, length) => (at < MOST_ELEMENTS
+                && length.is_none_or(|it| (at as u64) < it))
+            .then(|| (**element).clone()),
             Shape::Record(record) => Some(self.records[*record].fields.get(at)?.ty.clone()),
             _ => None,
         }
@@ -121,7 +130,8 @@ impl Translator {
             let Some(outer) = self.part_at(ty, path) else { continue };
             let next = match outer.shape {
                 Shape::Record(record) if self.records[record].is_union => None,
-                Shape::Record(record) => (at + 1..self.records[record].fields.len()).find(|it| !self.records[record].fields[*it].is_padding),
+                Shape::Record(record) => (at + 1..self.records[record].fields.len())
+                    .find(|it| !self.records[record].fields[*it].is_padding),
                 _ => self.part(&outer, at + 1).map(|_| at + 1),
             };
             if let Some(next) = next {
@@ -136,7 +146,10 @@ impl Translator {
             match self.part_at(ty, &path).map(|it| it.shape) {
                 Some(Shape::Record(record)) if self.take(".") => {
                     let name = self.word()?;
-                    path.extend(self.path_to(record, &name).map_or_else(|| self.refuse(format!("there is no member \"{name}\"")), Ok)?);
+                    path.extend(self.path_to(record, &name).map_or_else(
+                        || self.refuse(format!("there is no member \"{name}\"")),
+                        Ok,
+                    )?);
                 }
                 Some(Shape::Array(..)) if self.take("[") => {
                     path.push(self.count()? as usize);
@@ -164,7 +177,9 @@ impl Translator {
             }
             let part = loop {
                 match self.part_at(ty, &path) {
-                    Some(part) if value.as_ref().is_none_or(|it| Self::fills(it, &part)) => break part,
+                    Some(part) if value.as_ref().is_none_or(|it| Self::fills(it, &part)) => {
+                        break part;
+                    }
                     Some(_) => path.push(0),
                     None => return self.refuse("this element is outside the object"),
                 }
@@ -175,8 +190,16 @@ impl Translator {
             };
             let mut place = &mut root;
             for (depth, at) in path.iter().enumerate() {
-                let Node::Parts(parts) = place else { return self.refuse("this part is initialised twice") };
-                if matches!(self.part_at(ty, &path[..depth]).map(|it| it.shape), Some(Shape::Record(it)) if self.records[it].is_union) {
+                let Node::Parts(parts) = place else {
+                    return self.refuse("this part is initialised twice");
+                };
+                if matches!(self.part_at(ty, &path[..depth]).map(|it| it.shape), Some(Shape::Record(it)) if self.records[it].is_union)
+                {
+                    if self.is_static && *at > 0 {
+                        return self.refuse(
+                            "at program scope, only a union's first member can be initialised",
+                        );
+                    }
                     parts.retain(|other, _| other == at);
                 }
                 place = parts.entry(*at).or_insert(Node::Parts(BTreeMap::new()));
@@ -202,9 +225,17 @@ impl Translator {
         match (parts.last_key_value(), &ty.shape) {
             (None, _) => "{}".into(),
             (Some((at @ 1.., _)), Shape::Record(record)) if self.records[*record].is_union => {
-                format!("{{.{} = {}}}", self.records[*record].fields[*at].spelled, part(*at))
+                // C++17's braces reach only a union's first member.
+                let (union, field) =
+                    (ty.decayed().spell(), &self.records[*record].fields[*at].spelled);
+                format!(
+                    "[&] {{ {union} u{{}}; __cl::initialize(u.{field}, {}); return u; }}()",
+                    part(*at)
+                )
             }
-            (Some((last, _)), _) => format!("{{{}}}", (0..=*last).map(part).collect::<Vec<_>>().join(", ")),
+            (Some((last, _)), _) => {
+                format!("{{{}}}", (0..=*last).map(part).collect::<Vec<_>>().join(", "))
+            }
         }
     }
 }

@@ -84,7 +84,9 @@ pub(super) fn translate(all: Vec<Token>, name: &str, flags: &mut Flags) -> Resul
     let (mut tokens, mut pragmas, mut may_contract) = (Vec::new(), Vec::new(), true);
     for token in all {
         match token.kind {
-            Kind::Pragma if token.text.starts_with("FP_CONTRACT") => may_contract &= !token.text.ends_with("OFF"),
+            Kind::Pragma if token.text.starts_with("FP_CONTRACT") => {
+                may_contract &= !token.text.ends_with("OFF")
+            }
             Kind::Pragma => pragmas.push((tokens.len(), token)),
             _ if token.is("__extension__") => {}
             _ => tokens.push(token),
@@ -117,7 +119,10 @@ pub(super) fn translate(all: Vec<Token>, name: &str, flags: &mut Flags) -> Resul
             this.pieces.push((None, text));
         }
     }
-    let kept = this.pieces.iter().filter(|(name, _)| name.as_ref().is_none_or(|it| this.called.contains(it)));
+    let kept = this
+        .pieces
+        .iter()
+        .filter(|(name, _)| name.as_ref().is_none_or(|it| this.called.contains(it)));
     Ok(kept.fold(this.definitions, |all, (_, text)| all + text))
 }
 
@@ -127,7 +132,8 @@ fn built_in_types() -> Scope {
     for scalar in Scalar::LANES.into_iter().chain([Scalar::Bool, Scalar::Half]) {
         add(scalar.name(), scalar.into());
     }
-    for (scalar, lanes) in Scalar::LANES.into_iter().flat_map(|it| WIDTHS.map(|lanes| (it, lanes))) {
+    for (scalar, lanes) in Scalar::LANES.into_iter().flat_map(|it| WIDTHS.map(|lanes| (it, lanes)))
+    {
         add(&format!("{}{lanes}", scalar.name()), Shape::Number(Some(scalar), lanes).into());
     }
     for (name, scalar) in [
@@ -178,7 +184,9 @@ impl Translator {
 
     fn expected<T>(&self, what: &str) -> Result<T> {
         Err(match self.peek() {
-            end if end.kind == Kind::End => end.error(format!("expected {what}, but the source ends")),
+            end if end.kind == Kind::End => {
+                end.error(format!("expected {what}, but the source ends"))
+            }
             token => token.error(format!("expected {what}, but found \"{}\"", token.text)),
         })
     }
@@ -199,7 +207,9 @@ impl Translator {
             depth += i64::from(token.is(open)) - i64::from(token.is(close));
             depth == 0
         });
-        Ok(self.at + 1 + last.ok_or_else(|| self.peek().error(format!("this \"{open}\" is not closed")))?)
+        Ok(self.at
+            + 1
+            + last.ok_or_else(|| self.peek().error(format!("this \"{open}\" is not closed")))?)
     }
 
     /// A `#line` for the token at the cursor.

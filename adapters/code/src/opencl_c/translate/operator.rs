@@ -12,7 +12,9 @@ impl Expression {
     /// A `half` as the `float` that it is computed in.
     pub(super) fn widened(self) -> Self {
         match self.ty.scalar() {
-            Some(Scalar::Half) => Self::new(format!("__cl::from_half({})", self.text), Scalar::Float),
+            Some(Scalar::Half) => {
+                Self::new(format!("__cl::from_half({})", self.text), Scalar::Float)
+            }
             _ => self,
         }
     }
@@ -29,7 +31,10 @@ impl Expression {
 /// The type in which two numbers meet.
 fn common(left: &Type, right: &Type) -> Type {
     match (left.lanes(), right.lanes()) {
-        (1, 1) => Shape::Number(left.scalar().zip(right.scalar()).map(|(a, b)| a.max(b).promoted()), 1).into(),
+        (1, 1) => {
+            Shape::Number(left.scalar().zip(right.scalar()).map(|(a, b)| a.max(b).promoted()), 1)
+                .into()
+        }
         (1, _) => right.decayed(),
         _ => left.decayed(),
     }
@@ -59,16 +64,25 @@ impl Translator {
         let text = match (&from.ty.shape, &to.shape) {
             (_, Shape::Number(Some(Scalar::Half), _)) => format!("__cl::to_half({text})"),
             // True sets every bit of an integer lane, and is -1 in a real one.
-            (Shape::Number(Some(Scalar::Bool), _), Shape::Number(_, 2..)) => format!("{name}(-(int){text})"),
+            (Shape::Number(Some(Scalar::Bool), _), Shape::Number(_, 2..)) => {
+                format!("{name}(-(int){text})")
+            }
             (Shape::Number(scalar, lanes @ 2..), Shape::Number(..))
                 if *lanes != to.lanes() || scalar.is_some_and(|it| Some(it) != to.scalar()) =>
             {
-                return self.refuse(format!("a vector does not convert to {name}: use convert_{name} or as_{name}"));
+                return self.refuse(format!(
+                    "a vector does not convert to {name}: use convert_{name} or as_{name}"
+                ));
             }
-            (Shape::Pointer(_), Shape::Number(Some(scalar), _)) if *scalar != Scalar::Bool => format!("(({name})(ulong){text})"),
+            (Shape::Pointer(_), Shape::Number(Some(scalar), _)) if *scalar != Scalar::Bool => {
+                format!("(({name})(ulong){text})")
+            }
             _ => format!("(({name}){text})"),
         };
-        let value = from.value.zip(to.scalar().filter(|_| to.lanes() == 1)).and_then(|(it, to)| it.convert(to));
+        let value = from
+            .value
+            .zip(to.scalar().filter(|_| to.lanes() == 1))
+            .and_then(|(it, to)| it.convert(to));
         Ok(Expression { value, ..Expression::new(text, to) })
     }
 
@@ -91,14 +105,17 @@ impl Translator {
         let value = own.scalar().and_then(|it| fold_unary(operator, value, it.promoted()));
         let is_test = operator == "!" && ty.lanes() == 1;
         let operand = if is_test { operand.truth() } else { operand.read().widened().text };
-        let result = Expression { value, is_test, ..Expression::new(format!("({operator}{operand})"), ty) };
+        let result =
+            Expression { value, is_test, ..Expression::new(format!("({operator}{operand})"), ty) };
         Ok(if operator == "*" { result } else { result.rounded() })
     }
 
     /// Refuses what C++ would accept by dropping a scalar's fraction.
     fn check_operands(&self, left: &Type, right: &Type) -> Result<()> {
         let drops = |vector: &Type, other: &Type| {
-            vector.lanes() > 1 && vector.scalar().is_some_and(|it| !it.is_real()) && other.scalar().is_some_and(Scalar::is_real)
+            vector.lanes() > 1
+                && vector.scalar().is_some_and(|it| !it.is_real())
+                && other.scalar().is_some_and(Scalar::is_real)
         };
         if drops(left, right) || drops(right, left) {
             return self.refuse("an integer vector does not combine with a floating-point operand");
@@ -106,11 +123,17 @@ impl Translator {
         Ok(())
     }
 
-    pub(super) fn binary(&self, operator: &str, left: Expression, right: Expression) -> Result<Expression> {
+    pub(super) fn binary(
+        &self,
+        operator: &str,
+        left: Expression,
+        right: Expression,
+    ) -> Result<Expression> {
         self.check_operands(&left.ty, &right.ty)?;
         let is_shift = matches!(operator, "<<" | ">>");
         let within = common(&left.ty, if is_shift { &left.ty } else { &right.ty });
-        let value = fold(operator, left.value, right.value, within.scalar().unwrap_or(Scalar::Half));
+        let value =
+            fold(operator, left.value, right.value, within.scalar().unwrap_or(Scalar::Half));
         let ty = if is_test(operator) { tested(&within) } else { within };
         let is_test = is_test(operator) && ty.lanes() == 1;
         let (left, right) = if is_test && matches!(operator, "&&" | "||") {
@@ -122,25 +145,46 @@ impl Translator {
             }
             if is_shift && ty.lanes() == 1 && ty.scalar().is_none() {
                 let function = if operator == "<<" { "shift_left" } else { "shift_right" };
-                return Ok(Expression::new(format!("__cl::{function}({}, {})", left.text, right.text), ty));
+                return Ok(Expression::new(
+                    format!("__cl::{function}({}, {})", left.text, right.text),
+                    ty,
+                ));
             }
             let is_half = left.ty.scalar().max(right.ty.scalar()) == Some(Scalar::Half);
-            let operand = |it| if is_half { self.convert(it, &Scalar::Half.into()) } else { Ok(it) };
-            let right = if is_shift { shift_count(&ty, right) } else { operand(right)?.widened().text };
+            let operand =
+                |it| if is_half { self.convert(it, &Scalar::Half.into()) } else { Ok(it) };
+            let right =
+                if is_shift { shift_count(&ty, right) } else { operand(right)?.widened().text };
             (operand(left)?.widened().text, right)
         };
-        Ok(Expression { value, is_test, ..Expression::new(format!("({left} {operator} {right})"), ty) }.rounded())
+        Ok(Expression {
+            value,
+            is_test,
+            ..Expression::new(format!("({left} {operator} {right})"), ty)
+        }
+        .rounded())
     }
 
-    fn on_pointers(&self, operator: &str, left: Expression, right: Expression) -> Result<Expression> {
+    fn on_pointers(
+        &self,
+        operator: &str,
+        left: Expression,
+        right: Expression,
+    ) -> Result<Expression> {
         let both = left.ty.pointee().and(right.ty.pointee()).is_some();
         let ty = if left.ty.pointee().is_some() { left.ty.clone() } else { right.ty.clone() };
         if is_test(operator) {
-            let text = format!("({} {operator} {})", self.convert(left, &ty)?.text, self.convert(right, &ty)?.text);
+            let text = format!(
+                "({} {operator} {})",
+                self.convert(left, &ty)?.text,
+                self.convert(right, &ty)?.text
+            );
             return Ok(Expression { is_test: true, ..Expression::new(text, Scalar::Int) });
         }
         // As in GNU C, a `void *` moves by bytes.
-        let [left, right] = [left, right].map(|it| if is_void_pointer(&it.ty) { format!("(char *){}", it.text) } else { it.text });
+        let [left, right] = [left, right].map(|it| {
+            if is_void_pointer(&it.ty) { format!("(char *){}", it.text) } else { it.text }
+        });
         let text = format!("({left} {operator} {right})");
         Ok(match (both, is_void_pointer(&ty)) {
             (true, _) => Expression::new(text, Scalar::Long),
@@ -150,7 +194,12 @@ impl Translator {
     }
 
     /// `condition ? yes : no`.
-    pub(super) fn choose(&self, condition: Expression, yes: Expression, no: Expression) -> Result<Expression> {
+    pub(super) fn choose(
+        &self,
+        condition: Expression,
+        yes: Expression,
+        no: Expression,
+    ) -> Result<Expression> {
         self.check_operands(&yes.ty, &no.ty)?;
         let ty = match (&yes.ty.shape, &no.ty.shape) {
             (Shape::Number(..), Shape::Number(..)) => common(&yes.ty, &no.ty),
@@ -159,57 +208,92 @@ impl Translator {
             _ => yes.ty.clone(),
         };
         if let lanes @ 2.. = condition.ty.lanes() {
-            let scalar = if ty.lanes() == 1 && yes.ty == no.ty { yes.ty.scalar() } else { ty.scalar() };
-            let text = format!("__cl::choose_lanes({}, {}, {})", condition.read().text, yes.text, no.text);
+            let scalar =
+                if ty.lanes() == 1 && yes.ty == no.ty { yes.ty.scalar() } else { ty.scalar() };
+            let text =
+                format!("__cl::choose_lanes({}, {}, {})", condition.read().text, yes.text, no.text);
             return Ok(Expression::new(text, Shape::Number(scalar, lanes)));
         }
         let arm = |it: Expression| match ty.shape {
-            Shape::Number(None, 1) => Ok(Expression::new(format!("+{}", it.widened().text), ty.clone())),
+            Shape::Number(None, 1) => {
+                Ok(Expression::new(format!("+{}", it.widened().text), ty.clone()))
+            }
             Shape::Number(None, _) => Ok(it),
             _ => self.convert(it, &ty),
         };
         let (yes, no) = (arm(yes)?, arm(no)?);
         let value = condition.value.and_then(|it| if it.is_true() { yes.value } else { no.value });
-        Ok(Expression { value, ..Expression::new(format!("({} ? {} : {})", condition.truth(), yes.text, no.text), ty) })
+        Ok(Expression {
+            value,
+            ..Expression::new(format!("({} ? {} : {})", condition.truth(), yes.text, no.text), ty)
+        })
     }
 
     /// The left side of an assignment, as C++ can assign to it.
     fn place(&self, target: &Expression, is_update: bool) -> Result<String> {
         let is_whole = target.ty.lanes() > 1 || matches!(target.ty.shape, Shape::Record(_));
         let is_volatile = target.ty.qualifiers.is_volatile;
-        if target.is_packed && (target.swizzle.is_some() || (is_whole && (is_update || is_volatile))) {
-            return self.refuse("a vector in a packed struct can only be assigned whole, or by single lanes");
+        if target.is_packed
+            && (target.swizzle.is_some() || (is_whole && (is_update || is_volatile)))
+        {
+            return self.refuse(
+                "a vector in a packed struct can only be assigned whole, or by single lanes",
+            );
         }
         Ok(match &target.swizzle {
             Some(swizzle) if swizzle.repeats() => return self.refuse("a lane is assigned twice"),
             Some(swizzle) => swizzle.place(&target.text),
-            None if is_volatile && (is_whole || target.ty.scalar() == Some(Scalar::Half)) => format!("__cl::volatile_place({})", target.text),
+            None if is_volatile && (is_whole || target.ty.scalar() == Some(Scalar::Half)) => {
+                format!("__cl::volatile_place({})", target.text)
+            }
             None => target.text.clone(),
         })
     }
 
     /// `target operator= value`. The operator is empty for a plain assignment.
-    pub(super) fn assign(&self, operator: &str, target: Expression, value: Expression) -> Result<Expression> {
+    pub(super) fn assign(
+        &self,
+        operator: &str,
+        target: Expression,
+        value: Expression,
+    ) -> Result<Expression> {
         let (place, ty) = (self.place(&target, !operator.is_empty())?, target.ty.decayed());
         if operator.is_empty() {
-            return Ok(Expression::new(format!("({place} = {})", self.convert(value, &ty)?.text), ty));
+            return Ok(Expression::new(
+                format!("({place} = {})", self.convert(value, &ty)?.text),
+                ty,
+            ));
         }
         self.check_operands(&ty, &value.ty)?;
         let value = value.read();
         if ty.scalar() == Some(Scalar::Half) || is_void_pointer(&ty) {
             // C++ has no such operator. The lambda evaluates the target once.
-            let [old, by] = [("a", ty.clone()), ("b", value.ty)].map(|(name, ty)| Expression::new(name.into(), ty));
+            let [old, by] = [("a", ty.clone()), ("b", value.ty)]
+                .map(|(name, ty)| Expression::new(name.into(), ty));
             let new = self.convert(self.binary(operator, old, by)?, &ty)?.text;
-            return Ok(Expression::new(format!("([](auto &a, auto b) {{ return a = {new}; }}({place}, {}))", value.text), ty));
+            return Ok(Expression::new(
+                format!("([](auto &a, auto b) {{ return a = {new}; }}({place}, {}))", value.text),
+                ty,
+            ));
         }
-        let value = if matches!(operator, "<<" | ">>") { shift_count(&ty, value) } else { value.widened().text };
+        let value = if matches!(operator, "<<" | ">>") {
+            shift_count(&ty, value)
+        } else {
+            value.widened().text
+        };
         Ok(Expression::new(format!("({place} {operator}= {value})"), ty))
     }
 
     /// `++` or `--`, before or after its operand.
-    pub(super) fn step(&self, operator: &str, target: Expression, is_after: bool) -> Result<Expression> {
+    pub(super) fn step(
+        &self,
+        operator: &str,
+        target: Expression,
+        is_after: bool,
+    ) -> Result<Expression> {
         let place = self.place(&target, true)?;
-        let text = if is_after { format!("({place}{operator})") } else { format!("({operator}{place})") };
+        let text =
+            if is_after { format!("({place}{operator})") } else { format!("({operator}{place})") };
         Ok(Expression::new(text, target.ty.decayed()))
     }
 }
@@ -221,7 +305,9 @@ fn is_void_pointer(ty: &Type) -> bool {
 /// The count of a shift, modulo the width of what is shifted. A vector's operator does that itself.
 fn shift_count(shifted: &Type, count: Expression) -> String {
     let bits = i128::from(shifted.scalar().map_or(4, |it| it.promoted().size()) * 8);
-    if shifted.lanes() > 1 || count.value.and_then(Value::integer).is_some_and(|it| (0..bits).contains(&it)) {
+    if shifted.lanes() > 1
+        || count.value.and_then(Value::integer).is_some_and(|it| (0..bits).contains(&it))
+    {
         return count.text;
     }
     format!("({} & {})", count.text, bits - 1)

@@ -31,8 +31,11 @@ impl Translator {
             return known.map_or_else(|| self.refuse("this enum is not defined"), Ok);
         }
         let narrowest = |low: i128, high: i128, from: Scalar, signed: bool| {
-            let holds = |ty, value| Value::Integer(value).convert(ty) == Some(Value::Integer(value));
-            let fits = |ty: &Scalar| *ty >= from && (signed || !ty.is_signed()) && holds(*ty, low) && holds(*ty, high);
+            let holds =
+                |ty, value| Value::Integer(value).convert(ty) == Some(Value::Integer(value));
+            let fits = |ty: &Scalar| {
+                *ty >= from && (signed || !ty.is_signed()) && holds(*ty, low) && holds(*ty, high)
+            };
             Scalar::LANES.into_iter().find(fits).unwrap_or(Scalar::Ulong)
         };
         let (mut value, mut low, mut high) = (0, 0, 0);
@@ -42,7 +45,10 @@ impl Translator {
             if self.take("=") {
                 value = self.integer_constant()?;
             }
-            self.scope().names.insert(name, Symbol::Enumerator(value, narrowest(value, value, Scalar::Int, true)));
+            self.scope().names.insert(
+                name,
+                Symbol::Enumerator(value, narrowest(value, value, Scalar::Int, true)),
+            );
             (low, high, value) = (low.min(value), high.max(value), value + 1);
             if !self.peek().is("}") {
                 self.expect(",")?;
@@ -93,7 +99,9 @@ impl Translator {
         let align = align.map(|it| format!("alignas({it}) ")).unwrap_or_default();
         let mut text = format!("{line}{keyword} {align}{name} {{ {fields}}};");
         if let Some((size, _)) = record.layout.filter(|it| it.0 > 0) {
-            text += &format!(" static_assert(sizeof({name}) == {size}, \"CUDA cannot give this {keyword} its layout\");");
+            text += &format!(
+                " static_assert(sizeof({name}) == {size}, \"CUDA cannot give this {keyword} its layout\");"
+            );
         }
         if record.is_packed {
             text = format!("\n#pragma pack(push, 1){text}\n#pragma pack(pop)\n");
@@ -149,11 +157,20 @@ impl Translator {
     }
 
     /// Returns the record, and the declarations of its fields.
-    fn lay_out(&self, is_union: bool, members: Vec<(Declared, Option<u64>)>, attributes: &Attributes, limit: Option<u64>) -> Result<(Record, String)> {
+    fn lay_out(
+        &self,
+        is_union: bool,
+        members: Vec<(Declared, Option<u64>)>,
+        attributes: &Attributes,
+        limit: Option<u64>,
+    ) -> Result<(Record, String)> {
         let mut record = Record { is_union, is_defined: true, ..Record::default() };
         let (mut size, mut most, mut is_known) = (0u64, attributes.align.unwrap_or(1), true);
-        let is_natural = |it: &Declared| !it.attributes.is_packed && it.attributes.align.or(it.ty.qualifiers.align).is_none();
-        let is_plain = !attributes.is_packed && limit.is_none() && members.iter().all(|it| is_natural(&it.0));
+        let is_natural = |it: &Declared| {
+            !it.attributes.is_packed && it.attributes.align.or(it.ty.qualifiers.align).is_none()
+        };
+        let is_plain =
+            !attributes.is_packed && limit.is_none() && members.iter().all(|it| is_natural(&it.0));
         let mut text = String::new();
         for (member, width) in members {
             let mut ty = member.ty.without_const();
@@ -164,10 +181,11 @@ impl Translator {
             let layout = ty.layout(&self.records).filter(|_| width.is_none());
             is_known &= layout.is_some();
             let (bytes, own) = layout.unwrap_or((0, 1));
-                        let is_packed = attributes.is_packed || member.attributes.is_packed;
+            let is_packed = attributes.is_packed || member.attributes.is_packed;
             let align = if is_packed { 1 } else { own }.max(member.attributes.align.unwrap_or(1));
             let align = align.min(limit.unwrap_or(align));
-            record.is_packed |= align < own || ty.qualifiers.align.is_some_and(|it| it < ty.natural_align(&self.records));
+            record.is_packed |= align < own
+                || ty.qualifiers.align.is_some_and(|it| it < ty.natural_align(&self.records));
             let offset = if is_union { 0 } else { size.next_multiple_of(align) };
             if offset > size && !is_plain {
                 let padding = Type::from(Scalar::Char).array(Some(offset - size));
@@ -176,7 +194,10 @@ impl Translator {
                 record.fields.push(Field { name: None, spelled, ty: padding, is_padding: true });
             }
             (size, most) = (size.max(offset + bytes), most.max(align));
-            let spelled = member.name.as_deref().map_or_else(|| format!("__cl_member{}", record.fields.len()), rename);
+            let spelled = member
+                .name
+                .as_deref()
+                .map_or_else(|| format!("__cl_member{}", record.fields.len()), rename);
             match width {
                 Some(width) if member.name.is_none() => {
                     text += &format!("{} : {width}; ", ty.spell());
@@ -191,7 +212,8 @@ impl Translator {
             return self.refuse("this type is too large, or nested too deeply");
         }
         if !is_known && !is_plain {
-            return self.refuse("a packed or aligned struct cannot have bit-fields or incomplete members");
+            return self
+                .refuse("a packed or aligned struct cannot have bit-fields or incomplete members");
         }
         record.layout = is_known.then(|| (size.next_multiple_of(most), most));
         Ok((record, text))
@@ -199,10 +221,14 @@ impl Translator {
 
     /// The fields that lead to the member `name`, through anonymous structs and unions.
     pub(super) fn path_to(&self, record: usize, name: &str) -> Option<Vec<usize>> {
-        self.records[record].fields.iter().enumerate().find_map(|(at, field)| match (&field.name, &field.ty.shape) {
-            (Some(own), _) => (&**own == name).then(|| vec![at]),
-            (None, Shape::Record(inner)) => Some([vec![at], self.path_to(*inner, name)?].concat()),
-            _ => None,
+        self.records[record].fields.iter().enumerate().find_map(|(at, field)| {
+            match (&field.name, &field.ty.shape) {
+                (Some(own), _) => (&**own == name).then(|| vec![at]),
+                (None, Shape::Record(inner)) => {
+                    Some([vec![at], self.path_to(*inner, name)?].concat())
+                }
+                _ => None,
+            }
         })
     }
 }

@@ -42,8 +42,15 @@ pub(super) fn keyword(token: &Token) -> &str {
     let bare = token.text.strip_prefix("__").map(|it| it.strip_suffix("__").unwrap_or(it));
     match bare {
         _ if token.kind != Kind::Word => "",
-        Some(word @ ("global" | "local" | "constant" | "private" | "kernel")) if !token.text.ends_with('_') => word,
-        Some(word @ ("const" | "volatile" | "restrict" | "inline" | "signed" | "asm" | "read_only" | "write_only" | "read_write")) => word,
+        Some(word @ ("global" | "local" | "constant" | "private" | "kernel"))
+            if !token.text.ends_with('_') =>
+        {
+            word
+        }
+        Some(
+            word @ ("const" | "volatile" | "restrict" | "inline" | "signed" | "asm" | "read_only"
+            | "write_only" | "read_write"),
+        ) => word,
         Some("attribute") => "__attribute__",
         Some("typeof") => "__typeof__",
         Some("alignof") => "_Alignof",
@@ -52,11 +59,41 @@ pub(super) fn keyword(token: &Token) -> &str {
 }
 
 fn is_specifier(word: &str) -> bool {
-    matches!(word,
-        "global" | "local" | "constant" | "private" | "__generic" | "kernel" | "const" | "volatile" | "restrict"
-        | "inline" | "__forceinline__" | "__noinline__" | "typedef" | "static" | "extern" | "register" | "auto" | "signed" | "unsigned"
-        | "void" | "char" | "short" | "int" | "long" | "float" | "double" | "struct" | "union"
-        | "enum" | "__attribute__" | "__typeof__" | "_Alignas")
+    matches!(
+        word,
+        "global"
+            | "local"
+            | "constant"
+            | "private"
+            | "__generic"
+            | "kernel"
+            | "const"
+            | "volatile"
+            | "restrict"
+            | "inline"
+            | "__forceinline__"
+            | "__noinline__"
+            | "typedef"
+            | "static"
+            | "extern"
+            | "register"
+            | "auto"
+            | "signed"
+            | "unsigned"
+            | "void"
+            | "char"
+            | "short"
+            | "int"
+            | "long"
+            | "float"
+            | "double"
+            | "struct"
+            | "union"
+            | "enum"
+            | "__attribute__"
+            | "__typeof__"
+            | "_Alignas"
+    )
 }
 
 /// Why a type of OpenCL C or of an extension is refused.
@@ -65,7 +102,8 @@ fn unsupported(word: &str) -> Option<&'static str> {
     if is_image || matches!(word, "read_only" | "write_only" | "read_write") {
         return Some("images are not supported on CUDA");
     }
-    matches!(word, "half2" | "half3" | "half4" | "half8" | "half16").then_some("vectors of half are not supported on CUDA")
+    matches!(word, "half2" | "half3" | "half4" | "half8" | "half16")
+        .then_some("vectors of half are not supported on CUDA")
 }
 
 impl Translator {
@@ -116,8 +154,12 @@ impl Translator {
                 "extern" => storage = "extern",
                 "register" | "auto" => {}
                 "_Alignas" => attributes.align = attributes.align.max(Some(self.alignment()?)),
-                "struct" | "union" | "enum" | "__typeof__" if has_type => return self.refuse("this declaration has two types"),
-                "struct" | "union" => named = Some(self.nested(|this| this.record(token.is("union")))?),
+                "struct" | "union" | "enum" | "__typeof__" if has_type => {
+                    return self.refuse("this declaration has two types");
+                }
+                "struct" | "union" => {
+                    named = Some(self.nested(|this| this.record(token.is("union")))?)
+                }
                 "enum" => named = Some(self.nested(Self::enumeration)?),
                 "__typeof__" | "typeof" => named = Some(self.nested(Self::type_of)?),
                 word if is_specifier(word) => words.push(word.to_owned()),
@@ -133,11 +175,19 @@ impl Translator {
             None if words.is_empty() => return self.expected("a type"),
             None => self.basic_type(&words)?,
         };
-        Ok(Declared { name: None, ty: ty.qualified(qualifiers), storage, is_kernel, is_inline, attributes })
+        Ok(Declared {
+            name: None,
+            ty: ty.qualified(qualifiers),
+            storage,
+            is_kernel,
+            is_inline,
+            attributes,
+        })
     }
 
     fn basic_type(&self, words: &[String]) -> Result<Type> {
-        let mut rest: Vec<_> = words.iter().map(String::as_str).filter(|it| !it.ends_with("signed")).collect();
+        let mut rest: Vec<_> =
+            words.iter().map(String::as_str).filter(|it| !it.ends_with("signed")).collect();
         rest.sort_unstable();
         let (signed, unsigned) = match *rest {
             ["void"] if words.len() == 1 => return Ok(Shape::Void.into()),
@@ -146,7 +196,9 @@ impl Translator {
             ["char"] => (Scalar::Char, Scalar::Uchar),
             ["short"] | ["int", "short"] => (Scalar::Short, Scalar::Ushort),
             [] | ["int"] => (Scalar::Int, Scalar::Uint),
-            ["long"] | ["int" | "long", "long"] | ["int", "long", "long"] => (Scalar::Long, Scalar::Ulong),
+            ["long"] | ["int" | "long", "long"] | ["int", "long", "long"] => {
+                (Scalar::Long, Scalar::Ulong)
+            }
             _ => return self.refuse(format!("\"{}\" is not a type of OpenCL C", words.join(" "))),
         };
         Ok(if words.iter().any(|it| it == "unsigned") { unsigned } else { signed }.into())
@@ -157,7 +209,9 @@ impl Translator {
         let ty = if self.starts_type(0) { self.type_name()? } else { self.expression()?.ty };
         self.expect(")")?;
         match ty.shape {
-            Shape::Number(None, _) => self.refuse("typeof a built-in function's result is not supported"),
+            Shape::Number(None, _) => {
+                self.refuse("typeof a built-in function's result is not supported")
+            }
             _ => Ok(ty),
         }
     }
@@ -173,7 +227,11 @@ impl Translator {
     fn alignment(&mut self) -> Result<u64> {
         // With no argument, it is that of the widest vector.
         let align = if self.peek().is("(") { self.argument()? } else { 128 };
-        if align.is_power_of_two() && align <= 1 << 28 { Ok(align) } else { self.refuse("an alignment must be a power of two") }
+        if align.is_power_of_two() && align <= 1 << 28 {
+            Ok(align)
+        } else {
+            self.refuse("an alignment must be a power of two")
+        }
     }
 
     pub(super) fn attributes(&mut self, into: &mut Attributes) -> Result<()> {
@@ -200,7 +258,9 @@ impl Translator {
             "vector_size" => into.bytes = Some(self.argument()?),
             "noinline" => into.inlining = "__attribute__((noinline)) ",
             "always_inline" => into.inlining = "__attribute__((always_inline)) inline ",
-            "opencl_unroll_hint" if self.peek().is("(") => into.unroll = Some(self.argument()?.to_string()),
+            "opencl_unroll_hint" if self.peek().is("(") => {
+                into.unroll = Some(self.argument()?.to_string())
+            }
             "opencl_unroll_hint" => into.unroll = Some(String::new()),
             "reqd_work_group_size" => {
                 let mut group = [0; 3];
@@ -215,11 +275,21 @@ impl Translator {
                 into.group = Some(group);
             }
             // These change a meaning. The rest are hints, which a compiler may ignore.
-            name @ ("mode" | "address_space" | "cleanup" | "alias" | "transparent_union" | "matrix_type"
-            | "opencl_local" | "opencl_constant" | "enable_if" | "intel_reqd_sub_group_size") => {
+            name @ ("mode"
+            | "address_space"
+            | "cleanup"
+            | "alias"
+            | "transparent_union"
+            | "matrix_type"
+            | "opencl_local"
+            | "opencl_constant"
+            | "enable_if"
+            | "intel_reqd_sub_group_size") => {
                 return self.refuse(format!("the attribute {name} is not supported on CUDA"));
             }
-            "endian" if self.ahead(1).is("big") => return self.refuse("big-endian data is not supported"),
+            "endian" if self.ahead(1).is("big") => {
+                return self.refuse("big-endian data is not supported");
+            }
             _ if self.peek().is("(") => self.at = self.group_end("(", ")")?,
             _ => {}
         }
@@ -240,8 +310,11 @@ impl Translator {
         self.derive(&mut declared)?;
         let Attributes { lanes, bytes, .. } = declared.attributes;
         if lanes.or(bytes).is_some() {
-            let scalar = declared.ty.scalar().filter(|it| Scalar::LANES.contains(it) && declared.ty.lanes() == 1);
-            let lanes = scalar.and_then(|it| lanes.or(Some(bytes? / it.size())));
+            let scalar = declared
+                .ty
+                .scalar()
+                .filter(|it| Scalar::LANES.contains(it) && declared.ty.lanes() == 1);
+            let lanes = scalar.and_then(|it| lanes.or(bytes.map(|bytes| bytes / it.size())));
             match lanes.map(|it| it as usize).filter(|it| WIDTHS.contains(it)) {
                 Some(lanes) => declared.ty.shape = Shape::Number(scalar, lanes),
                 None => return self.refuse("a vector has 2, 3, 4, 8 or 16 lanes of a scalar type"),
@@ -283,7 +356,11 @@ impl Translator {
     }
 
     fn bounded(&self, ty: Type) -> Result<Type> {
-        if ty.depth(&self.records) > MOST_TYPE_DEPTH { self.refuse("this type is nested too deeply") } else { Ok(ty) }
+        if ty.depth(&self.records) > MOST_TYPE_DEPTH {
+            self.refuse("this type is nested too deeply")
+        } else {
+            Ok(ty)
+        }
     }
 
     fn suffixes(&mut self, base: Type) -> Result<Type> {
@@ -296,7 +373,9 @@ impl Translator {
         }
         if is_list {
             let parameters = self.scoped(Self::parameters)?;
-            return Ok(Shape::Function(Rc::new(Function { result: base.decayed(), parameters })).into());
+            return Ok(
+                Shape::Function(Rc::new(Function { result: base.decayed(), parameters })).into()
+            );
         }
         while self.qualifier(&mut Qualifiers::default()) || self.take("static") {}
         let length = if self.peek().is("]") { None } else { Some(self.count()?) };

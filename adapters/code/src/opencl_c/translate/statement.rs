@@ -5,7 +5,7 @@ use cmdgraph_adapter::Result;
 use super::expression::Expression;
 use super::specifier::{Attributes, keyword};
 use super::{Translator, rename};
-use crate::opencl_c::token::{Kind, quote};
+use crate::opencl_c::token::{Kind, quote, tokenize};
 use crate::opencl_c::types::{Shape, Type};
 
 impl Translator {
@@ -59,20 +59,28 @@ impl Translator {
             return Ok(String::new());
         }
         let first = self.pragmas.partition_point(|(at, _)| *at < start);
-        let pragmas: Vec<_> = self.pragmas[first..].iter().take_while(|(at, _)| *at == start).map(|it| it.1.clone()).collect();
+        let pragmas: Vec<_> = self.pragmas[first..]
+            .iter()
+            .take_while(|(at, _)| *at == start)
+            .map(|it| it.1.clone())
+            .collect();
         for pragma in pragmas {
             if &*pragma.text == "nounroll" {
                 attributes.unroll = Some("1".into());
             } else if let Some(count) = pragma.text.strip_prefix("unroll") {
                 // The count may name the program's constants. It is only a hint, so a bad one is dropped.
-                let mut tokens = crate::opencl_c::token::tokenize(count, &pragma.file);
+                let mut tokens = tokenize(count, &pragma.file);
                 tokens.push(pragma.with(Kind::End, ""));
-                let outer = (std::mem::replace(&mut self.tokens, tokens), std::mem::take(&mut self.at));
+                let outer =
+                    (std::mem::replace(&mut self.tokens, tokens), std::mem::take(&mut self.at));
                 attributes.unroll = Some(self.count().map(|it| it.to_string()).unwrap_or_default());
                 (self.tokens, self.at) = outer;
             }
         }
-        Ok(attributes.unroll.map(|count| format!("\n#pragma unroll {count}{}", self.line())).unwrap_or_default())
+        Ok(attributes
+            .unroll
+            .map(|count| format!("\n#pragma unroll {count}{}", self.line()))
+            .unwrap_or_default())
     }
 
     fn unlabelled(&mut self) -> Result<String> {
@@ -99,11 +107,22 @@ impl Translator {
                     if !self.take("if") {
                         return Ok(format!("{text} else {}", self.braced()?));
                     }
-                    text += &format!("{}else if ({}) {}", self.line(), self.parenthesized()?.truth(), self.braced()?);
+                    text += &format!(
+                        "{}else if ({}) {}",
+                        self.line(),
+                        self.parenthesized()?.truth(),
+                        self.braced()?
+                    );
                 }
                 return Ok(text);
             }
-            "while" => return Ok(format!("{unroll}while ({}) {}", self.parenthesized()?.truth(), self.braced()?)),
+            "while" => {
+                return Ok(format!(
+                    "{unroll}while ({}) {}",
+                    self.parenthesized()?.truth(),
+                    self.braced()?
+                ));
+            }
             "for" => return self.scoped(|this| this.for_loop(&unroll)),
             "switch" => return self.switch(),
             "do" => {
@@ -120,7 +139,10 @@ impl Translator {
                 format!("return {}", self.convert(value, &result)?.text)
             }
             "asm" if self.lookup("asm").is_none() => self.assembly()?,
-            word if token.kind == Kind::Word && self.peek().kind == Kind::Word && self.lookup(word).is_none() => {
+            word if token.kind == Kind::Word
+                && self.peek().kind == Kind::Word
+                && self.lookup(word).is_none() =>
+            {
                 return self.refuse(format!("\"{word}\" is not a type"));
             }
             _ => {
@@ -135,7 +157,8 @@ impl Translator {
     fn for_loop(&mut self, unroll: &str) -> Result<String> {
         self.expect("(")?;
         let first = self.unlabelled()?;
-        let condition = if self.peek().is(";") { String::new() } else { self.expression()?.truth() };
+        let condition =
+            if self.peek().is(";") { String::new() } else { self.expression()?.truth() };
         self.expect(";")?;
         let step = if self.peek().is(")") { String::new() } else { self.expression()?.read().text };
         self.expect(")")?;
@@ -144,7 +167,8 @@ impl Translator {
 
     fn switch(&mut self) -> Result<String> {
         let value = self.parenthesized()?.read().text;
-        let had_jumps = self.body.as_mut().is_some_and(|it| std::mem::replace(&mut it.has_jumps, true));
+        let had_jumps =
+            self.body.as_mut().is_some_and(|it| std::mem::replace(&mut it.has_jumps, true));
         let block = self.braced()?;
         if let Some(body) = &mut self.body {
             body.has_jumps = had_jumps;
@@ -167,7 +191,11 @@ impl Translator {
                 text += &quote(&constraint);
                 if self.peek().is("(") {
                     let operand = self.parenthesized()?;
-                    text += &match operand.value.and_then(|it| it.integer()).filter(|_| constraint == b"n") {
+                    text += &match operand
+                        .value
+                        .and_then(|it| it.integer())
+                        .filter(|_| constraint == b"n")
+                    {
                         Some(value) => format!("({value})"),
                         None => format!("({})", operand.read().text),
                     };
@@ -184,23 +212,32 @@ impl Translator {
     /// GNU C's `({ ...; value; })`.
     pub(super) fn statement_expression(&mut self) -> Result<Expression> {
         let end = self.group_end("{", "}")?;
+        // It becomes a lambda, which no jump can leave.
+        if self.tokens[self.at..end].iter().any(|it| it.is("return")) {
+            return self.refuse("a statement expression cannot return from its function");
+        }
         self.at += 1;
         self.scoped(|this| {
             let (mut text, mut ty) = (String::new(), Type::from(Shape::Void));
             while !this.take("}") {
-                let is_plain = !this.starts_type(0) && !["if", "for", "while", "do", "switch", "return", "goto", "break", "continue", "{", ";"].iter().any(|it| this.peek().is(it)) && keyword(this.peek()) != "asm" && !this.ahead(1).is(":");
-                if !is_plain {
+                let starts = ["if", "for", "while", "do", "switch", "goto", "{", ";"];
+                if this.starts_type(0)
+                    || starts.iter().any(|it| this.peek().is(it))
+                    || keyword(this.peek()) == "asm"
+                    || this.ahead(1).is(":")
+                {
                     text += &this.statement()?;
                     continue;
                 }
                 let value = this.expression()?.read();
                 this.expect(";")?;
-                text += &format!("{};", value.text);
                 if this.at + 1 == end {
+                    text += " return ";
                     ty = value.ty;
                 }
+                text += &format!("{};", value.text);
             }
-            Ok(Expression::new(format!("({{{text}}})"), ty))
+            Ok(Expression::new(format!("([&] {{{text}}}())"), ty))
         })
     }
 }

@@ -48,7 +48,8 @@ fn select(name: &str, width: usize) -> Option<Vec<usize>> {
         (_, Some(digits)) => digits.chars().map(|c| Some(c.to_digit(16)? as usize)).collect(),
         _ => letters("xyzw").or(letters("rgba")),
     }?;
-    let is_valid = (lanes.len() == 1 || WIDTHS.contains(&lanes.len())) && lanes.iter().all(|it| *it < width);
+    let is_valid =
+        (lanes.len() == 1 || WIDTHS.contains(&lanes.len())) && lanes.iter().all(|it| *it < width);
     is_valid.then_some(lanes)
 }
 
@@ -66,7 +67,8 @@ impl Translator {
         let ty = Type { shape: Shape::Number(base.ty.scalar(), lanes.len()), qualifiers };
         let mut swizzle = Swizzle { width, lanes: Vec::new(), is_volatile: qualifiers.is_volatile };
         if let Some(outer) = base.swizzle {
-            let Some(composed) = lanes.iter().map(|it| outer.lanes.get(*it).copied()).collect() else {
+            let Some(composed) = lanes.iter().map(|it| outer.lanes.get(*it).copied()).collect()
+            else {
                 let vector = Expression::new(outer.read(&base.text), base.ty.decayed());
                 return self.swizzle(vector, name);
             };
@@ -118,7 +120,8 @@ impl Translator {
         }
         let differs = |it: Scalar| Some(it) != ty.scalar();
         if parts.iter().any(|it| it.ty.lanes() > 1 && it.ty.scalar().is_some_and(differs)) {
-            return self.refuse(format!("a literal of {} holds a vector of another type", ty.spell()));
+            return self
+                .refuse(format!("a literal of {} holds a vector of another type", ty.spell()));
         }
         let parts: Vec<_> = parts.into_iter().map(|it| it.read().widened().text).collect();
         Ok(Expression::new(format!("({}{{{}}})", ty.spell(), parts.join(", ")), ty))
