@@ -110,13 +110,21 @@ impl Translator {
         Ok(if operator == "*" { result } else { result.rounded() })
     }
 
-    /// Refuses what C++ would accept by dropping a scalar's fraction.
+    /// Refuses operands whose result C++ might round wrongly.
     fn check_operands(&self, left: &Type, right: &Type) -> Result<()> {
         let drops = |vector: &Type, other: &Type| {
             vector.lanes() > 1
                 && vector.scalar().is_some_and(|it| !it.is_real())
                 && other.scalar().is_some_and(Scalar::is_real)
         };
+        let is_open = |ty: &Type| ty.shape == Shape::Number(None, 1);
+        if [(left, right), (right, left)]
+            .iter()
+            .any(|(a, b)| a.scalar() == Some(Scalar::Half) && is_open(b))
+        {
+            return self
+                .refuse("cast a built-in function's result before combining it with a half");
+        }
         if drops(left, right) || drops(right, left) {
             return self.refuse("an integer vector does not combine with a floating-point operand");
         }
