@@ -18,12 +18,12 @@ const OPTIONS: &str = "-std=c++17 -w -fsigned-char -fwrapv -fno-strict-aliasing 
 
 /// The CUDA C++ for a file.
 fn translate(file: &File) -> Result<String> {
-    Ok(opencl_c::to_cuda(&file.text, &file.flags).0)
+    Ok(opencl_c::to_cuda(&file.text, &file.flags).map_err(|error| error.message)?.0)
 }
 
 /// The C++ expression for a kernel of the translation.
 fn symbol(kernel: &str) -> String {
-    format!("__cl::user::{kernel}")
+    format!("__cl::user::__cl_name_{kernel}")
 }
 
 pub fn run(file: &File) -> Result<Outputs> {
