@@ -64,7 +64,8 @@ pub struct NdRange {
 
 impl NdRange {
     /// Exactly this many items. Unless [`local`](Self::local) says otherwise, the work-group size is
-    /// the best divisor up to 256 items, so a size with no such divisor runs slowly.
+    /// the best divisor up to 256 items, so a size with no such divisor runs slowly. It is larger
+    /// where the device could not run so many groups.
     pub fn items(items: impl Dims) -> Self {
         let (dimensions, size) = items.padded(1);
         Self {
@@ -165,11 +166,35 @@ impl NdRange {
 
     fn choose_local(&self, most: usize, limits: &Limits) -> [usize; 3] {
         let mut left = most.min(CHOSEN_ITEMS);
-        std::array::from_fn(|d| {
+        let best = std::array::from_fn(|d| {
             let size = best_divisor(self.size[d], left.min(limits.group_size[d]));
             left /= size;
             size
-        })
+        });
+        if (0..3).all(|d| self.size[d] <= limits.groups[d].saturating_mul(best[d])) {
+            return best;
+        }
+        self.local_within_grid(most, limits).unwrap_or(best)
+    }
+
+    /// A work-group size that leaves no more groups than the device takes, if there is one.
+    #[cold]
+    fn local_within_grid(&self, most: usize, limits: &Limits) -> Option<[usize; 3]> {
+        // Each dimension has a least size of its own. If those are too many items, so is any choice.
+        let least = |d: usize| {
+            let fewest = self.size[d].div_ceil(limits.groups[d].max(1)).max(1);
+            (fewest..=most.min(limits.group_size[d])).find(|it| self.size[d].is_multiple_of(*it))
+        };
+        let mut local = [least(0)?, least(1)?, least(2)?];
+        let items = local.into_iter().try_fold(1, usize::checked_mul).filter(|it| *it <= most)?;
+        // The items that are left go to the fastest-varying dimensions.
+        let mut left = (most.min(CHOSEN_ITEMS) / items).max(1);
+        for (d, size) in local.iter_mut().enumerate() {
+            let factor = best_divisor(self.size[d] / *size, left.min(limits.group_size[d] / *size));
+            *size *= factor;
+            left /= factor;
+        }
+        Some(local)
     }
 }
 
@@ -247,7 +272,41 @@ impl LaunchShape {
 
 #[cfg(test)]
 mod tests {
-    use super::best_divisor;
+    use super::*;
+
+    // Rules: KER-13
+    #[test]
+    fn a_range_runs_exactly_if_some_group_size_can_run_it() {
+        let (group_size, groups) = ([12, 12, 4], [9, 3, 2]);
+        let limits = Limits {
+            memory: 0,
+            allocation: 0,
+            group_items: 24,
+            group_size,
+            groups,
+            local_memory: 0,
+            argument_bytes: 0,
+            handle_alignment: 1,
+        };
+        let up_to = |[x, y, z]: [usize; 3]| {
+            (0..=x).flat_map(move |x| (0..=y).flat_map(move |y| (0..=z).map(move |z| [x, y, z])))
+        };
+        for (group_items, size) in
+            [7, 24].into_iter().flat_map(|most| up_to([30, 20, 9]).map(move |it| (most, it)))
+        {
+            let kernel = KernelInfo { group_items, ..KernelInfo::default() };
+            let runs = |local: [usize; 3]| {
+                local.iter().product::<usize>() <= group_items
+                    && (0..3).all(|d| {
+                        local[d] > 0 && size[d] % local[d] == 0 && size[d] / local[d] <= groups[d]
+                    })
+            };
+            match NdRange::items(size).geometry(&kernel, &limits) {
+                Ok(chosen) => assert_eq!(chosen.global(), size),
+                Err(error) => assert!(!up_to(group_size).any(runs), "{size:?}: {error}"),
+            }
+        }
+    }
 
     #[test]
     fn the_chosen_size_divides_and_prefers_whole_warps() {
