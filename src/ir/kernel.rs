@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use cmdgraph_adapter::{self as adapter, ArgInfo, KernelInfo};
+use cmdgraph_adapter::{self as adapter, ArgInfo, Base, KernelInfo, MemoryKind};
 
 use super::{Env, Kind, LaunchShape, NdRange, Operand, ResolvedSlice, Value};
 use crate::engine::Engine;
@@ -134,6 +134,8 @@ pub(crate) struct DeclaredKernel {
     pub declares_writes: bool,
     /// Whether a programmatic edge may begin at it even if it was not prepared for one.
     pub may_lead: bool,
+    /// The variables of its program that it can reach, which every launch uses as if it touched them.
+    pub variables: Vec<(Operand, Mode)>,
 }
 
 impl DeclaredKernel {
@@ -179,7 +181,14 @@ impl DeclaredKernel {
             "kernel `{name}` has {bytes} bytes of arguments; the device takes {limit}"
         );
         let opaque = *opaque || args.contains(&ArgDecl::Pointer);
+        let variables = kernel.variables().iter().map(|variable| {
+            let (base, owner) = (Base::Address(variable.address), Box::new(kernel.clone()));
+            let region = engine.adopt(base, MemoryKind::Device, None, variable.bytes, owner);
+            let mode = if variable.writes { Mode::Write } else { Mode::Read };
+            (Operand::Fixed(Value::Slice(Some(region))), mode)
+        });
         Ok(Arc::new(Self {
+            variables: variables.collect(),
             engine: engine.clone(),
             kernel,
             args: args.into(),
@@ -291,6 +300,10 @@ impl LaunchSpec {
         if let Some(extras) = &self.extras {
             extras.shared_bytes.iter().for_each(|bytes| visit(bytes, None));
             extras.touches.iter().for_each(|(slice, mode)| visit(slice, Some(marked(*mode))));
+        }
+        for (variable, mode) in &self.kernel.variables {
+            // Whoever makes a kernel transparent promises that it writes only what it declares.
+            visit(variable, Some(if self.kernel.opaque { *mode } else { Mode::Read }));
         }
     }
 

@@ -48,7 +48,7 @@ pub use op::{
 };
 pub use parallel::in_parallel;
 pub use program::{
-    ArgInfo, Code, HostArg, HostFn, HostGroup, HostKernel, KernelInfo, ProgramOptions,
+    ArgInfo, Code, HostArg, HostFn, HostGroup, HostKernel, KernelInfo, ProgramOptions, VariableUse,
 };
 pub use specialize::{ArgFact, Changes, Facts, Recipe, Specialized, Stability, Trigger};
 
@@ -150,6 +150,12 @@ pub trait Memory: Send + Sync {
 pub trait Program: Send + Sync {
     /// Looks a kernel up; [`Fault::Invalid`] if there is none of that name.
     fn kernel(&self, name: &str) -> Result<Arc<dyn Kernel>>;
+
+    /// Looks a variable up, and returns its device memory and its size in bytes. Every kernel that can
+    /// reach it lists it in [`Kernel::variables`].
+    fn variable(&self, _name: &str) -> Result<(Box<dyn Memory>, usize)> {
+        Err(unsupported("only a program on CUDA has variables that can be looked up"))
+    }
 }
 
 /// One entry point. It holds no arguments: two launches never see each other's.
@@ -159,6 +165,11 @@ pub trait Kernel: Any + Send + Sync {
 
     /// `CUfunction`, `ze_kernel_handle_t` or `cl_kernel`.
     fn native(&self) -> usize;
+
+    /// The variables of its program that it can reach. They live as long as the kernel.
+    fn variables(&self) -> &[VariableUse] {
+        &[]
+    }
 
     /// Refuses a launch for a reason that [`KernelInfo`] and [`Limits`] cannot express. Called when
     /// a launch is added and when its range or local memory changes; memory may be a placeholder.

@@ -3,6 +3,7 @@
 //! These are plain data that any thread may read. A [`KernelInfo`] is filled in when its kernel is
 //! looked up, and never changes.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 /// One form of a program. Text has no byte-order mark, no NUL and only `\n` line ends, and ends
@@ -32,6 +33,8 @@ pub struct ProgramOptions {
     pub defines: Vec<(String, String)>,
     /// Further flags for this form's compiler, one argument each.
     pub flags: Vec<String>,
+    /// The absolute path of the file that source text came from. `flags` already name its folder.
+    pub file: Option<PathBuf>,
     /// Whether kernels may be prepared for programmatic edges.
     pub programmatic: bool,
     /// Whether the driver must get the code whole and unchanged, and no kernel may be specialised.
@@ -70,6 +73,17 @@ pub struct KernelInfo {
     pub opaque: bool,
     /// Whether it may stand at either end of a programmatic edge.
     pub programmatic: bool,
+}
+
+/// A kernel's use of one variable of its program, in device memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct VariableUse {
+    /// Its first byte.
+    pub address: u64,
+    /// Its size.
+    pub bytes: usize,
+    /// Whether the kernel may write it. Only an opaque kernel may.
+    pub writes: bool,
 }
 
 /// The work-group that a Rust kernel is called for.

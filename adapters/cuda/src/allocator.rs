@@ -110,7 +110,7 @@ impl Memory for CudaMemory {
 impl Drop for CudaMemory {
     fn drop(&mut self) {
         // These calls fail only on a lost device, whose memory goes with its context.
-        let _entered = self.allocator.context.enter_relaxed();
+        let _entered = self.allocator.context.enter_to_drop();
         let address = self.address;
         let _ = match (self.kind, &self.allocator.pool) {
             (MemoryKind::Device, Some(pool)) => {

@@ -19,13 +19,52 @@ pub(crate) struct Context {
     pub driver: &'static Driver,
     pub properties: Properties,
     may_print: AtomicBool,
-    inner: Arc<CudaContext>,
+    raw: CUcontext,
+    device: CUdevice,
+    /// The user's context. `None` stands for the primary context, which we retained.
+    wrapped: Option<Arc<CudaContext>>,
+}
+
+// SAFETY: a context's handle is not tied to a thread.
+unsafe impl Send for Context {}
+// SAFETY: the driver's calls on contexts are thread-safe.
+unsafe impl Sync for Context {}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        match self.wrapped.take() {
+            Some(wrapped) => {
+                // The last handle of a `cudarc` context makes it current as it goes.
+                let _earlier = Restored::remember().map(|earlier| earlier.unless(self.raw));
+                drop(wrapped);
+            }
+            // SAFETY: `primary` retained the context.
+            None => drop(unsafe { cu!(cuDevicePrimaryCtxRelease_v2(self.device)) }),
+        }
+    }
 }
 
 impl Context {
-    pub fn new(driver: &'static Driver, inner: Arc<CudaContext>) -> Result<Arc<Self>> {
-        let properties = Properties::query(driver, inner.cu_device(), inner.ordinal())?;
-        Ok(Arc::new(Self { driver, properties, may_print: AtomicBool::new(false), inner }))
+    /// Retains the primary context of the GPU at `index`.
+    pub fn primary(driver: &'static Driver, index: usize) -> Result<Arc<Self>> {
+        let (mut device, mut raw) = (0, ptr::null_mut());
+        // SAFETY: the call only writes the handle.
+        unsafe { cu!(cuDeviceGet(&mut device, index as i32)) }?;
+        let properties = Properties::query(driver, device, index)?;
+        // SAFETY: the call only writes the handle, and the drop releases it.
+        unsafe { cu!(cuDevicePrimaryCtxRetain(&mut raw, device)) }?;
+        let context =
+            Self { driver, properties, may_print: false.into(), raw, device, wrapped: None };
+        // A thread with no context gets this one, as it would from the CUDA runtime.
+        context.enter()?;
+        Ok(Arc::new(context))
+    }
+
+    pub fn wrap(driver: &'static Driver, inner: Arc<CudaContext>) -> Result<Arc<Self>> {
+        let (raw, device) = (inner.cu_ctx(), inner.cu_device());
+        let properties = Properties::query(driver, device, inner.ordinal())?;
+        let wrapped = Some(inner);
+        Ok(Arc::new(Self { driver, properties, may_print: false.into(), raw, device, wrapped }))
     }
 
     /// Notes that code which may call `printf` can run on this context from now on.
@@ -38,11 +77,11 @@ impl Context {
     }
 
     pub fn raw(&self) -> CUcontext {
-        self.inner.cu_ctx()
+        self.raw
     }
 
     pub fn device(&self) -> CUdevice {
-        self.inner.cu_device()
+        self.device
     }
 
     /// Makes the context current. The driver is asked each time, since the user may have switched.
@@ -53,7 +92,7 @@ impl Context {
             std::mem::forget(entered);
             return Ok(Entered(ptr::null_mut()));
         }
-        // SAFETY: `inner` keeps the context alive.
+        // SAFETY: the context is retained or wrapped, and so alive.
         unsafe { cu!(cuCtxSetCurrent(self.raw())) }?;
         Ok(entered)
     }
@@ -65,6 +104,46 @@ impl Context {
         let entered = self.enter()?;
         Ok((CaptureMode::set(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)?, entered))
     }
+
+    /// As [`enter_relaxed`](Self::enter_relaxed), for a drop. A thread that had no context is left
+    /// with none, since ours may be about to go.
+    pub fn enter_to_drop(&self) -> Result<((CaptureMode, Entered), Option<Restored>)> {
+        let earlier = Restored::remember()?.unless(self.raw);
+        Ok((self.enter_relaxed()?, earlier))
+    }
+}
+
+/// A guard that restores the thread's earlier context, or its lack of one.
+pub(crate) struct Restored(CUcontext);
+
+impl Restored {
+    fn remember() -> Result<Self> {
+        current().map(Self)
+    }
+
+    /// No guard if the earlier context is `context`.
+    fn unless(self, context: CUcontext) -> Option<Self> {
+        if self.0 == context {
+            std::mem::forget(self);
+            return None;
+        }
+        Some(self)
+    }
+}
+
+impl Drop for Restored {
+    fn drop(&mut self) {
+        // SAFETY: this context, or none, was current on this thread a moment ago.
+        let _ = unsafe { cu!(cuCtxSetCurrent(self.0)) };
+    }
+}
+
+#[inline]
+fn current() -> Result<CUcontext> {
+    let mut current = ptr::null_mut();
+    // SAFETY: the call only writes the handle.
+    unsafe { cu!(cuCtxGetCurrent(&mut current)) }?;
+    Ok(current)
 }
 
 /// A guard that restores the thread's earlier context. A thread that had none keeps ours, which
@@ -74,10 +153,7 @@ pub(crate) struct Entered(CUcontext);
 impl Entered {
     #[inline]
     pub fn remember() -> Result<Self> {
-        let mut current = ptr::null_mut();
-        // SAFETY: the call only writes the handle.
-        unsafe { cu!(cuCtxGetCurrent(&mut current)) }?;
-        Ok(Self(current))
+        current().map(Self)
     }
 }
 
@@ -142,7 +218,7 @@ impl<T: Copy> Owned<T> {
 impl<T: Copy> Drop for Owned<T> {
     fn drop(&mut self) {
         // These calls fail only on a lost device, whose handles go with its context.
-        let _entered = self.context.enter_relaxed();
+        let _entered = self.context.enter_to_drop();
         // SAFETY: `new` was promised that this releases the handle.
         let _ = unsafe { (self.destroy)(self.raw) };
     }

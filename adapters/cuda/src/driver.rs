@@ -1,10 +1,9 @@
 //! Finds the driver and turns its codes into errors.
 //!
-//! Calls that every `cuda-*` feature of `cudarc` declares alike go through `cudarc`. The others are
-//! looked up here, under the exported name that fixes their signature.
+//! Calls that every driver has and every `cuda-*` feature of `cudarc` declares alike are in
+//! [`stable`]. The others are looked up here, under the exported name that fixes their signature.
 //!
-//! The library is loaded once, by the first thread that asks. Every symbol that `cudarc` will call
-//! is checked then, because `cudarc` panics on a missing one.
+//! The library is loaded once, by the first thread that asks.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
@@ -18,11 +17,12 @@ use cudarc::driver::sys::{
 use libloading::Library;
 
 use crate::abi::{AllocationParams, AttributeValue, EdgeData, NodeParams, PoolProperties};
+pub(crate) use crate::stable;
 
 const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
 const OLDEST: Version = Version(12, 0);
 
-/// Checks a call: `cu!(name(..))` through `cudarc`, `cu!(driver => name(..))` through [`Driver`].
+/// Checks a call: `cu!(name(..))` through [`stable`], `cu!(driver => name(..))` through [`Driver`].
 macro_rules! cu {
     ($name:ident($($arg:expr),* $(,)?)) => {
         $crate::driver::check(stringify!($name), $crate::driver::stable::$name($($arg),*) as u32)
@@ -35,41 +35,6 @@ macro_rules! cu {
     };
 }
 pub(crate) use cu;
-
-/// Declares the calls that go through `cudarc`. The same list is imported and is checked when the
-/// driver loads, so no call can reach `cudarc`'s panic on a missing symbol.
-macro_rules! stable {
-    ($($name:ident)*) => {
-        pub(crate) mod stable {
-            pub(crate) use cudarc::driver::sys::{$($name),*};
-            pub(super) const NAMES: &[&str] = &[$(stringify!($name)),*];
-        }
-    };
-}
-
-stable! {
-    cuInit cuDriverGetVersion cuDeviceGetCount cuDeviceGet cuDeviceGetName cuDeviceGetAttribute
-    cuDeviceTotalMem_v2 cuCtxGetCurrent cuCtxSetCurrent cuThreadExchangeStreamCaptureMode
-    cuMemAlloc_v2 cuMemAllocManaged cuMemHostAlloc cuMemFree_v2 cuMemFreeHost cuMemcpyAsync
-    cuMemPoolDestroy cuMemAllocFromPoolAsync cuMemFreeAsync
-    cuStreamCreate cuStreamDestroy_v2 cuStreamSynchronize cuStreamWaitEvent cuStreamGetCtx
-    cuStreamBeginCapture_v2 cuStreamEndCapture cuStreamIsCapturing
-    cuEventCreate cuEventDestroy_v2 cuEventRecord cuEventQuery cuEventSynchronize
-    cuModuleLoadDataEx cuModuleUnload cuModuleGetFunction cuFuncGetAttribute cuFuncSetAttribute
-    cuLibraryLoadData cuLibraryGetModule cuLibraryUnload
-    cuLaunchKernelEx cuOccupancyMaxActiveBlocksPerMultiprocessor cuOccupancyMaxActiveClusters
-    cuGraphCreate cuGraphDestroy cuGraphAddEmptyNode cuGraphAddKernelNode_v2 cuGraphAddMemcpyNode
-    cuGraphAddChildGraphNode cuGraphInstantiateWithFlags
-    cuGraphUpload cuGraphLaunch cuGraphExecDestroy cuGraphExecKernelNodeSetParams_v2
-    cuGraphExecMemcpyNodeSetParams cuGraphExecChildGraphNodeSetParams cuGraphAddMemsetNode
-    cuGraphGetNodes cuGraphKernelNodeGetParams_v2 cuGraphMemcpyNodeGetParams
-    cuGraphMemsetNodeGetParams cuGraphChildGraphNodeGetGraph cuGraphMemFreeNodeGetParams
-    cuGraphNodeSetEnabled cuKernelGetFunction cuMemGetAddressRange_v2 cuMemcpy3DAsync_v2
-    cuMemsetD2D8Async cuMemsetD2D16Async cuMemsetD2D32Async
-}
-
-/// The further symbols that `cudarc`'s `CudaContext` calls.
-const CONTEXT_NAMES: [&str; 2] = ["cuDevicePrimaryCtxRetain", "cuDevicePrimaryCtxRelease_v2"];
 
 macro_rules! varying {
     ($($name:ident($($arg:ty),*);)*) => {
@@ -133,7 +98,7 @@ impl std::fmt::Display for Version {
 static DRIVER: OnceLock<Result<Driver>> = OnceLock::new();
 
 impl Driver {
-    /// Loads and initialises the driver. Nothing may call `cudarc` before this has succeeded.
+    /// Loads and initialises the driver. Every other call fails until this has succeeded.
     pub fn get() -> Result<&'static Self> {
         let driver = DRIVER.get_or_init(Self::load).as_ref().map_err(Clone::clone)?;
         // SAFETY: the symbol was found, and the call may be repeated.
@@ -142,19 +107,24 @@ impl Driver {
         Ok(driver)
     }
 
+    /// The newest version of PTX that the driver is sure to read.
+    pub fn newest_ptx(&self) -> (u32, u32) {
+        match self.version {
+            // CUDA 12.6 brought no new PTX.
+            Version(12, minor @ 6..) => (8, minor - 1),
+            Version(major, minor) => (major.saturating_sub(4), minor),
+        }
+    }
+
     fn load() -> Result<Self> {
         // SAFETY: the driver's initialisers have no preconditions.
         let library = unsafe { Library::new(LIBRARY) }.map_err(|error| {
             unavailable(format!("no NVIDIA driver was found: {}", load_failure(&error)))
         })?;
-        for name in stable::NAMES.iter().chain(&CONTEXT_NAMES) {
-            // SAFETY: the symbol is not used.
-            if unsafe { library.get::<*const c_void>(*name) }.is_err() {
-                return Err(unavailable(format!(
-                    "{LIBRARY} lacks {name}; a driver for CUDA {OLDEST} or later is needed"
-                )));
-            }
-        }
+        stable::load(&library).map_err(|name| {
+            let needed = format!("a driver for CUDA {OLDEST} or later is needed");
+            unavailable(format!("{LIBRARY} lacks {name}; {needed}"))
+        })?;
         let mut number: c_int = 0;
         // SAFETY: the symbol was found, and the call needs no initialisation.
         unsafe { cu!(cuDriverGetVersion(&mut number)) }?;

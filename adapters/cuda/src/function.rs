@@ -1,7 +1,8 @@
 //! One loaded function, with what the driver reports of it.
 //!
 //! Many threads may launch a function at once. The attributes that a launch needs are only ever
-//! raised, so no thread can undo another's setting, and no lock is needed.
+//! raised, so no thread can undo another's setting, and no lock is needed. The owner of a function
+//! that we did not load may lower them at any time, so for such a function nothing is remembered.
 
 use std::ffi::CStr;
 use std::ptr;
@@ -31,6 +32,8 @@ pub(crate) struct Function {
     /// The dynamic shared bytes that the driver lets it have at present.
     shared_limit: AtomicUsize,
     large_clusters: AtomicBool,
+    /// Whether we loaded it, so that nobody else sets its attributes.
+    is_ours: bool,
 }
 
 // SAFETY: a function handle is not tied to a thread.
@@ -74,7 +77,13 @@ impl Function {
             parameters,
             shared_limit: get(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)?.into(),
             large_clusters: AtomicBool::new(false),
+            is_ours: false,
         })
+    }
+
+    /// Marks a function of a module that we loaded.
+    pub fn ours(self) -> Self {
+        Self { is_ours: true, ..self }
     }
 
     #[inline]
@@ -94,9 +103,17 @@ impl Function {
         })
     }
 
+    /// Whether the driver lets it have this many dynamic shared bytes at present.
     #[inline]
-    pub fn shared_limit(&self) -> usize {
-        self.shared_limit.load(Ordering::Acquire)
+    pub fn allows_shared(&self, context: &Context, bytes: usize) -> Result<bool> {
+        if self.is_ours || bytes == 0 {
+            return Ok(bytes <= self.shared_limit.load(Ordering::Acquire));
+        }
+        let (_entered, mut limit) = (context.enter_relaxed()?, 0);
+        let attribute = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        // SAFETY: the function is alive.
+        unsafe { cu!(cuFuncGetAttribute(&mut limit, attribute, self.raw)) }?;
+        Ok(bytes <= limit as usize)
     }
 
     /// Every caller passes the same `bytes`: the most that the function can have.
@@ -107,7 +124,7 @@ impl Function {
     }
 
     pub fn allow_large_clusters(&self, context: &Context) -> Result<()> {
-        if !self.large_clusters.load(Ordering::Acquire) {
+        if !(self.is_ours && self.large_clusters.load(Ordering::Acquire)) {
             self.set(context, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)?;
             self.large_clusters.store(true, Ordering::Release);
         }

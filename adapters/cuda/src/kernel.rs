@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use cmdgraph_adapter::{
     Arg, ArgFact, ArgInfo, DriverError, Facts, Fault, Kernel, KernelInfo, Launch, Owner, Recipe,
-    Result, Specialized, downcast, invalid, unsupported,
+    Result, Specialized, VariableUse, downcast, invalid, unsupported,
 };
 use cudarc::driver::sys::CUfunction;
 
@@ -70,6 +70,7 @@ pub(crate) struct CudaKernel {
     specializer: Result<Specializer, &'static str>,
     /// It is empty unless the kernel was imported.
     pub form: Form,
+    pub variables: Vec<VariableUse>,
     pub context: Arc<Context>,
 }
 
@@ -97,7 +98,15 @@ impl CudaKernel {
         }
         let required_cluster = plain.required_cluster;
         let (form, context) = (Form::default(), context.clone());
-        Self { functions, info, required_cluster, specializer, form, context }
+        Self {
+            functions,
+            info,
+            required_cluster,
+            specializer,
+            form,
+            variables: Vec::new(),
+            context,
+        }
     }
 
     /// # Safety
@@ -153,7 +162,7 @@ impl CudaKernel {
         launch: &Launch,
         SharedBlock(bytes): SharedBlock,
     ) -> Result<Call<'a>> {
-        if bytes > function.shared_limit() {
+        if !function.allows_shared(&self.context, bytes)? {
             self.raise_shared_limit(function, bytes)?;
         }
         if self.cluster(launch).is_some_and(|size| volume(size) > PORTABLE_CLUSTER) {
@@ -274,6 +283,10 @@ impl Kernel for CudaKernel {
 
     fn native(&self) -> usize {
         self.plain().raw() as usize
+    }
+
+    fn variables(&self) -> &[VariableUse] {
+        &self.variables
     }
 
     fn check(&self, launch: &Launch) -> Result<()> {

@@ -34,16 +34,22 @@ mod event;
 mod foreign;
 mod function;
 mod graph;
+mod image;
 pub mod import;
 mod info;
 mod kernel;
+mod link;
 mod loader;
 mod memory;
+#[cfg(all(test, target_os = "linux"))]
+mod mock_tests;
 mod module;
 mod notifier;
 mod nvrtc;
 mod program;
+mod source;
 mod specialize;
+mod stable;
 mod stream;
 #[cfg(test)]
 mod toolkit;
@@ -56,7 +62,7 @@ pub use cudarc;
 use cudarc::driver::CudaContext;
 pub use foreign::{ForeignGraph, append_graph};
 
-use crate::context::{Context, Entered};
+use crate::context::Context;
 use crate::device::CudaDevice;
 use crate::driver::{Driver, cu};
 use crate::info::Properties;
@@ -85,17 +91,13 @@ pub fn devices() -> Result<Vec<DeviceInfo>> {
 /// [`Unavailable`](cmdgraph_adapter::Fault::Unavailable) if there is no usable driver or no such
 /// GPU.
 pub fn open(index: usize) -> Result<Arc<dyn Device>> {
-    let count = count(Driver::get()?)?;
+    let driver = Driver::get()?;
+    let count = count(driver)?;
     if index >= count {
         let message = format!("there is no CUDA device {index}: the driver reports {count}");
         return Err(unavailable(message));
     }
-    // `cudarc` makes the new context current.
-    let _earlier = Entered::remember()?;
-    match CudaContext::new(index) {
-        Ok(context) => wrap(context),
-        Err(error) => Err(driver::failure("cuDevicePrimaryCtxRetain", error.0 as u32)),
-    }
+    Ok(Arc::new(CudaDevice::new(Context::primary(driver, index)?)?))
 }
 
 /// Opens a device on the caller's context.
@@ -104,7 +106,7 @@ pub fn open(index: usize) -> Result<Arc<dyn Device>> {
 ///
 /// [`Unavailable`](cmdgraph_adapter::Fault::Unavailable) if the driver is too old.
 pub fn wrap(context: Arc<CudaContext>) -> Result<Arc<dyn Device>> {
-    Ok(Arc::new(CudaDevice::new(Context::new(Driver::get()?, context)?)?))
+    Ok(Arc::new(CudaDevice::new(Context::wrap(Driver::get()?, context)?)?))
 }
 
 fn count(_loaded: &Driver) -> Result<usize> {

@@ -70,8 +70,9 @@ impl Loader {
         self.outline.cut(&self.text, symbols)
     }
 
-    /// The code of a kernel. It may compile, and wait for an idle device.
-    pub fn functions(self: &Arc<Self>, symbol: &str) -> Result<Functions> {
+    /// The code of a kernel, and the module that holds its variables. It may compile, and wait for an
+    /// idle device.
+    pub fn functions(self: &Arc<Self>, symbol: &str) -> Result<(Functions, Arc<Module>)> {
         let loaded = match self.places.get(symbol) {
             Some(&place) => self.part(place)?,
             None => self.whole()?,
@@ -83,8 +84,20 @@ impl Loader {
                 .as_ref()
                 .and_then(|(module, symbols)| module.function(symbols.get(symbol)?).ok());
             let plain = loaded.plain.function(symbol)?;
-            Ok(Functions { plain, prepared, _owner: Box::new(self.clone()) })
+            let functions = Functions { plain, prepared, _owner: Box::new(self.clone()) };
+            Ok((functions, loaded.plain.clone()))
         }
+    }
+
+    /// The module that holds the kernels' copy of a variable. It may compile too.
+    pub fn module_with(&self, variable: &str) -> Result<Arc<Module>> {
+        let reaches =
+            |kernel| self.outline.variables_of(kernel).iter().any(|it| it.symbol == variable);
+        let loaded = match self.places.iter().find(|(kernel, _)| reaches(kernel)) {
+            Some((_, &place)) => self.part(place)?,
+            None => self.whole()?,
+        };
+        Ok(loaded.plain.clone())
     }
 
     fn whole(&self) -> Result<Arc<Loaded>> {

@@ -10,13 +10,13 @@ use std::sync::Arc;
 
 use cmdgraph_adapter::{DriverError, Fault, Result, invalid};
 use cmdgraph_code::binary::CudaBinary;
-use cudarc::driver::sys::{CUfunction, CUjit_option, CUlibrary, CUmodule};
+use cudarc::driver::sys::{CUfunction, CUjit_option, CUlibrary, CUmodule, CUresult};
 
 use crate::context::{Context, Owned};
-use crate::driver::{cu, stable};
+use crate::driver::{check, cu, stable};
 use crate::function::Function;
 
-const LOG_BYTES: usize = 16 << 10;
+pub(crate) const LOG_BYTES: usize = 16 << 10;
 
 pub(crate) struct Module {
     raw: CUmodule,
@@ -76,7 +76,10 @@ impl Module {
         unsafe { Self::load(context, binary.as_ptr()) }
     }
 
-    unsafe fn load(context: &Arc<Context>, image: *const c_void) -> Result<Self> {
+    /// # Safety
+    ///
+    /// `image` is text that ends with a NUL, or a whole binary.
+    pub unsafe fn load(context: &Arc<Context>, image: *const c_void) -> Result<Self> {
         use CUjit_option::*;
 
         let _entered = context.enter_relaxed()?;
@@ -108,7 +111,21 @@ impl Module {
     /// The module outlives the result.
     pub unsafe fn function(&self, symbol: &str) -> Result<Function> {
         // SAFETY: the function is the module's, which the caller keeps.
-        unsafe { Function::new(self.context(), self.handle(symbol)?) }
+        unsafe { Function::new(self.context(), self.handle(symbol)?) }.map(Function::ours)
+    }
+
+    /// The address and the size of a variable, if the driver knows the symbol.
+    pub fn variable(&self, symbol: &str) -> Result<Option<(u64, usize)>> {
+        let symbol = c_string(symbol, "the variable's name")?;
+        let _entered = self.context().enter_relaxed()?;
+        let (mut address, mut bytes) = (0, 0);
+        // SAFETY: the module is alive, and the name ends with a NUL.
+        match unsafe {
+            stable::cuModuleGetGlobal_v2(&mut address, &mut bytes, self.raw, symbol.as_ptr())
+        } {
+            CUresult::CUDA_ERROR_NOT_FOUND => Ok(None),
+            code => check("cuModuleGetGlobal_v2", code as u32).map(|()| Some((address, bytes))),
+        }
     }
 
     /// The driver's handle of a kernel, which lives as long as the module.
@@ -130,7 +147,7 @@ fn prepare(context: &Context, ptx: &str) -> Result<CString> {
     c_string(ptx, "the PTX")
 }
 
-fn explain(context: &Context, mut error: DriverError, log: &[u8]) -> DriverError {
+pub(crate) fn explain(context: &Context, mut error: DriverError, log: &[u8]) -> DriverError {
     if matches!(error.fault, Fault::Invalid | Fault::Unsupported | Fault::Other) {
         error.fault = Fault::Compile;
     }

@@ -59,6 +59,20 @@ functions! {
     nvrtcGetProgramLog(Handle, *mut c_char) -> c_int;
     nvrtcGetPTXSize(Handle, *mut usize) -> c_int;
     nvrtcGetPTX(Handle, *mut c_char) -> c_int;
+    nvrtcGetCUBINSize(Handle, *mut usize) -> c_int;
+    nvrtcGetCUBIN(Handle, *mut c_char) -> c_int;
+    nvrtcAddNameExpression(Handle, *const c_char) -> c_int;
+    nvrtcGetLoweredName(Handle, *const c_char, *mut *const c_char) -> c_int;
+    nvrtcVersion(*mut c_int, *mut c_int) -> c_int;
+}
+
+/// What one compilation gave.
+pub(crate) struct Output {
+    pub ptx: String,
+    /// It is empty unless the target was a real chip.
+    pub cubin: Vec<u8>,
+    /// The symbol of the kernel that was asked for, if one was.
+    pub symbol: String,
 }
 
 /// Loads the built-ins library from beside NVRTC, which itself searches only the library path.
@@ -139,11 +153,16 @@ impl Nvrtc {
             (self.nvrtcGetSupportedArchs)(known.as_mut_ptr())
         })?;
         let gpu = (compute.0 * 10 + compute.1) as c_int;
-        known
-            .into_iter()
-            .filter(|known| *known <= gpu)
-            .max()
-            .ok_or_else(|| unavailable(format!("this NVRTC is too new for sm_{gpu}")))
+        known.iter().copied().filter(|known| *known <= gpu).max().ok_or_else(|| {
+            let (mut major, mut minor) = (0, 0);
+            // SAFETY: the call only writes the two numbers.
+            unsafe { (self.nvrtcVersion)(&mut major, &mut minor) };
+            unavailable(format!(
+                "NVRTC {major}.{minor} compiles only for sm_{} and later, and this GPU is sm_{gpu}; \
+                 use an older NVRTC, such as 12, or supply PTX or a cubin",
+                known.iter().min().unwrap_or(&0)
+            ))
+        })
     }
 
     /// Compiles OpenCL C to PTX, by way of CUDA C++. `flags` are those of an OpenCL compiler.
@@ -165,11 +184,36 @@ impl Nvrtc {
         flags: &[String],
         compute: Version,
     ) -> Result<String> {
-        let chosen = |flag: &String| flag.starts_with("-arch") || flag.starts_with("--gpu-arch");
+        Ok(self.run(name, source, &self.with_target(flags, compute, false)?, None)?.ptx)
+    }
+
+    /// `flags` with a target for the GPU, unless they name one. With `cubin` it is a real chip.
+    pub fn with_target(
+        &self,
+        flags: &[String],
+        compute: Version,
+        cubin: bool,
+    ) -> Result<Vec<String>> {
+        let is_target = |flag: &str| flag.starts_with("-arch") || flag.starts_with("--gpu-arch");
         let mut flags = flags.to_vec();
-        if !flags.iter().any(chosen) {
+        if !flags.iter().any(|flag| is_target(flag)) {
             flags.push(format!("-arch=compute_{}", self.architecture(compute)?));
         }
+        for flag in flags.iter_mut().filter(|flag| cubin && is_target(flag)) {
+            *flag = flag.replace("compute_", "sm_");
+        }
+        Ok(flags)
+    }
+
+    /// Runs the compiler once, with exactly these flags. `kernel` is an expression to instantiate.
+    pub fn run(
+        &self,
+        name: &CStr,
+        source: &str,
+        flags: &[String],
+        kernel: Option<&str>,
+    ) -> Result<Output> {
+        let kernel = kernel.map(|kernel| c_string(kernel, "the kernel's name")).transpose()?;
         let flags =
             flags.iter().map(|flag| c_string(flag, "a flag")).collect::<Result<Vec<_>>>()?;
         let flags: Vec<_> = flags.iter().map(|flag| flag.as_ptr()).collect();
@@ -181,6 +225,11 @@ impl Nvrtc {
             (self.nvrtcCreateProgram)(&mut handle, source.as_ptr(), name.as_ptr(), 0, none, none)
         })?;
         let unit = Unit { nvrtc: self, handle };
+        if let Some(kernel) = &kernel {
+            // SAFETY: the program is alive, and the expression ends with a NUL.
+            let code = unsafe { (self.nvrtcAddNameExpression)(handle, kernel.as_ptr()) };
+            self.check("nvrtcAddNameExpression", code)?;
+        }
         // SAFETY: the program is alive, and the flags are as many C strings as is claimed.
         let code = unsafe { (self.nvrtcCompileProgram)(handle, flags.len() as _, flags.as_ptr()) };
         if let Err(error) = self.check("nvrtcCompileProgram", code) {
@@ -191,7 +240,11 @@ impl Nvrtc {
             );
             return Err(error.with_detail(log.unwrap_or_default().trim_end()));
         }
-        unit.text("nvrtcGetPTX", self.nvrtcGetPTXSize, self.nvrtcGetPTX)
+        Ok(Output {
+            ptx: unit.text("nvrtcGetPTX", self.nvrtcGetPTXSize, self.nvrtcGetPTX)?,
+            cubin: unit.bytes("nvrtcGetCUBIN", self.nvrtcGetCUBINSize, self.nvrtcGetCUBIN)?,
+            symbol: kernel.map(|kernel| unit.symbol(&kernel)).transpose()?.unwrap_or_default(),
+        })
     }
 }
 
@@ -202,14 +255,32 @@ struct Unit<'a> {
 }
 
 impl Unit<'_> {
-    fn text(&self, call: &str, get_size: GetSize, get_text: GetText) -> Result<String> {
+    fn bytes(&self, call: &str, get_size: GetSize, get_bytes: GetText) -> Result<Vec<u8>> {
         let mut size = 0;
         // SAFETY: the program is alive.
         self.nvrtc.check(call, unsafe { get_size(self.handle, &mut size) })?;
-        let mut text = vec![0u8; size + 1];
-        // SAFETY: the buffer has room for the text.
-        self.nvrtc.check(call, unsafe { get_text(self.handle, text.as_mut_ptr().cast()) })?;
+        let mut bytes = vec![0u8; size];
+        if size > 0 {
+            // SAFETY: the buffer has room for them all.
+            self.nvrtc.check(call, unsafe { get_bytes(self.handle, bytes.as_mut_ptr().cast()) })?;
+        }
+        Ok(bytes)
+    }
+
+    fn text(&self, call: &str, get_size: GetSize, get_text: GetText) -> Result<String> {
+        let text = self.bytes(call, get_size, get_text)?;
         Ok(CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy().into_owned())
+    }
+
+    /// The symbol of an expression that was added before the program was compiled.
+    fn symbol(&self, expression: &CStr) -> Result<String> {
+        let mut symbol = c"".as_ptr();
+        // SAFETY: the program is alive, and the call only writes the pointer.
+        self.nvrtc.check("nvrtcGetLoweredName", unsafe {
+            (self.nvrtc.nvrtcGetLoweredName)(self.handle, expression.as_ptr(), &mut symbol)
+        })?;
+        // SAFETY: it is a C string that lives as long as the program.
+        Ok(unsafe { CStr::from_ptr(symbol) }.to_string_lossy().into_owned())
     }
 }
 
@@ -239,6 +310,16 @@ mod tests {
         let error = toolkit::nvrtc().compile(c"a.cu", source, &[], Version(9, 0)).unwrap_err();
         assert_eq!(error.fault, Fault::Compile);
         assert!(error.message.contains("a.cu(2)") && error.message.contains("missing"), "{error}");
+    }
+
+    // Rules: SRC-26
+    #[test]
+    #[ignore = "needs the CUDA toolkit"]
+    fn a_gpu_older_than_every_target_is_told_the_cause() {
+        let error = toolkit::nvrtc().architecture(Version(3, 5)).unwrap_err();
+        assert_eq!(error.fault, Fault::Unavailable);
+        let words = ["compiles only for sm_", "this GPU is sm_35", "older NVRTC"];
+        assert!(words.iter().all(|word| error.message.contains(word)), "{error}");
     }
 
     #[test]

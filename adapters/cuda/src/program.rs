@@ -1,46 +1,36 @@
-//! Builds a program from each form of code, and finds its kernels by name.
+//! Builds a program from each form of code, and instantiates the templates of CUDA C++.
 //!
-//! Every source form becomes PTX. PTX that is understood goes to a [`Loader`]; any other code, and a
-//! source that must stay as it was written, goes to the driver whole. It runs on the threads that
-//! load the program and look its kernels up.
+//! Every source form becomes PTX, which an [`Image`] loads. An instantiation is compiled from the
+//! whole source again, and is an image of its own; so one that would need a second copy of a variable
+//! is refused. It runs on the threads that load the program and look its kernels up.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use cmdgraph_adapter::{
-    ArgInfo, Capabilities, Code, Kernel, KernelInfo, Program, ProgramOptions, Result, invalid,
+    Code, DriverError, Fault, Kernel, Memory, Program, ProgramOptions, Result, invalid, lock,
     unsupported,
 };
 use cmdgraph_code::binary::CudaBinary;
 use cmdgraph_code::ptx;
 
 use crate::context::Context;
-use crate::kernel::{CudaKernel, Functions};
-use crate::loader::Loader;
-use crate::module::Module;
-use crate::nvrtc::{self, Nvrtc};
-use crate::specialize::Specializer;
+use crate::image::Image;
+use crate::nvrtc::{self, Nvrtc, Output};
+use crate::source::CudaSource;
 
 pub(crate) struct CudaProgram {
+    image: Arc<Image>,
+    /// Present if the program is CUDA C++.
+    templates: Option<Templates>,
+}
+
+struct Templates {
     context: Arc<Context>,
-    modules: Modules,
-    /// What the code tells of each kernel, by symbol; empty where it could not be read.
-    kernels: HashMap<String, Metadata>,
-    /// Whether a kernel that is not among `kernels` is opaque.
-    opaque: bool,
-}
-
-enum Modules {
-    /// The code as it was given, and the reason that it cannot be specialised.
-    Whole(Arc<Module>, &'static str),
-    Ptx(Arc<Loader>),
-}
-
-/// What a kernel's source or PTX says of it, beyond what the driver reports.
-#[derive(Clone, Default)]
-struct Metadata {
-    info: KernelInfo,
-    kinds: Vec<Option<ArgInfo>>,
+    source: CudaSource,
+    options: ProgramOptions,
+    /// The image and the symbol of each instantiation, by the name that asked for it.
+    made: Mutex<HashMap<String, (Arc<Image>, String)>>,
 }
 
 impl CudaProgram {
@@ -48,118 +38,137 @@ impl CudaProgram {
         let compute = context.properties.compute;
         let nvrtc = || Nvrtc::get(context.driver.version);
         let defines = options.defines.iter().map(|(name, value)| format!("-D{name}={value}"));
-        let mut flags: Vec<String> = defines.chain(options.flags.iter().cloned()).collect();
-        match code {
-            Code::Cubin(bytes) => {
-                let binary = CudaBinary::new(bytes)?;
-                let module = Arc::new(Module::from_binary(context, &binary)?);
-                Ok(Self {
+        let flags: Vec<String> = defines.chain(options.flags.iter().cloned()).collect();
+        let mut templates = None;
+        let image = match code {
+            Code::Cubin(bytes) => Image::from_binary(context, &CudaBinary::new(bytes)?)?,
+            Code::Ptx(text) => Image::from_ptx(context, text, options)?,
+            Code::Cuda(text) => {
+                let text = (text, options.file.as_deref());
+                let templates = templates.insert(Templates {
                     context: context.clone(),
-                    modules: Modules::Whole(module, "it was loaded from a binary, not from PTX"),
-                    kernels: HashMap::new(),
-                    opaque: binary.opaque,
-                })
-            }
-            Code::Ptx(text) => Self::from_ptx(context, text, options),
-            Code::Cuda(source) => {
-                // NVRTC has no headers of its own, not even `cuda_fp16.h`.
-                if let Some(root) = nvrtc::toolkits().find(|root| root.join("include").is_dir()) {
-                    let folders = ["include", "include/cccl"].map(|sub| root.join(sub));
-                    flags.extend(folders.map(|folder| format!("-I{}", folder.display())));
-                }
-                let text = nvrtc()?.compile(c"program.cu", source, &flags, compute)?;
-                Self::from_ptx(context, &text, options)
+                    source: CudaSource::new(nvrtc()?, text, flags, nvrtc::toolkits(), compute)?,
+                    options: options.clone(),
+                    made: Mutex::default(),
+                });
+                templates.load(&templates.source.compile(None, false)?.ptx, None)?
             }
             Code::OpenClC(source) => {
                 let compiled = nvrtc()?.compile_opencl_c(source, &flags, compute)?;
-                let mut program = Self::from_ptx(context, &compiled.ptx, options)?;
-                for declared in compiled.kernels {
-                    let metadata = program.kernels.entry(declared.symbol).or_default();
-                    metadata.info.name = declared.name;
-                    metadata.info.takes_offset = true;
-                    metadata.kinds = declared.args;
+                let load = |text: &str| Image::from_opencl_c(context, text, &compiled, options);
+                match relabelled(context, &compiled.ptx) {
+                    None => load(&compiled.ptx)?,
+                    Some(text) => load(&text).map_err(|error| too_new(context, error))?,
                 }
-                Ok(program)
             }
             Code::Binary(_) | Code::SpirV(_) | Code::Rust(_) => {
-                Err(unsupported("CUDA takes cubins, fatbins, PTX, CUDA C++ and OpenCL C"))
+                return Err(unsupported("CUDA takes cubins, fatbins, PTX, CUDA C++ and OpenCL C"));
             }
+        };
+        Ok(Self { image: Arc::new(image), templates })
+    }
+}
+
+/// NVRTC's PTX under the newest version that the driver reads, if its own is newer than that.
+///
+/// NVRTC writes the version of its own release, whatever the code uses. The driver refuses an
+/// instruction that the stated version lacks, so a label that is too low cannot change a result.
+fn relabelled(context: &Context, text: &str) -> Option<String> {
+    ptx::lower_version(text, context.driver.newest_ptx())
+}
+
+fn too_new(context: &Context, error: DriverError) -> DriverError {
+    match error.fault {
+        Fault::Compile => error.with_detail(format_args!(
+            "NVRTC is newer than the driver, which is for CUDA {}; update the driver, or use an \
+             NVRTC that is no newer",
+            context.driver.version
+        )),
+        _ => error,
+    }
+}
+
+impl Templates {
+    /// Loads the PTX that the source gave when it was compiled for `kernel`.
+    fn load(&self, text: &str, kernel: Option<&str>) -> Result<Image> {
+        let Self { context, source, options, .. } = self;
+        let Some(older) = relabelled(context, text) else {
+            return Image::from_ptx(context, text, options);
+        };
+        // A driver runs the cubins of any NVRTC of its major version. Relabelled PTX is the last
+        // resort, for another major version and for code that has yet to be linked.
+        let from_cubin = || {
+            let cubin = CudaBinary::new(&source.compile(kernel, true)?.cubin)?;
+            Image::from_cubin_of(context, text, &cubin)
+        };
+        match from_cubin() {
+            Err(error) if error.fault == Fault::Compile => {
+                Image::from_ptx(context, &older, options).map_err(|error| too_new(context, error))
+            }
+            outcome => outcome,
         }
     }
 
-    fn from_ptx(context: &Arc<Context>, text: &str, options: &ProgramOptions) -> Result<Self> {
-        let parsed = ptx::Ptx::parse(text);
-        let outline = parsed.as_ref().and_then(ptx::Outline::new);
-        let mut kernels = HashMap::new();
-        if let Some(parsed) = parsed {
-            let opaque = outline.as_ref().map(ptx::Outline::opaque_kernels);
-            for entry in parsed.entries() {
-                let info = KernelInfo {
-                    name: ptx::source_name(entry.name),
-                    required_group: parsed.required_group(entry),
-                    opaque: opaque.as_ref().is_none_or(|opaque| opaque.contains(entry.name)),
-                    ..KernelInfo::default()
-                };
-                kernels.insert(entry.name.to_owned(), Metadata { info, kinds: Vec::new() });
-            }
+    /// The image and the symbol of the kernel that the C++ expression `name` stands for.
+    fn instantiate(&self, name: &str, program: &Arc<Image>) -> Result<(Arc<Image>, String)> {
+        if let Some(known) = lock(&self.made).get(name) {
+            return Ok(known.clone());
         }
-        let whole =
-            |reason| Module::from_ptx(context, text).map(|it| Modules::Whole(it.into(), reason));
-        let modules = match outline {
-            _ if options.as_written => whole("its source is marked `as_written`")?,
-            None => whole("its PTX is not understood")?,
-            Some(outline) => {
-                let programmatic = options.programmatic
-                    && context.properties.has(Capabilities::PROGRAMMATIC_EDGES);
-                Modules::Ptx(Arc::new(Loader::new(context, text, outline, programmatic)?))
-            }
+        // NVRTC pastes the name into a line of source.
+        if name.contains(char::is_control) {
+            return Err(invalid(format!("{name:?} is not the name of a kernel")));
+        }
+        let Output { ptx: text, symbol, .. } =
+            self.source.compile(Some(name), false).map_err(|error| blame(name, error))?;
+        // The source may have instantiated the kernel itself, beside its variables.
+        let image = match program.has_kernel(&symbol) {
+            true => program.clone(),
+            false => Arc::new(self.load(&alone(&text, &symbol, name)?, Some(name))?),
         };
-        Ok(Self { context: context.clone(), modules, kernels, opaque: true })
+        Ok(lock(&self.made).entry(name.to_owned()).or_insert((image, symbol)).clone())
     }
+}
 
-    /// Finds a kernel by its symbol, or by its name in the source if no other has that name.
-    fn symbol<'a>(&'a self, name: &'a str) -> Result<&'a str> {
-        if self.kernels.is_empty() || self.kernels.contains_key(name) {
-            return Ok(name);
-        }
-        let named = self.kernels.iter().filter(|(_, metadata)| metadata.info.name == name);
-        let mut symbols: Vec<&str> = named.map(|(symbol, _)| symbol.as_str()).collect();
-        symbols.sort_unstable();
-        let message = match symbols[..] {
-            [symbol] => return Ok(symbol),
-            [] => {
-                let mut names: Vec<&str> =
-                    self.kernels.values().map(|metadata| &*metadata.info.name).collect();
-                names.sort_unstable();
-                format!("the program has no kernel `{name}`, only: {}", names.join(", "))
-            }
-            _ => format!("several kernels are named `{name}`; choose from {}", symbols.join(", ")),
-        };
-        Err(invalid(message))
+/// Tells a name that means nothing from a template whose body does not compile.
+fn blame(name: &str, error: DriverError) -> DriverError {
+    match error.message.contains("Error in parsing name expression") {
+        true => invalid(format!("the program has no kernel `{name}`: {error}")),
+        false => error.with_detail(format_args!("cannot instantiate `{name}`")),
+    }
+}
+
+/// A module of the kernel `symbol` alone, if it can do without the program's variables.
+fn alone(text: &str, symbol: &str, name: &str) -> Result<String> {
+    let outline = |text| ptx::Ptx::parse(text).as_ref().and_then(ptx::Outline::new);
+    let unreadable = || unsupported(format!("NVRTC's output for `{name}` is not understood"));
+    let whole = outline(text).ok_or_else(unreadable)?;
+    if !whole.symbols().any(|kernel| kernel == symbol) {
+        return Err(invalid(format!("`{name}` is not a kernel")));
+    }
+    let cut = whole.cut(text, [symbol]);
+    match outline(&cut).ok_or_else(unreadable)?.variables_of(symbol).first() {
+        None => Ok(cut),
+        Some(variable) => Err(unsupported(format!(
+            "`{name}` uses the variable `{}`, which a kernel that is instantiated on request cannot \
+             share with the program; instantiate it in the source, with `template __global__ void \
+             {name}(PARAMETERS);`",
+            ptx::source_name(&variable.symbol)
+        ))),
     }
 }
 
 impl Program for CudaProgram {
     fn kernel(&self, name: &str) -> Result<Arc<dyn Kernel>> {
-        let symbol = self.symbol(name)?;
-        let (functions, specializer) = match &self.modules {
-            Modules::Whole(module, reason) => {
-                // SAFETY: the function is kept with its module.
-                let plain = unsafe { module.function(symbol) };
-                let _owner = Box::new(module.clone());
-                (plain.map(|plain| Functions { plain, prepared: None, _owner }), Err(*reason))
+        match &self.templates {
+            Some(templates) if name.contains('<') => {
+                let (image, symbol) = templates.instantiate(name, &self.image)?;
+                image.kernel(&symbol, name)
             }
-            Modules::Ptx(loader) => {
-                (loader.functions(symbol), Ok(Specializer::new(loader.clone(), symbol)))
-            }
-        };
-        let functions = functions
-            .map_err(|error| error.with_detail(format_args!("cannot load kernel `{name}`")))?;
-        let Metadata { info, kinds } = self.kernels.get(symbol).cloned().unwrap_or_else(|| {
-            let info = KernelInfo { opaque: self.opaque, ..KernelInfo::default() };
-            Metadata { info, kinds: Vec::new() }
-        });
-        let info = KernelInfo { name: name.to_owned(), ..info };
-        Ok(Arc::new(CudaKernel::new(&self.context, functions, info, &kinds, specializer)))
+            _ => self.image.kernel(self.image.symbol(name)?, name),
+        }
+    }
+
+    fn variable(&self, name: &str) -> Result<(Box<dyn Memory>, usize)> {
+        self.image.variable(name)
     }
 }

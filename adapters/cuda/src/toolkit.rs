@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 
 use crate::nvrtc::Nvrtc;
 
-fn root() -> PathBuf {
+pub fn root() -> PathBuf {
     std::env::var_os("CMDGRAPH_CUDA_TOOLKIT")
         .expect("CMDGRAPH_CUDA_TOOLKIT should name a folder with the toolkit's bin/ and lib/")
         .into()

@@ -8,6 +8,8 @@ use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::Path;
 
+use cmdgraph_adapter::Forms;
+
 use crate::error::{Result, ensure, error};
 
 /// The most bytes in one form of a source.
@@ -88,6 +90,23 @@ pub(super) fn text(bytes: &[u8], ascii: bool) -> Result<String> {
         text.push('\n');
     }
     Ok(text)
+}
+
+/// `text` behind a directive that makes the compiler's messages name `file`.
+pub(super) fn named(text: &str, file: &Path) -> String {
+    let name = file.to_string_lossy().replace(char::is_control, "?");
+    format!("#line 1 \"{}\"\n{text}", name.replace('\\', "\\\\").replace('"', "\\\""))
+}
+
+/// The flags that let `text`, in `form`, find includes beside `file`.
+pub(super) fn include_flags(text: &str, form: Forms, file: &Path) -> Vec<String> {
+    // Drivers differ in how they split flags, so a text that includes nothing is given none.
+    match file.parent().and_then(Path::to_str).filter(|_| text.contains("include")) {
+        Some(folder) if form == Forms::CUDA => vec![format!("-I{folder}")],
+        // OpenCL's flags are one string, in which a quote cannot be escaped.
+        Some(folder) if !folder.contains('"') => vec!["-I".to_owned(), folder.to_owned()],
+        _ => Vec::new(),
+    }
 }
 
 /// Checks that a SPIR-V module is whole, since drivers crash on one that is cut short.

@@ -11,6 +11,7 @@ mod view;
 
 use std::sync::Arc;
 
+use bytemuck::Pod;
 use cmdgraph_adapter::{self as adapter, Capabilities, Code, Forms, ProgramOptions};
 
 pub use self::kernel::{Arg, ArgKind, Kernel, UntypedKernel};
@@ -20,6 +21,7 @@ pub use self::signature::{
 };
 pub use self::source::Source;
 pub use self::view::{View, ViewMut, WorkGroup, WorkItem};
+use crate::Buffer;
 use crate::engine::Engine;
 use crate::error::{ErrorKind, Result, during, ensure, error};
 use crate::ir::{ArgDecl, DeclaredKernel};
@@ -115,7 +117,8 @@ impl Program {
             .map(|(_, flag)| flag.clone())
             .collect();
         let (defines, as_written) = (source.defines.clone(), source.as_written);
-        let options = ProgramOptions { defines, flags, programmatic, as_written };
+        let file = source.files.iter().find(|(known, _)| *known == form).map(|it| it.1.clone());
+        let options = ProgramOptions { defines, flags, file, programmatic, as_written };
         let load = |code: Code<'_>| engine.check(engine.device.program(code, &options));
         let Some((_, bytes)) = source.code.iter().find(|(known, _)| *known == form) else {
             return load(Code::Rust(&source.rust));
@@ -126,8 +129,16 @@ impl Program {
             Forms::BINARY => input::check_not_empty(bytes).and_then(|()| load(Code::Binary(bytes))),
             Forms::SPIRV => input::check_spirv(bytes).and_then(|()| load(Code::SpirV(bytes))),
             Forms::PTX => load(Code::Ptx(&input::text(bytes, true)?)),
-            Forms::CUDA => load(Code::Cuda(&input::text(bytes, false)?)),
-            _ => load(Code::OpenClC(&input::text(bytes, false)?)),
+            _ => {
+                let (mut text, mut options) = (input::text(bytes, false)?, options.clone());
+                if let Some(file) = &options.file {
+                    options.flags.splice(..0, input::include_flags(&text, form, file));
+                    text = input::named(&text, file);
+                }
+                let code =
+                    if form == Forms::CUDA { Code::Cuda(&text) } else { Code::OpenClC(&text) };
+                engine.check(engine.device.program(code, &options))
+            }
         }
     }
 
@@ -139,7 +150,8 @@ impl Program {
     /// Looks a kernel up, and declares its signature. That is checked as far as the driver tells.
     ///
     /// On CUDA, a kernel of a program with over 128 KiB of PTX is compiled when it is first looked
-    /// up, which waits until the device is idle.
+    /// up, which waits until the device is idle. So is a template of CUDA C++, which is instantiated
+    /// when `name` gives its arguments, as in `scale<float, 4>`.
     ///
     /// # Errors
     ///
@@ -148,7 +160,8 @@ impl Program {
     /// - [`Limit`](crate::ErrorKind::Limit) for more than 32 arguments, or more bytes of them than
     ///   the device takes.
     /// - [`Unsupported`](crate::ErrorKind::Unsupported) if an OpenCL kernel takes an object that no
-    ///   signature can name, such as an image.
+    ///   signature can name, such as an image, or if a template that the source does not instantiate
+    ///   uses a `__device__` or `__constant__` variable.
     /// - [`Compile`](crate::ErrorKind::Compile) if the kernel is compiled now, and that fails.
     ///
     /// # Safety
@@ -177,6 +190,31 @@ impl Program {
     ) -> Result<UntypedKernel> {
         let decls: Vec<_> = signature.iter().map(|kind| kind.decl()).collect();
         self.declare(name, &decls).map(UntypedKernel)
+    }
+
+    /// A `__device__` or `__constant__` variable of a program on CUDA, as a buffer. Work on the buffer
+    /// is ordered against the kernels that use the variable, as if it were their argument.
+    ///
+    /// # Errors
+    ///
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the program has no such variable,
+    ///   or it does not consist of whole, aligned elements of `T`.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported) on any other adapter, for OpenCL C, and for a
+    ///   fatbin that has the variable in no uncompressed cubin.
+    /// - [`Compile`](crate::ErrorKind::Compile) if its kernels are compiled now, and that fails.
+    ///
+    /// # Safety
+    ///
+    /// Whatever is written to the buffer keeps true what was promised of the program's
+    /// [kernels](Self::kernel), which may take an index or a pointer from it. A variable that the
+    /// source declares `const` is not written.
+    pub unsafe fn variable<T: Pod>(&self, name: &str) -> Result<Buffer<T>> {
+        during("variable", || {
+            let (memory, bytes) = self.engine.check(self.program.variable(name))?;
+            let (base, kind) = (memory.base(), adapter::MemoryKind::Device);
+            let region = self.engine.adopt(base, kind, None, bytes, Box::new(memory));
+            Buffer::<u8>::of(region).cast().map_err(|error| error.about(format_args!("`{name}`")))
+        })
     }
 
     fn declare(&self, name: &str, decls: &[ArgDecl]) -> Result<Arc<DeclaredKernel>> {

@@ -3,7 +3,7 @@
 //! A source has its own copy of at most one piece of code for each form, and belongs to no device.
 //! The code is not looked at until `Program::new` loads it.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use cmdgraph_adapter::{Forms, HostKernel};
@@ -33,6 +33,8 @@ pub struct Source {
     /// The code of each form. A form that was too large or could not be copied holds that error,
     /// which is returned if a device chooses the form.
     pub(super) code: Vec<(Forms, Result<Arc<Vec<u8>>>)>,
+    /// The absolute path of each form that came from a file.
+    pub(super) files: Vec<(Forms, PathBuf)>,
     pub(super) rust: Vec<HostKernel>,
     pub(super) defines: Vec<(String, String)>,
     pub(super) flags: Vec<(Forms, String)>,
@@ -62,7 +64,7 @@ impl Source {
     forms! {
         /// OpenCL C, which runs on OpenCL, on Level Zero, and on CUDA through NVRTC.
         opencl_c, with_opencl_c: OPENCL_C;
-        /// CUDA C++ for NVRTC. Declare kernels `extern "C"`.
+        /// CUDA C++, for NVRTC.
         cuda, with_cuda: CUDA;
         /// PTX text.
         ptx, with_ptx: PTX;
@@ -95,6 +97,7 @@ impl Source {
 
     fn with(mut self, form: Forms, code: Result<Vec<u8>>) -> Self {
         self.code.retain(|(known, _)| *known != form);
+        self.files.retain(|(known, _)| *known != form);
         self.code.push((form, code.map(Arc::new)));
         self
     }
@@ -109,6 +112,7 @@ impl Source {
     }
 
     /// Adds a file, in the form that its extension names: `cl`, `cu`, `ptx`, `cubin`, `fatbin` or `spv`.
+    /// Source text finds its includes beside the file, and the compiler's messages name the file.
     ///
     /// # Errors
     ///
@@ -139,7 +143,9 @@ impl Source {
                     ));
                 }
             };
-            Ok(self.with(form, Ok(input::read(path)?)))
+            let mut source = self.with(form, Ok(input::read(path)?));
+            source.files.extend(std::path::absolute(path).map(|path| (form, path)));
+            Ok(source)
         })
     }
 

@@ -1,4 +1,4 @@
-//! Checks cubins and fatbins, and finds whether their kernels can write global variables.
+//! Checks cubins and fatbins, and lists their variables.
 
 use std::ffi::c_void;
 
@@ -9,7 +9,7 @@ use elf::string_table::StringTable;
 use elf::symbol::SymbolTable;
 
 use super::{Defect, ELFMAGIC, Elf, field, part};
-use crate::ptx::is_compiler_constant;
+use crate::ptx::{ModuleVariable, is_compiler_constant};
 
 const FATBIN_MAGIC: [u8; 4] = 0xba55_ed50_u32.to_le_bytes();
 const SYMBOL_BYTES: usize = 24;
@@ -19,6 +19,10 @@ pub struct CudaBinary {
     words: Vec<u64>,
     /// Whether it has writable globals, or parts that cannot be inspected for them.
     pub opaque: bool,
+    /// The variables of the cubins that could be read. Any kernel may write those in global memory.
+    pub variables: Vec<ModuleVariable>,
+    /// Whether it is a fatbin with PTX or compressed images, which may have other variables.
+    pub has_unread_images: bool,
 }
 
 impl CudaBinary {
@@ -28,12 +32,13 @@ impl CudaBinary {
     ///
     /// [`Fault::Compile`] if it is truncated or damaged, or is not for an NVIDIA GPU.
     pub fn new(bytes: &[u8]) -> Result<Self> {
-        let opaque = match bytes.first_chunk() {
-            Some(&ELFMAGIC) => inspect_cubin(bytes),
-            Some(&FATBIN_MAGIC) => inspect_fatbin(bytes),
+        let mut variables = Vec::new();
+        let inspected = match bytes.first_chunk() {
+            Some(&ELFMAGIC) => inspect_cubin(bytes, &mut variables).map(|()| false),
+            Some(&FATBIN_MAGIC) => inspect_fatbin(bytes, &mut variables),
             _ => Err(Defect::Malformed("it does not start as a cubin or a fatbin does")),
         };
-        let opaque = opaque.map_err(|defect| {
+        let has_unread_images = inspected.map_err(|defect| {
             let why = match defect {
                 Defect::Truncated(what, end) => {
                     &format!("it is truncated, as {what} ends at byte {end}")
@@ -45,11 +50,19 @@ impl CudaBinary {
                 format!("the CUDA binary of {} bytes cannot be loaded: {why}", bytes.len());
             DriverError::new(Fault::Compile, message)
         })?;
+        variables.sort_unstable();
+        variables.dedup();
+        let opaque = has_unread_images || variables.iter().any(|variable| variable.is_written);
         let word = |chunk: &[u8]| {
             u64::from_ne_bytes(std::array::from_fn(|i| chunk.get(i).copied().unwrap_or(0)))
         };
         // A last word of zeros ends any string that the file leaves open.
-        Ok(Self { words: bytes.chunks(8).map(word).chain([0]).collect(), opaque })
+        Ok(Self {
+            words: bytes.chunks(8).map(word).chain([0]).collect(),
+            opaque,
+            variables,
+            has_unread_images,
+        })
     }
 
     /// The image, as `cuModuleLoadDataEx` takes it.
@@ -58,8 +71,8 @@ impl CudaBinary {
     }
 }
 
-/// Returns whether the cubin has writable globals.
-fn inspect_cubin(bytes: &[u8]) -> Result<bool, Defect> {
+/// Adds the variables of a cubin to `variables`.
+fn inspect_cubin(bytes: &[u8], variables: &mut Vec<ModuleVariable>) -> Result<(), Defect> {
     let Elf { header, sections } = Elf::parse(bytes)?;
     if (header.class, header.e_machine) != (Class::ELF64, EM_CUDA) {
         return Err(Defect::OtherTarget);
@@ -70,12 +83,11 @@ fn inspect_cubin(bytes: &[u8]) -> Result<bool, Defect> {
     };
     let outside = |_| Defect::Malformed("a name lies outside its string table");
     let names = strings(header.e_shstrndx.into())?;
-    let is_global = (sections.iter())
-        .map(|(section, _)| Ok(names.get(section.sh_name as usize)?.starts_with(".nv.global")))
+    let section_names = (sections.iter())
+        .map(|(section, _)| names.get(section.sh_name as usize))
         .collect::<Result<Vec<_>, _>>()
         .map_err(outside)?;
 
-    let mut writable = false;
     for (table, data) in sections.iter().filter(|(section, _)| section.sh_type == SHT_SYMTAB) {
         if !data.len().is_multiple_of(SYMBOL_BYTES) {
             return Err(Defect::Malformed("a symbol table is truncated"));
@@ -83,21 +95,29 @@ fn inspect_cubin(bytes: &[u8]) -> Result<bool, Defect> {
         let names = strings(table.sh_link)?;
         for symbol in SymbolTable::new(header.endianness, header.class, data) {
             let name = names.get(symbol.st_name as usize).map_err(outside)?;
-            writable |= symbol.st_symtype() == STT_OBJECT
-                && is_global.get(usize::from(symbol.st_shndx)) == Some(&true)
-                && !is_compiler_constant(name);
+            let section = section_names.get(usize::from(symbol.st_shndx)).unwrap_or(&"");
+            let is_written = section.starts_with(".nv.global");
+            // Bank 0 of constant memory holds the kernels' parameters.
+            let is_constant =
+                section.starts_with(".nv.constant") && !section.starts_with(".nv.constant0");
+            if symbol.st_symtype() == STT_OBJECT
+                && (is_written || is_constant)
+                && !is_compiler_constant(name)
+            {
+                variables.push(ModuleVariable { symbol: name.to_owned(), is_constant, is_written });
+            }
         }
     }
-    Ok(writable)
+    Ok(())
 }
 
-/// Returns whether any image of the fatbin may have writable globals.
-fn inspect_fatbin(bytes: &[u8]) -> Result<bool, Defect> {
+/// Adds the variables of a fatbin's cubins, and returns whether some image could not be read.
+fn inspect_fatbin(bytes: &[u8], variables: &mut Vec<ModuleVariable>) -> Result<bool, Defect> {
     let mut rest = part(bytes, "the list of images", field(bytes, 6, 2)?, field(bytes, 8, 8)?)?;
     if rest.is_empty() {
         return Err(Defect::Malformed("the fatbin is empty"));
     }
-    let mut opaque = false;
+    let mut has_unread_images = false;
     while !rest.is_empty() {
         let (header, length) = (field(rest, 4, 4)?, field(rest, 8, 8)?);
         if header < 64 {
@@ -105,11 +125,14 @@ fn inspect_fatbin(bytes: &[u8]) -> Result<bool, Defect> {
         }
         let image = part(rest, "an image", header, length)?;
         let compressed = part(image, "a compressed image", 0, field(rest, 16, 4)?)?;
-        let readable = compressed.is_empty() && image.starts_with(&ELFMAGIC);
-        opaque |= !readable || inspect_cubin(image)?;
+        if compressed.is_empty() && image.starts_with(&ELFMAGIC) {
+            inspect_cubin(image, variables)?;
+        } else {
+            has_unread_images = true;
+        }
         rest = &rest[(header + length) as usize..];
     }
-    Ok(opaque)
+    Ok(has_unread_images)
 }
 
 #[cfg(test)]

@@ -17,8 +17,8 @@ mod wait;
 
 use std::ops::Range;
 
-pub use outline::Outline;
 pub(crate) use outline::ends_in_call;
+pub use outline::{ModuleVariable, Outline};
 pub use programmatic::{Rewritten, make_programmatic};
 pub(crate) use programmatic::{coherent, raise_target};
 pub(crate) use statement::location_length;
@@ -143,6 +143,14 @@ pub(crate) fn is_compiler_constant(name: &str) -> bool {
     let prefixes = ["$str", "__cudart_", "__unnamed_", "__const_$", "__const__Z"];
     let is_opencl_literal = name.starts_with("_ZN4__cl") && name.contains('$');
     is_opencl_literal || prefixes.iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// `text` with `newest` as its version, if it states a later one.
+pub fn lower_version(text: &str, newest: (u32, u32)) -> Option<String> {
+    let line = text.lines().find(|line| line.starts_with(".version"))?;
+    let (major, minor) = line.split_whitespace().nth(1)?.split_once('.')?;
+    ((major.parse().ok()?, minor.parse().ok()?) > newest)
+        .then(|| text.replacen(line, &format!(".version {}.{}", newest.0, newest.1), 1))
 }
 
 /// A kernel's name in C++, with namespaces but no template arguments or parameters.

@@ -23,8 +23,23 @@ pub struct Outline {
     printf: Option<usize>,
 }
 
+/// A variable in global or constant memory that is not the compiler's own.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ModuleVariable {
+    /// Its symbol.
+    pub symbol: String,
+    /// Whether it is in constant memory.
+    pub is_constant: bool,
+    /// Whether the kernels in question may write it.
+    pub is_written: bool,
+}
+
 struct Node {
     kind: Kind,
+    /// The symbols that it declares, unless it is a definition.
+    names: Vec<String>,
+    /// The globals that its code may write.
+    writes: Vec<usize>,
     bytes: Range<usize>,
     /// The nodes whose symbols it names.
     mentions: Vec<usize>,
@@ -49,6 +64,11 @@ impl Outline {
     pub(super) fn of(ptx: &Ptx<'_>, items: &[Item<'_>]) -> Self {
         let node = |item: &Item<'_>| Node {
             kind: item.kind,
+            names: match item.kind {
+                Kind::Definition(_) => Vec::new(),
+                _ => item.names.iter().map(|name| name.text.to_owned()).collect(),
+            },
+            writes: Vec::new(),
             bytes: item.bytes(ptx),
             mentions: Vec::new(),
             is_writable: item.kind == Kind::Variable(Variable::Writable),
@@ -139,6 +159,7 @@ impl Outline {
                 .map(|name| flow.as_ref().map_or(Use::Escape, |flow| flow.worst(name.text)));
             let worst = uses.max().unwrap_or(Use::Escape);
             self.nodes[global].is_writable |= worst >= Use::Write;
+            self.nodes[index].writes.extend((worst >= Use::Write).then_some(global));
             self.is_entangled |= worst == Use::Escape;
         }
     }
@@ -154,8 +175,50 @@ impl Outline {
         seen
     }
 
-    fn symbols(&self) -> impl Iterator<Item = &str> {
+    /// The symbol of each kernel, in no order.
+    pub fn symbols(&self) -> impl Iterator<Item = &str> {
         self.entries.keys().map(String::as_str)
+    }
+
+    /// Whether the symbol of some prototype starts with `prefix`.
+    pub fn declares(&self, prefix: &str) -> bool {
+        let prototypes = self.nodes.iter().filter(|node| node.kind == Kind::Declaration);
+        prototypes.flat_map(|node| &node.names).any(|name| name.starts_with(prefix))
+    }
+
+    /// Every variable, in the order of the text.
+    pub fn variables(&self) -> Vec<ModuleVariable> {
+        self.variables_among(0..self.nodes.len(), |at| self.nodes[at].is_writable)
+    }
+
+    /// The variables that `kernel` can reach, in the order of the text.
+    pub fn variables_of(&self, kernel: &str) -> Vec<ModuleVariable> {
+        if self.is_entangled {
+            return self.variables();
+        }
+        let mut reached = Vec::from_iter(self.reach([kernel]));
+        reached.sort_unstable();
+        let written: HashSet<_> = reached.iter().flat_map(|at| &self.nodes[*at].writes).collect();
+        self.variables_among(reached.iter().copied(), |at| written.contains(&at))
+    }
+
+    fn variables_among(
+        &self,
+        nodes: impl Iterator<Item = usize>,
+        is_written: impl Fn(usize) -> bool,
+    ) -> Vec<ModuleVariable> {
+        let mut found = Vec::new();
+        for at in nodes {
+            let Node { kind, names, .. } = &self.nodes[at];
+            if matches!(kind, Kind::Variable(kind) if *kind != Variable::Private) {
+                found.extend(names.iter().map(|symbol| ModuleVariable {
+                    symbol: symbol.clone(),
+                    is_constant: *kind == Kind::Variable(Variable::Constant),
+                    is_written: is_written(at),
+                }));
+            }
+        }
+        found
     }
 
     /// The kernels that start opaque: all of them, if any can reach a texture, or a global that is not

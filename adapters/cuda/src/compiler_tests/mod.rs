@@ -4,4 +4,5 @@
 mod binary;
 mod opencl_c;
 mod ptx;
+mod source;
 mod specialize;

@@ -3,9 +3,11 @@
 mod attributes;
 mod compilers;
 mod conditional;
+mod cuda_cpp;
 mod cuda_interop;
 mod forms;
 mod handles;
+mod host_side;
 mod import;
 mod interop;
 mod native;
@@ -15,6 +17,7 @@ mod programmatic;
 mod specialize;
 mod trap;
 pub(super) mod user;
+mod variables;
 
 use cmdgraph::{Backend, ExecutableGraph, FinalizeOptions, Lowering, Program, Source};
 
@@ -34,6 +37,9 @@ pub fn cases() -> Vec<crate::Case> {
         programmatic::cases,
         specialize::cases,
         conditional::cases,
+        cuda_cpp::cases,
+        variables::cases,
+        host_side::cases,
         trap::cases,
     ];
     modules.into_iter().flat_map(|cases| cases()).collect()

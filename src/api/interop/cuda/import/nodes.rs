@@ -188,6 +188,7 @@ impl Launches<'_> {
             opaque: opaque.is_some(),
             declares_writes: self.importer.direct_writes,
             may_lead: true,
+            variables: Vec::new(),
         });
         let [grid, block] = [node.grid, node.block].map(|sizes| sizes.map(|size| size as usize));
         let launch =

@@ -1,0 +1,8 @@
+// A kernel has `printf` alone, which NVRTC itself declares.
+#pragma once
+
+#include "stddef.h"
+
+namespace std {
+    using ::printf;
+}
