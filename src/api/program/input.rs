@@ -98,15 +98,27 @@ pub(super) fn named(text: &str, file: &Path) -> String {
     format!("#line 1 \"{}\"\n{text}", name.replace('\\', "\\\\").replace('"', "\\\""))
 }
 
-/// The flags that let `text`, in `form`, find includes beside `file`.
-pub(super) fn include_flags(text: &str, form: Forms, file: &Path) -> Vec<String> {
-    // Drivers differ in how they split flags, so a text that includes nothing is given none.
-    match file.parent().and_then(Path::to_str).filter(|_| text.contains("include")) {
-        Some(folder) if form == Forms::CUDA => vec![format!("-I{folder}")],
-        // OpenCL's flags are one string, in which a quote cannot be escaped.
-        Some(folder) if !folder.contains('"') => vec!["-I".to_owned(), folder.to_owned()],
-        _ => Vec::new(),
+/// The flags that let `text`, in `form`, find includes beside `file`. The handle, if there is one, must
+/// stay open until the compiler has run.
+pub(super) fn include_flags(text: &str, form: Forms, file: &Path) -> (Vec<String>, Option<File>) {
+    let Some(folder) = file.parent().filter(|_| text.contains("include")) else {
+        return (Vec::new(), None);
+    };
+    let name = folder.to_string_lossy().into_owned();
+    if form == Forms::CUDA {
+        return (vec![format!("-I{name}")], None);
     }
+    // OpenCL's flags are one string, and some drivers pass over a folder in quotes without a word. So
+    // a folder that would need quotes goes by another name, which Linux has for each open file.
+    #[cfg(target_os = "linux")]
+    if name.contains(|letter: char| !letter.is_ascii_graphic() || "\"'\\".contains(letter))
+        && let Ok(open) = File::open(folder)
+    {
+        let number = std::os::fd::AsRawFd::as_raw_fd(&open);
+        let alias = format!("/proc/{}/fd/{number}", std::process::id());
+        return (vec!["-I".to_owned(), alias], Some(open));
+    }
+    (vec!["-I".to_owned(), name], None)
 }
 
 /// Checks that a SPIR-V module is whole, since drivers crash on one that is cut short.

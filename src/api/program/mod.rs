@@ -131,8 +131,11 @@ impl Program {
             Forms::PTX => load(Code::Ptx(&input::text(bytes, true)?)),
             _ => {
                 let (mut text, mut options) = (input::text(bytes, false)?, options.clone());
+                let _folder;
                 if let Some(file) = &options.file {
-                    options.flags.splice(..0, input::include_flags(&text, form, file));
+                    let flags;
+                    (flags, _folder) = input::include_flags(&text, form, file);
+                    options.flags.splice(..0, flags);
                     text = input::named(&text, file);
                 }
                 let code =
