@@ -8,6 +8,8 @@ use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::Path;
 
+use cmdgraph_adapter::Forms;
+
 use crate::error::{Result, ensure, error};
 
 /// The most bytes in one form of a source.
@@ -88,6 +90,35 @@ pub(super) fn text(bytes: &[u8], ascii: bool) -> Result<String> {
         text.push('\n');
     }
     Ok(text)
+}
+
+/// `text` behind a directive that makes the compiler's messages name `file`.
+pub(super) fn named(text: &str, file: &Path) -> String {
+    let name = file.to_string_lossy().replace(char::is_control, "?");
+    format!("#line 1 \"{}\"\n{text}", name.replace('\\', "\\\\").replace('"', "\\\""))
+}
+
+/// The flags that let `text`, in `form`, find includes beside `file`. The handle, if there is one, must
+/// stay open until the compiler has run.
+pub(super) fn include_flags(text: &str, form: Forms, file: &Path) -> (Vec<String>, Option<File>) {
+    let Some(folder) = file.parent().filter(|_| text.contains("include")) else {
+        return (Vec::new(), None);
+    };
+    let name = folder.to_string_lossy().into_owned();
+    if form == Forms::CUDA {
+        return (vec![format!("-I{name}")], None);
+    }
+    // OpenCL's flags are one string, and some drivers pass over a folder in quotes without a word. So
+    // a folder that would need quotes goes by another name, which Linux has for each open file.
+    #[cfg(target_os = "linux")]
+    if name.contains(|letter: char| !letter.is_ascii_graphic() || "\"'\\".contains(letter))
+        && let Ok(open) = File::open(folder)
+    {
+        let number = std::os::fd::AsRawFd::as_raw_fd(&open);
+        let alias = format!("/proc/{}/fd/{number}", std::process::id());
+        return (vec!["-I".to_owned(), alias], Some(open));
+    }
+    (vec!["-I".to_owned(), name], None)
 }
 
 /// Checks that a SPIR-V module is whole, since drivers crash on one that is cut short.

@@ -5,4 +5,5 @@ mod binary;
 mod opencl_c;
 mod opencl_c_kernels;
 mod ptx;
+mod source;
 mod specialize;

@@ -3,9 +3,11 @@
 mod attributes;
 mod compilers;
 mod conditional;
+mod cuda_cpp;
 mod cuda_interop;
 mod forms;
 mod handles;
+mod host_side;
 mod import;
 mod interop;
 mod level_zero_rules;
@@ -18,6 +20,7 @@ mod programmatic;
 mod specialize;
 mod trap;
 pub(super) mod user;
+mod variables;
 
 use cmdgraph::{Backend, ExecutableGraph, FinalizeOptions, Lowering, Program, Source};
 
@@ -37,6 +40,9 @@ pub fn cases() -> Vec<crate::Case> {
         programmatic::cases,
         specialize::cases,
         conditional::cases,
+        cuda_cpp::cases,
+        variables::cases,
+        host_side::cases,
         trap::cases,
         opencl_rules::cases,
         level_zero_rules::cases,
