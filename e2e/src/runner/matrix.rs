@@ -1,5 +1,6 @@
 //! Runs the chosen cases in each chosen configuration, and prints the table.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -11,7 +12,7 @@ use rayon::prelude::*;
 
 use super::report::{Tally, Verdict, quoted};
 use super::rows::{Absent, Machine, Row};
-use super::{Options, child, chooses, known, process, unmatched};
+use super::{Options, child, known, process, unmatched};
 
 /// Each process has its own context, and they take turns on the GPU.
 const MOST_JOBS_ON_A_GPU: usize = 8;
@@ -22,7 +23,11 @@ fn chosen_rows(options: &Options, machine: &Machine) -> Result<Vec<Row>, BoxErro
     if let Some(part) = unmatched(&options.configs, rows.iter().map(|row| &row.name)) {
         return Err(format!("no configuration has `{part}` in its name; --list shows them").into());
     }
-    rows.retain(|row| chooses(&options.configs, &row.name));
+    rows.retain(|row| row.is_chosen(&options.configs));
+    if let Some(part) = unmatched(&options.configs, rows.iter().map(|row| &row.name)) {
+        let advice = "give the whole name of the one that you want; --list shows them";
+        return Err(format!("only opt-in configurations have `{part}`; {advice}").into());
+    }
     if options.no_optimizations {
         rows = rows.into_iter().map(|row| row.set("CMDGRAPH_DISABLE", "all")).collect();
     }
@@ -43,6 +48,20 @@ pub fn list(options: &Options, cases: &[Case]) -> Result<(), BoxError> {
             }
         }
     }
+    if options.configs.is_empty() {
+        for row in machine.opt_in_rows() {
+            writeln!(out, "configuration {}: opt-in; runs only if -c names it", row.name)?;
+        }
+    }
+    Ok(())
+}
+
+pub fn list_opt_in_runtimes(options: &Options) -> Result<(), BoxError> {
+    let mut rows = Machine::new(options.runtimes.as_deref())?.opt_in_rows();
+    rows.retain(|row| row.is_chosen(&options.configs));
+    let runtimes: BTreeSet<_> =
+        rows.iter().flat_map(|row| &row.opt_in).map(|it| it.runtime).collect();
+    runtimes.iter().for_each(|runtime| println!("{runtime}"));
     Ok(())
 }
 
@@ -55,7 +74,7 @@ pub fn run(options: &Options, cases: &[Case]) -> Result<bool, BoxError> {
     };
     let (mut table, mut passed, mut failed) = (String::new(), 0, 0);
     for row in chosen_rows(options, &machine)? {
-        let required = options.require_cpu_rows && !row.is_gpu;
+        let required = row.opt_in.is_some() || options.require_cpu_rows && !row.is_gpu;
         let line = match machine.look(&row) {
             Ok(device) => {
                 let tally = Job { options, machine: &machine, row: &row }.run_all(&device, &names);

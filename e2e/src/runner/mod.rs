@@ -3,6 +3,7 @@
 mod child;
 mod known;
 mod matrix;
+mod opt_in;
 mod process;
 mod report;
 mod rows;
@@ -57,6 +58,9 @@ pub struct Options {
     #[arg(long, num_args = 1.., allow_hyphen_values = true, value_name = "PROGRAM")]
     #[arg(conflicts_with_all = ["cases", "skip"])]
     exec: Vec<OsString>,
+    /// For e2e/run: prints the runtimes that the chosen opt-in configurations need
+    #[arg(long, hide = true)]
+    list_opt_in_runtimes: bool,
     #[arg(long, hide = true)]
     child: Option<String>,
     #[arg(long, hide = true)]
@@ -73,7 +77,9 @@ impl Options {
             return child::list_devices(backend);
         }
         let cases = self.chosen_cases()?;
-        if self.list {
+        if self.list_opt_in_runtimes {
+            matrix::list_opt_in_runtimes(self).map(|()| true)
+        } else if self.list {
             matrix::list(self, &cases).map(|()| true)
         } else if self.in_process {
             child::run_all(&cases)

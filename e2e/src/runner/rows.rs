@@ -7,7 +7,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use super::child::{self, Found};
-use super::process;
+use super::opt_in::OptIn;
+use super::{chooses, process};
 
 // The folders that e2e/install makes.
 const POCL: &str = "pocl-7.1";
@@ -49,13 +50,17 @@ pub struct Row {
     pub is_gpu: bool,
     /// Output that fails a case, whatever its exit status.
     pub reports: &'static [&'static str],
+    /// Set if the row runs only when it is asked for.
+    pub opt_in: Option<OptIn>,
+    /// The program, with its first arguments, that starts each of the row's programs; or nothing.
+    pub launcher: Vec<OsString>,
     /// `None` removes a variable. Later entries win.
     environment: Vec<(&'static str, Option<OsString>)>,
     how_to_get: &'static str,
 }
 
 impl Row {
-    fn new(name: &str, device: &str, how_to_get: &'static str) -> Self {
+    pub fn new(name: &str, device: &str, how_to_get: &'static str) -> Self {
         Self { name: name.into(), how_to_get, ..Self::default() }.set("CMDGRAPH_DEVICE", device)
     }
 
@@ -64,7 +69,7 @@ impl Row {
         self
     }
 
-    fn unset(mut self, variable: &'static str) -> Self {
+    pub fn unset(mut self, variable: &'static str) -> Self {
         self.environment.push((variable, None));
         self
     }
@@ -83,7 +88,7 @@ impl Row {
     }
 
     /// Marks it as missing unless `path` exists.
-    fn needs(mut self, path: &Path, how_to_get: &str) -> Self {
+    pub fn needs(mut self, path: &Path, how_to_get: &str) -> Self {
         if self.device.is_none() && !path.exists() {
             let why = format!("there is no {}; {how_to_get}", path.display());
             self.device = Some(Err(Absent::Missing(why)));
@@ -91,8 +96,17 @@ impl Row {
         self
     }
 
+    pub fn is_chosen(&self, filters: &[String]) -> bool {
+        match &self.opt_in {
+            Some(opt_in) => opt_in.is_asked_for(&self.name, filters),
+            None => chooses(filters, &self.name),
+        }
+    }
+
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let mut command = Command::new(program);
+        let mut words = self.launcher.iter().map(OsString::as_os_str).chain([program.as_ref()]);
+        let mut command = Command::new(words.next().expect("the program is among them"));
+        command.args(words);
         for (variable, value) in &self.environment {
             match value {
                 Some(value) => command.env(variable, value),
@@ -133,6 +147,7 @@ impl Machine {
         rows.extend(self.opencl("intel-cpu", INTEL, GET_INTEL).native_and_replayed());
         rows.push(Row { reports: OCLGRIND_REPORTS, ..oclgrind.set("CMDGRAPH_LOWERING", "replay") });
         rows.extend(self.test_driver_rows());
+        rows.extend(self.opt_in_rows());
         rows.extend(self.system_rows());
         rows
     }
@@ -172,24 +187,31 @@ impl Machine {
         self.with_runtime(row, "OCL_ICD_VENDORS", folder)
     }
 
+    /// A library of this project that was built beside the runner.
+    pub fn library(&self, name: &str) -> PathBuf {
+        self.runner.with_file_name(format!("{DLL_PREFIX}cmdgraph_{name}{DLL_SUFFIX}"))
+    }
+
+    /// Gives `row` what the test driver needs to run.
+    pub fn with_test_driver(&self, row: Row) -> Row {
+        let row = row
+            .needs(&self.library("level_zero_driver"), "e2e/run builds the test driver")
+            .needs(&self.runtimes.join(POCL), GET_POCL);
+        self.with_runtime(row, "CMDGRAPH_ZE_OPENCL", POCL).unset("CMDGRAPH_ZE_HIDE")
+    }
+
     fn test_driver_rows(&self) -> [Row; 3] {
-        let driver = self
-            .runner
-            .with_file_name(format!("{DLL_PREFIX}cmdgraph_level_zero_driver{DLL_SUFFIX}"));
         let compiler = self.runtimes.join("opencl-c-to-spirv");
         let loader = self.runtimes.join(LOADER).join("lib");
-        let row = Row::new("level-zero", "level-zero:0", GET_LOADER)
-            .needs(&driver, "e2e/run builds the test driver");
         let row = self
-            .with_runtime(row, "CMDGRAPH_ZE_OPENCL", POCL)
+            .with_test_driver(Row::new("level-zero", "level-zero:0", GET_LOADER))
             .needs(&compiler, GET_SPIRV)
-            .set("ZE_ENABLE_ALT_DRIVERS", &driver)
+            .set("ZE_ENABLE_ALT_DRIVERS", self.library("level_zero_driver"))
             .set("ZE_ENABLE_VALIDATION_LAYER", "1")
             .set("ZE_ENABLE_PARAMETER_VALIDATION", "1")
             .set("ZE_ENABLE_TRACING_LAYER", "1")
             .set("CMDGRAPH_ZE_COMPILER", &compiler)
-            .set("CMDGRAPH_ZE_SPIRV_CACHE", self.runtimes.join("cache/spirv"))
-            .unset("CMDGRAPH_ZE_HIDE");
+            .set("CMDGRAPH_ZE_SPIRV_CACHE", self.runtimes.join("cache/spirv"));
         let new = row.clone().needs(&loader, GET_LOADER).set("LD_LIBRARY_PATH", &loader);
         [
             new.variant("mutable", "native"),

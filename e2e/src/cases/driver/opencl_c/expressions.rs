@@ -242,6 +242,7 @@ fn common_and_geometric(ctx: &Ctx) -> Outcome {
 
 #[rustfmt::skip]
 fn doubles(ctx: &Ctx) -> Outcome {
+    super::optional::require_doubles(ctx)?;
     let checks = [
         ("(double)x / 7", X / 7.0), ("sin((double)x)", X.sin()), ("pow((double)y, 0.1)", Y.powf(0.1)),
         ("M_PI * x", PI * X), ("length(convert_double4(v))", 30f64.sqrt()),

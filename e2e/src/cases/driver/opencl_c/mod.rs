@@ -1,6 +1,7 @@
 //! The OpenCL C that CUDA's prelude claims, against expected values on every device that takes it.
 
 mod expressions;
+mod optional;
 mod work_groups;
 
 use cmdgraph::{Forms, Program, Source};

@@ -1,6 +1,3 @@
-#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
-#pragma OPENCL EXTENSION cl_khr_int64_extended_atomics : enable
-
 // Macros, because PoCL 7.1 cannot link a kernel that asks about a dimension in a variable.
 #define POSITION(d) (get_global_id(d) - get_global_offset(d))
 #define FACTS(d)                                                                           \
@@ -35,7 +32,7 @@ void put(local uint* slot, uint value) { *slot = value; }
     }
 MIRROR(mirror, uint4)
 
-kernel void tally(global int* n, global long* wide) {
+kernel void tally(global int* n) {
     local int members;
     int i = get_global_id(0);
     if (get_local_id(0) == 0) members = 0;
@@ -53,7 +50,4 @@ kernel void tally(global int* n, global long* wide) {
     // Only one item finds the first value.
     if (atomic_xchg(n + 8, 7) == 100) atomic_inc(n + 9);
     if (atomic_cmpxchg(n + 10, 100, 8) == 100) atomic_inc(n + 11);
-    atom_add(wide, (long)i << 32);
-    atom_min(wide + 1, -((long)i << 32));
-    atom_inc(wide + 2);
 }

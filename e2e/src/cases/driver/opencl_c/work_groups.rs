@@ -9,6 +9,7 @@ cases! {
     once work_item_functions ["SRC-4"];
     once local_memory_and_barriers ["SRC-4"];
     once atomics ["SRC-4"];
+    once wide_atomics ["SRC-4"];
     once functions_of_opencl_2 ["SRC-4"];
 }
 
@@ -62,13 +63,32 @@ fn local_memory_and_barriers(ctx: &Ctx) -> Outcome {
 }
 
 fn atomics(ctx: &Ctx) -> Outcome {
-    let tally = kernel::<(InOut<i32>, InOut<i64>)>(ctx, "tally")?;
-    let (n, wide) = (ctx.device.buffer_from(&[100; 12])?, ctx.device.buffer_from(&[100; 3])?);
-    ctx.queue.submit(tally.launch(NdRange::groups(4, 16), (&n, &wide)))?;
+    let tally = kernel::<(InOut<i32>,)>(ctx, "tally")?;
+    let n = ctx.device.buffer_from(&[100; 12])?;
+    ctx.queue.submit(tally.launch(NdRange::groups(4, 16), (&n,)))?;
     let sum = (0..64).sum::<i32>();
     let expected = [100 + 64 * 16, 100 - sum, 36, -58, -1, 96, 255, 100 ^ 255, 7, 101, 8, 101];
     assert_eq!(ctx.queue.read(&n)?, expected);
-    assert_eq!(ctx.queue.read(&wide)?, [100 + (i64::from(sum) << 32), -63 << 32, 164]);
+    Ok(())
+}
+
+fn wide_atomics(ctx: &Ctx) -> Outcome {
+    super::optional::require_wide_atomics(ctx)?;
+    let source = Source::opencl_c(
+        "#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
+         #pragma OPENCL EXTENSION cl_khr_int64_extended_atomics : enable
+         kernel void tally(global long* wide) {
+             int i = get_global_id(0);
+             atom_add(wide, (long)i << 32);
+             atom_min(wide + 1, -((long)i << 32));
+             atom_inc(wide + 2);
+         }",
+    );
+    // SAFETY: the signature matches, and the buffer has the three elements.
+    let tally = unsafe { super::program(ctx, source)?.kernel::<(InOut<i64>,)>("tally") }?;
+    let wide = ctx.device.buffer_from(&[100; 3])?;
+    ctx.queue.submit(tally.launch(NdRange::groups(4, 16), (&wide,)))?;
+    assert_eq!(ctx.queue.read(&wide)?, [100 + ((0..64).sum::<i64>() << 32), -63 << 32, 164]);
     Ok(())
 }
 
