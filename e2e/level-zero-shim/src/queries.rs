@@ -50,7 +50,7 @@ pub unsafe fn answer(call: &Call) -> Option<ze_result_t> {
 /// All that `driver` has for a call that fills the array `name`.
 unsafe fn list<T: Clone + Default>(call: &Call, name: &str, driver: &Driver) -> Vec<T> {
     let mut count = 0_u32;
-    let call = call.with("count", &raw mut count);
+    let call = call.with("count", std::ptr::from_mut(&mut count));
     let fill = |items: *mut T| {
         // SAFETY: the caller's promise, and there is room for `count` items or the array is null.
         let code = unsafe { call.with(name, items).send(driver) };

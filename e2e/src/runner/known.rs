@@ -35,6 +35,11 @@ const FAILURES: &[Known] = &[
         reason: "Oclgrind reports the failed call that the case provokes, and a report fails a case",
     },
     Known {
+        rows: "opencl/rusticl",
+        cases: &["driver::opencl_c::expressions::maths"],
+        reason: "Mesa cannot link the kernel with Debian's libclc: `nir_shader not fully linked`",
+    },
+    Known {
         rows: "level-zero/old-loader",
         cases: &["command_buffer::describes_itself"],
         reason: "an old loader's streams cannot run a list, so the list is bridged and has no handle",
