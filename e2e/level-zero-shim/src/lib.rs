@@ -5,8 +5,8 @@
 //! the calls of a program that gets right results.
 //!
 //! The application sees the test driver's handles, addresses and results, and Intel's capabilities,
-//! error codes and build logs. If one driver accepts a call that the other refuses, the shim prints
-//! one line that starts with `level-zero disagreement:` and ends the process with status 87.
+//! error codes, build logs and native binaries. If one driver accepts a call that the other refuses,
+//! the shim prints a line that starts with `level-zero disagreement:`, and exits with status 87.
 //!
 //! | Variable | Meaning |
 //! |---|---|

@@ -41,6 +41,7 @@ pub unsafe fn answer(call: &Call) -> Option<ze_result_t> {
             | "zeDriverGetProperties"
             | "zeDeviceGetMemoryProperties"
             | "zeDeviceGetMemoryAccessProperties"
+            | "zeModuleGetNativeBinary"
             | "zeModuleBuildLogGetString" => Twin::of(call).call.send(&INTEL),
             _ => return None,
         }

@@ -197,7 +197,9 @@ impl Machine {
         let row = row
             .needs(&self.library("level_zero_driver"), "e2e/run builds the test driver")
             .needs(&self.runtimes.join(POCL), GET_POCL);
-        self.with_runtime(row, "CMDGRAPH_ZE_OPENCL", POCL).unset("CMDGRAPH_ZE_HIDE")
+        self.with_runtime(row, "CMDGRAPH_ZE_OPENCL", POCL)
+            .unset("CMDGRAPH_ZE_HIDE")
+            .unset("CMDGRAPH_ZE_RELEASE")
     }
 
     fn test_driver_rows(&self) -> [Row; 3] {
