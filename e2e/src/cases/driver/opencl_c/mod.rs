@@ -2,6 +2,7 @@
 
 mod expressions;
 mod kernels;
+mod optional;
 mod work_groups;
 
 use cmdgraph::{Forms, Program, Source};
