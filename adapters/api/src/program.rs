@@ -33,7 +33,8 @@ pub struct ProgramOptions {
     pub defines: Vec<(String, String)>,
     /// Further flags for this form's compiler, one argument each.
     pub flags: Vec<String>,
-    /// The absolute path of the file that source text came from. `flags` already name its folder.
+    /// The absolute path of the file that source text came from. For OpenCL C, `flags` already name
+    /// its folder.
     pub file: Option<PathBuf>,
     /// Whether kernels may be prepared for programmatic edges.
     pub programmatic: bool,

@@ -8,8 +8,6 @@ use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::Path;
 
-use cmdgraph_adapter::Forms;
-
 use crate::error::{Result, ensure, error};
 
 /// The most bytes in one form of a source.
@@ -98,16 +96,13 @@ pub(super) fn named(text: &str, file: &Path) -> String {
     format!("#line 1 \"{}\"\n{text}", name.replace('\\', "\\\\").replace('"', "\\\""))
 }
 
-/// The flags that let `text`, in `form`, find includes beside `file`. The handle, if there is one, must
-/// stay open until the compiler has run.
-pub(super) fn include_flags(text: &str, form: Forms, file: &Path) -> (Vec<String>, Option<File>) {
+/// The flags that let the OpenCL C `text` find includes beside `file`. The handle, if there is one,
+/// must stay open until the compiler has run.
+pub(super) fn include_flags(text: &str, file: &Path) -> (Vec<String>, Option<File>) {
     let Some(folder) = file.parent().filter(|_| text.contains("include")) else {
         return (Vec::new(), None);
     };
     let name = folder.to_string_lossy().into_owned();
-    if form == Forms::CUDA {
-        return (vec![format!("-I{name}")], None);
-    }
     // OpenCL's flags are one string, and some drivers pass over a folder in quotes without a word. So
     // a folder that would need quotes goes by another name, which Linux has for each open file.
     #[cfg(target_os = "linux")]

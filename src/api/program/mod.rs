@@ -133,9 +133,11 @@ impl Program {
                 let (mut text, mut options) = (input::text(bytes, false)?, options.clone());
                 let _folder;
                 if let Some(file) = &options.file {
-                    let flags;
-                    (flags, _folder) = input::include_flags(&text, form, file);
-                    options.flags.splice(..0, flags);
+                    if form == Forms::OPENCL_C {
+                        let flags;
+                        (flags, _folder) = input::include_flags(&text, file);
+                        options.flags.splice(..0, flags);
+                    }
                     text = input::named(&text, file);
                 }
                 let code =

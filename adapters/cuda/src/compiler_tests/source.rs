@@ -48,6 +48,26 @@ fn our_headers_hide_none_of_the_users() {
     assert!(error.message.contains("absent.h"), "{error}");
 }
 
+// Rules: SRC-21
+#[test]
+#[ignore = "needs the CUDA toolkit"]
+fn a_header_beside_the_file_comes_first_only_in_quotes() {
+    let [beside, on_path] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    for (folder, name, value) in
+        [(&beside, "both.h", 1), (&on_path, "both.h", 2), (&beside, "only.h", 3)]
+    {
+        fs::write(folder.path().join(name), format!("#define VALUE {value}\n")).unwrap();
+    }
+    let file = beside.path().join("mine.cu");
+    for (name, value) in [("\"both.h\"", 1), ("<both.h>", 2), ("<only.h>", 3)] {
+        let text = format!("#include {name}\nstatic_assert(VALUE == {value}, \"\");\n");
+        let (flags, toolkits) = (vec![format!("-I{}", on_path.path().display())], [].into_iter());
+        CudaSource::new(toolkit::nvrtc(), (&text, Some(&file)), flags, toolkits, Version(9, 0))
+            .and_then(|source| source.compile(None, false))
+            .unwrap_or_else(|error| panic!("{name}: {error}"));
+    }
+}
+
 const VARIABLES: &str = r#"
     __device__ int count; __constant__ int factor; __device__ int table[2] = {3, 4};
     extern "C" __global__ void counts() { count += factor; }

@@ -58,6 +58,8 @@ impl CudaSource {
             let folders = ["include", "include/cccl"].map(|sub| root.join(sub));
             flags.extend(folders.map(|folder| format!("-I{}", folder.display())));
         }
+        // The file's folder comes late, so that it hides no header that `nvcc` would have chosen.
+        flags.extend(file.and_then(Path::parent).map(|folder| format!("-I{}", folder.display())));
         // NVRTC looks for a quoted include beside this name before it looks anywhere else.
         let name = c_string(file.and_then(Path::to_str).unwrap_or("program.cu"), "the file name")?;
         Ok(Self { nvrtc, name, text: text.to_owned(), flags, compute })
