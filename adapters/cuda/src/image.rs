@@ -44,6 +44,8 @@ struct Contents {
     variables: Vec<ModuleVariable>,
     /// The reason that the code may have other variables, which cannot be looked up.
     unlisted: Option<&'static str>,
+    /// Whether it names the device runtime, and so may launch kernels.
+    launches_kernels: bool,
 }
 
 #[derive(Clone, Default)]
@@ -73,7 +75,8 @@ impl Contents {
         }
         let variables = outline.iter().flat_map(Outline::variables).collect();
         let unlisted = outline.is_none().then_some("the program's PTX is not understood");
-        (Self { kernels, opaque: true, variables, unlisted }, outline)
+        let launches_kernels = text.contains(DEVICE_RUNTIME);
+        (Self { kernels, opaque: true, variables, unlisted, launches_kernels }, outline)
     }
 }
 
@@ -88,6 +91,7 @@ impl Image {
                 opaque: binary.opaque,
                 variables: binary.variables.clone(),
                 unlisted: binary.has_unread_images.then_some(unlisted),
+                launches_kernels: binary.mentions(DEVICE_RUNTIME),
             },
         })
     }
@@ -104,12 +108,11 @@ impl Image {
 
     pub fn from_ptx(context: &Arc<Context>, text: &str, options: &ProgramOptions) -> Result<Self> {
         let (contents, outline) = Contents::of(text);
-        let launches = text.contains(DEVICE_RUNTIME);
         let whole = |reason| {
             Module::from_ptx(context, text).map(|module| Modules::Whole(module.into(), reason))
         };
         let modules = match outline {
-            Some(outline) if launches && outline.declares(DEVICE_RUNTIME) => {
+            Some(outline) if contents.launches_kernels && outline.declares(DEVICE_RUNTIME) => {
                 // Host code that launches kernels was compiled too, but no kernel may call it.
                 let used = outline.cut(text, outline.symbols());
                 if !used.contains(DEVICE_RUNTIME) {
@@ -192,6 +195,7 @@ impl Image {
         functions.prepared.take_if(|_| variables.iter().any(|variable| variable.is_constant));
         info.name = name.to_owned();
         let mut kernel = CudaKernel::new(module.context(), functions, info, &kinds, specializer);
+        kernel.launches_kernels = self.contents.launches_kernels;
         for variable in variables {
             // A variable that the driver does not know has no address that anyone could write.
             if let Some((address, bytes)) = module.variable(&variable.symbol)? {

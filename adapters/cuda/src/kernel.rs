@@ -71,6 +71,9 @@ pub(crate) struct CudaKernel {
     /// It is empty unless the kernel was imported.
     pub form: Form,
     pub variables: Vec<VariableUse>,
+    /// Whether its program launches kernels from kernels. The driver sets that up only for a node that
+    /// is built with such a kernel, outside any body; elsewhere the launches fail with no error.
+    pub launches_kernels: bool,
     pub context: Arc<Context>,
 }
 
@@ -105,6 +108,7 @@ impl CudaKernel {
             specializer,
             form,
             variables: Vec::new(),
+            launches_kernels: false,
             context,
         }
     }

@@ -32,10 +32,14 @@ impl Allocations {
         self.version += 1;
     }
 
-    /// Takes an allocation off later lists. [`sweep`](Self::sweep) frees it.
-    pub fn retire(&mut self, address: usize) {
+    /// Takes an allocation off later lists.
+    pub fn remove(&mut self, address: usize) {
         self.addresses.remove(&address);
         self.version += 1;
+    }
+
+    /// Keeps an allocation that was removed until [`sweep`](Self::sweep) can free it.
+    pub fn retire(&mut self, address: usize) {
         self.launches.retain(|(_, launch)| is_pending(launch));
         let launches = self.launches.iter().map(|(_, launch)| launch.clone()).collect();
         self.retired.push((address, launches));

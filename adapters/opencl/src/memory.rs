@@ -11,6 +11,7 @@ use cmdgraph_adapter::{Base, DeviceType, HeapMemory, Memory, MemoryKind, Result,
 use crate::api::{Raw, call, create, created, raw_call, sys};
 use crate::context::Context;
 use crate::handle::Buffer;
+use crate::quirks::Quirks;
 use crate::usm::Usm;
 
 const ALIGNMENT: u32 = 128;
@@ -161,9 +162,15 @@ impl Drop for Pointer {
     fn drop(&mut self) {
         let context = &self.context;
         if context.profile.model.lists_allocations() {
-            lock(&context.allocations).retire(self.address);
-            context.free_retired();
-        } else if let Model::Usm(usm) = context.profile.model {
+            let mut live = lock(&context.allocations);
+            live.remove(self.address);
+            if !context.profile.quirks.contains(Quirks::BLOCKING_FREES) {
+                live.retire(self.address);
+                drop(live);
+                return context.free_retired();
+            }
+        }
+        if let Model::Usm(usm) = context.profile.model {
             // SAFETY: the allocation is ours, and no pending work uses it.
             unsafe { (usm.free)(context.raw(), self.address as Raw) };
         } else {

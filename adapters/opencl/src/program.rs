@@ -29,6 +29,15 @@ impl ClProgram {
     pub fn build(context: &Arc<Context>, code: Code<'_>, options: &ProgramOptions) -> Result<Self> {
         let (api, forms) = (context.api, context.profile.info.forms);
         let flags = flags(&options.flags, !matches!(code, Code::Binary(_)))?;
+        let (code, file) = match code {
+            Code::OpenClC(source)
+                if context.profile.quirks.contains(Quirks::IGNORED_LINE_DIRECTIVES) =>
+            {
+                split_file_name(source)
+                    .map_or((code, None), |(file, text)| (Code::OpenClC(text), Some(file)))
+            }
+            _ => (code, None),
+        };
         let (raw, has_globals) = match code {
             Code::OpenClC(source) => (from_source(context, source, &options.defines)?, None),
             Code::SpirV(module) if forms.contains(Forms::SPIRV) => {
@@ -46,7 +55,9 @@ impl ClProgram {
         // SAFETY: the list holds one device, and without a callback the call blocks.
         unsafe { call!(api, clBuildProgram(raw, 1, &device, flags.as_ptr(), None, null_mut())) }
             .map_err(|error| match program.build_info::<String>(sys::CL_PROGRAM_BUILD_LOG) {
-                Ok(log) if !log.is_empty() => error.with_detail(log),
+                Ok(log) if !log.is_empty() => {
+                    error.with_detail(log.replace("<kernel>", file.unwrap_or("<kernel>")))
+                }
                 _ => error,
             })?;
         let is_source = matches!(code, Code::OpenClC(_));
@@ -101,6 +112,11 @@ impl Program for ClProgram {
 fn allows_globals(flags: &[String]) -> bool {
     let mut languages = flags.iter().filter_map(|flag| flag.strip_prefix("-cl-std="));
     languages.any(|language| !language.to_ascii_uppercase().starts_with("CL1."))
+}
+
+/// The file that a first line of `#line 1 "FILE"` names, and the text after that line.
+fn split_file_name(source: &str) -> Option<(&str, &str)> {
+    source.strip_prefix("#line 1 \"")?.split_once("\"\n").filter(|(file, _)| !file.contains('\n'))
 }
 
 fn from_source(context: &Context, source: &str, defines: &[(String, String)]) -> Result<Raw> {

@@ -86,6 +86,11 @@ bitflags::bitflags! {
         const SPINNING_WAITS = 1 << 15;
         /// An event's callback comes up to 20 ms late, so events are polled.
         const LATE_CALLBACKS = 1 << 16;
+        /// `clSVMFree` waits for the device, so it is called only where the core frees memory. The
+        /// driver reads a kernel's list of allocations at the enqueue, and needs no later free.
+        const BLOCKING_FREES = 1 << 17;
+        /// Messages ignore `#line`, and call the source `<kernel>`.
+        const IGNORED_LINE_DIRECTIVES = 1 << 18;
     }
 }
 
@@ -116,6 +121,8 @@ impl Quirks {
             (Self::UNTIMED_MARKERS, id.driver == Driver::Nvidia),
             (Self::SPINNING_WAITS, id.driver == Driver::Nvidia),
             (Self::LATE_CALLBACKS, id.driver == Driver::Nvidia),
+            (Self::BLOCKING_FREES, id.driver == Driver::Nvidia),
+            (Self::IGNORED_LINE_DIRECTIVES, id.driver == Driver::Nvidia),
         ];
         table.into_iter().filter(|(_, applies)| *applies).map(|(quirk, _)| quirk).collect()
     }
@@ -216,6 +223,8 @@ mod tests {
                 | Quirks::UNTIMED_MARKERS
                 | Quirks::SPINNING_WAITS
                 | Quirks::LATE_CALLBACKS
+                | Quirks::BLOCKING_FREES
+                | Quirks::IGNORED_LINE_DIRECTIVES
         );
     }
 

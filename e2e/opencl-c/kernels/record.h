@@ -43,16 +43,18 @@ __attribute__((noinline)) ulong edge(uint which, uint bytes) {
 
 // 32 numbers of each type. Their order matters only for reading a report: x is number `item % 32`.
 constant float awkward_float[32] = {
-    0.0f, -0.0f, INFINITY, -INFINITY, 0, 1.0f, -1.0f, 0.5f, -0.5f, 1.5f, 2.5f, -2.5f, 2.0f, -3.0f,
+    0.0f, -0.0f, 0, 0, 0, 1.0f, -1.0f, 0.5f, -0.5f, 1.5f, 2.5f, -2.5f, 2.0f, -3.0f,
     0x1.fffffep-2f, -0x1p-30f, 0.1f, -0.7f, 3.3f, -7.25f, 30.7f, 127.5f, -128.6f, 65519.0f,
     8388609.0f, 0x1p31f, -0x1p63f, 3e20f, 1e-30f, 3e-8f, FLT_MAX, 0x1p-140f};
 constant double awkward_double[32] = {
-    0.0, -0.0, INFINITY, -INFINITY, 0, 1.0, -1.0, 0.5, -0.5, 1.5, 2.5, -2.5, 2.0, -3.0,
+    0.0, -0.0, 0, 0, 0, 1.0, -1.0, 0.5, -0.5, 1.5, 2.5, -2.5, 2.0, -3.0,
     0x1.fffffffffffffp-2, -0x1p-60, 0.1, -0.7, 3.3, -7.25, 30.7, 127.5, -128.6, 0x1.0020000001p0,
     4503599627370497.0, 0x1p31, -0x1p63, 3e200, 1e-200, 1e-42, DBL_MAX, 0x1p-1060};
 
-// Number 4 is NaN, which is not a constant on every driver.
-#define AWKWARD(T, which) ((which) % 32 == 4 ? (T)NAN : awkward_##T[(which) % 32])
+// Numbers 2 to 4 are the infinities and NaN, which are not constants on every driver.
+#define AWKWARD(T, which) \
+    ((which) % 32 == 2 ? (T)INFINITY : (which) % 32 == 3 ? (T)-INFINITY : \
+     (which) % 32 == 4 ? (T)NAN : awkward_##T[(which) % 32])
 
 // Over 1,024 items, x and y are every pair.
 #define REAL_INPUTS(T) \

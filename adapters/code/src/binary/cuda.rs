@@ -26,6 +26,12 @@ pub struct CudaBinary {
 }
 
 impl CudaBinary {
+    /// Whether its uncompressed parts hold `symbol`, or a symbol that starts so.
+    pub fn mentions(&self, symbol: &str) -> bool {
+        let bytes: Vec<u8> = self.words.iter().flat_map(|word| word.to_ne_bytes()).collect();
+        bytes.windows(symbol.len().max(1)).any(|window| window == symbol.as_bytes())
+    }
+
     /// Checks and copies a binary.
     ///
     /// # Errors

@@ -9,13 +9,13 @@ use std::collections::HashMap;
 use std::ptr;
 use std::sync::Arc;
 
-use cmdgraph_adapter::{GraphDesc, NodeDesc, Op, Result, invalid};
+use cmdgraph_adapter::{GraphDesc, NodeDesc, Op, Result, invalid, unsupported};
 use cudarc::driver::sys::{CUgraph, CUgraphNode};
 
 use super::child::Child;
 use super::control::Conditional;
 use super::cursor::Cursor;
-use super::patcher::NodeKind;
+use super::patcher::{NodeKind, launches_kernels};
 use super::{Node, memcpy};
 use crate::call::{self, Scratch};
 use crate::context::Owned;
@@ -62,6 +62,11 @@ impl<'a> Builder<'a> {
     pub fn build(mut self, desc: &GraphDesc<'_>) -> Result<Self> {
         let edges = edge_kinds(desc, self.programmatic);
         for ((node, op), edges) in desc.nodes.iter().zip(desc.ops).zip(edges) {
+            if node.parent.is_some() && launches_kernels(op) {
+                return Err(unsupported(
+                    "the body of a CUDA loop or branch cannot launch kernels from a kernel",
+                ));
+            }
             self.cursor.start(self.graph_of(node)?);
             let waits = waits_itself(op);
             for edge in node.edges {
