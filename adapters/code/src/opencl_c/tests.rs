@@ -101,3 +101,18 @@ fn a_truncated_source_is_translated_or_has_an_error_at_a_line() {
         }
     }
 }
+
+#[test]
+fn restrict_is_kept_only_where_no_load_can_pass_a_barrier() {
+    for (parameter, body, is_kept) in [
+        ("global int *restrict p", "", true),
+        ("global const int *restrict p", "barrier(2);", true),
+        ("global int *restrict p", "barrier(2);", false),
+        ("local const int *restrict p", "barrier(1);", false),
+        ("pointer restrict p", "mem_fence(1);", false),
+    ] {
+        let source = format!("typedef local int *pointer; void f({parameter}) {{ {body} }}");
+        let (text, _) = to_cuda(&source, &[]).unwrap();
+        assert_eq!(text[super::PRELUDE.len()..].contains("__restrict__"), is_kept, "{source}");
+    }
+}

@@ -67,6 +67,8 @@ struct Translator {
     /// Whether the cursor is in the initialiser of an object that outlives every call.
     is_static: bool,
     single_precision_constants: bool,
+    /// Whether the program has a barrier, fence or atomic, by which items exchange data.
+    synchronizes: bool,
     /// The definitions of all structs and unions, which go first.
     definitions: String,
     /// The rest of the output. A piece with a name is kept only if that function is called.
@@ -96,6 +98,10 @@ pub(super) fn translate(all: Vec<Token>, name: &str, flags: &mut Flags) -> Resul
         // Fusing is never required, so to forbid it everywhere is right for a pragma of any scope.
         flags.for_nvrtc.push("-fmad=false".into());
     }
+    let synchronizes = tokens.iter().any(|token| {
+        let waits = ["barrier", "fence", "wait_group_events", "__sync", "atomic_", "atom_"];
+        specifier::keyword(token) == "asm" || waits.iter().any(|it| token.text.contains(it))
+    });
     tokens.push(end);
     let mut this = Translator {
         tokens,
@@ -107,6 +113,7 @@ pub(super) fn translate(all: Vec<Token>, name: &str, flags: &mut Flags) -> Resul
         body: None,
         is_static: false,
         single_precision_constants: flags.single_precision_constants,
+        synchronizes,
         definitions: String::new(),
         pieces: Vec::new(),
         called: HashSet::new(),

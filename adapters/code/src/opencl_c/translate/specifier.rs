@@ -177,12 +177,20 @@ impl Translator {
         };
         Ok(Declared {
             name: None,
-            ty: ty.qualified(qualifiers),
+            ty: self.safely_restricted(ty.qualified(qualifiers)),
             storage,
             is_kernel,
             is_inline,
             attributes,
         })
+    }
+
+    /// Drops `restrict` where another item may write the memory, because NVRTC moves the loads of a
+    /// restricted pointer across barriers.
+    fn safely_restricted(&self, mut ty: Type) -> Type {
+        let is_input = |to: &Type| to.qualifiers.is_const && to.qualifiers.space != Space::Local;
+        ty.qualifiers.is_restrict &= !self.synchronizes || ty.pointee().is_some_and(is_input);
+        ty
     }
 
     fn basic_type(&self, words: &[String]) -> Result<Type> {
@@ -335,6 +343,7 @@ impl Translator {
             while self.qualifier(&mut declared.ty.qualifiers) {
                 self.attributes(&mut declared.attributes)?;
             }
+            declared.ty = self.safely_restricted(declared.ty.clone());
         }
         // What follows a declarator in parentheses applies before what is inside them.
         let mut inner = None;
