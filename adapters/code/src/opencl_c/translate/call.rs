@@ -38,6 +38,10 @@ fn distance(argument: &Type, parameter: &Type) -> Option<u32> {
 /// What a built-in function returns. Its lanes must be right, as they decide what `?:` and a swizzle
 /// mean. The prelude's templates check them.
 fn result_of(name: &str, arguments: &[Expression]) -> Shape {
+    let is_void = ["barrier", "mem_fence", "wait_group_events", "prefetch"];
+    if name.starts_with("vstore") || is_void.iter().any(|it| name.ends_with(it)) {
+        return Shape::Void;
+    }
     let width = |digits: &str| digits.parse().ok().filter(|it| WIDTHS.contains(it)).unwrap_or(1);
     if let Some(target) = name.strip_prefix("convert_").or(name.strip_prefix("as_")) {
         let target = target.split('_').next().unwrap_or(target);

@@ -223,6 +223,10 @@ impl Translator {
             return Ok(Expression::new(text, Shape::Number(scalar, lanes)));
         }
         let arm = |it: Expression| match ty.shape {
+            // Here true is 1 in each lane, and not the -1 of a cast.
+            Shape::Number(Some(_), 2..) if it.ty.scalar() == Some(Scalar::Bool) => {
+                self.cast(self.cast(it, &Scalar::Int.into())?, &ty)
+            }
             Shape::Number(None, 1) => {
                 Ok(Expression::new(format!("+{}", it.widened().text), ty.clone()))
             }
