@@ -116,3 +116,13 @@ fn restrict_is_kept_only_where_no_load_can_pass_a_barrier() {
         assert_eq!(text[super::PRELUDE.len()..].contains("__restrict__"), is_kept, "{source}");
     }
 }
+
+#[test]
+fn a_pointer_keeps_the_alignment_that_its_typedef_lowers() {
+    for (align, is_lowered) in [(4, true), (16, false)] {
+        let source =
+            format!("typedef int4 __attribute__((aligned({align}))) t; void f(t *p) {{ *p; }}");
+        let (text, _) = to_cuda(&source, &[]).unwrap();
+        assert_eq!(text[super::PRELUDE.len()..].contains("unaligned"), is_lowered);
+    }
+}

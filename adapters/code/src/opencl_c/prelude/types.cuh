@@ -189,6 +189,11 @@ template <class V> struct volatile_object {
 };
 template <class V> __CL_FN volatile_object<V> volatile_place(volatile V &object) { return {&object}; }
 
+// An object at an address that may be less aligned than its type.
+#pragma pack(push, 1)
+template <class T> struct unaligned { T value; };
+#pragma pack(pop)
+
 // Gives an object its first value after its declaration.
 template <class T> __CL_FN T &initialize(T &object, const typename unqualified<T>::of &value) {
     memcpy((void *)&object, (const void *)&value, sizeof(T));

@@ -293,10 +293,10 @@ impl Translator {
         }
         let base = base.read();
         match base.ty.pointee().or(index.ty.pointee()) {
-            Some(ty) => Ok(Expression {
+            Some(ty) => Ok(self.pointed_at(Expression {
                 is_packed,
                 ..Expression::new(format!("{}[{}]", base.text, index.text), ty.clone())
-            }),
+            })),
             None => self.refuse("only an array, a pointer or a vector has elements"),
         }
     }

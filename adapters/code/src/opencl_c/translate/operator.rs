@@ -107,7 +107,17 @@ impl Translator {
         let operand = if is_test { operand.truth() } else { operand.read().widened().text };
         let result =
             Expression { value, is_test, ..Expression::new(format!("({operator}{operand})"), ty) };
-        Ok(if operator == "*" { result } else { result.rounded() })
+        Ok(if operator == "*" { self.pointed_at(result) } else { result.rounded() })
+    }
+
+    /// What a pointer leads to. A typedef may have lowered its alignment, which C++ is not told.
+    pub(super) fn pointed_at(&self, object: Expression) -> Expression {
+        let Expression { text, ty, .. } = &object;
+        if ty.qualifiers.align.is_none_or(|it| it >= ty.natural_align(&self.records)) {
+            return object;
+        }
+        let text = format!("((__cl::unaligned<{}> *)&{text})->value", ty.spell());
+        Expression { text, is_packed: true, ..object }
     }
 
     /// Refuses operands whose result C++ might round wrongly.
