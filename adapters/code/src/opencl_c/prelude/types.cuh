@@ -107,22 +107,22 @@ template <class T, int N> struct vec : storage<T, N> {
 
 #define __CL_MAP(R, value) { R r(0); __CL_EACH(N) r.s[i] = value; return r; }
 #define __CL_BINARY(op)                                                                    \
-    friend __CL_FN vec operator op(vec a, vec b) __CL_MAP(vec, a.s[i] op b.s[i])           \
+    friend __CL_FN constexpr vec operator op(vec a, vec b) __CL_MAP(vec, a.s[i] op b.s[i])           \
     friend __CL_FN vec &operator op##=(vec &a, vec b) { return a = a op b; }
 #define __CL_SHIFT(op)                                                                     \
-    template <class B> __CL_FN vec operator op(B b) const                                  \
+    template <class B> __CL_FN constexpr vec operator op(B b) const                                  \
         __CL_MAP(vec, this->s[i] op (lane(b, i) & (sizeof(T) * 8 - 1)))                    \
     template <class B> __CL_FN vec &operator op##=(B b) { return *this = *this op b; }
 #define __CL_COMPARE(op) \
-    friend __CL_FN __mask operator op(vec a, vec b) __CL_MAP(__mask, -(a.s[i] op b.s[i]))
+    friend __CL_FN constexpr __mask operator op(vec a, vec b) __CL_MAP(__mask, -(a.s[i] op b.s[i]))
     __CL_BINARY(+) __CL_BINARY(-) __CL_BINARY(*) __CL_BINARY(/) __CL_BINARY(%)
     __CL_BINARY(&) __CL_BINARY(|) __CL_BINARY(^) __CL_SHIFT(<<) __CL_SHIFT(>>)
     __CL_COMPARE(==) __CL_COMPARE(!=) __CL_COMPARE(<) __CL_COMPARE(>) __CL_COMPARE(<=)
     __CL_COMPARE(>=) __CL_COMPARE(&&) __CL_COMPARE(||)
-    friend __CL_FN vec operator+(vec a) { return a; }
-    friend __CL_FN vec operator-(vec a) __CL_MAP(vec, -a.s[i])
-    friend __CL_FN vec operator~(vec a) __CL_MAP(vec, ~a.s[i])
-    friend __CL_FN __mask operator!(vec a) __CL_MAP(__mask, -!a.s[i])
+    friend __CL_FN constexpr vec operator+(vec a) { return a; }
+    friend __CL_FN constexpr vec operator-(vec a) __CL_MAP(vec, -a.s[i])
+    friend __CL_FN constexpr vec operator~(vec a) __CL_MAP(vec, ~a.s[i])
+    friend __CL_FN constexpr __mask operator!(vec a) __CL_MAP(__mask, -!a.s[i])
     friend __CL_FN vec &operator++(vec &a) { return a += 1; }
     friend __CL_FN vec &operator--(vec &a) { return a -= 1; }
     friend __CL_FN vec operator++(vec &a, int) { vec old = a; a += 1; return old; }

@@ -7,6 +7,7 @@ use cmdgraph_adapter::Result;
 
 use super::specifier::Declared;
 use super::{Body, Symbol, Translator, rename};
+use crate::opencl_c::constant::Value;
 use crate::opencl_c::types::{Function, Shape, Space, Type};
 
 impl Translator {
@@ -86,6 +87,10 @@ impl Translator {
         let value =
             initializer.value.filter(|_| ty.qualifiers.is_const && !ty.qualifiers.is_volatile);
         self.scope().names.insert(name.clone(), Symbol::Variable(ty.clone(), value));
+        if is_static && matches!(value, Some(Value::Real(real)) if real.is_finite()) {
+            // Other constants may be computed from it, which C++ allows a `const` only if an integer.
+            prefix += "constexpr ";
+        }
         if !is_static && self.body.as_ref().is_some_and(|it| it.has_jumps) {
             // C++ lets no jump pass an initialiser.
             return Ok(format!(

@@ -245,8 +245,15 @@ impl Translator {
             "" | "l" if !self.single_precision_constants => Scalar::Double,
             _ => Scalar::Float,
         };
-        let text = format!("({digits}{})", if ty == Scalar::Float { "f" } else { "" });
-        Some(Expression { value: value.and_then(|it| it.convert(ty)), ..Expression::new(text, ty) })
+        let value = value.and_then(|it| it.convert(ty));
+        let suffix = if ty == Scalar::Float { "f" } else { "" };
+        // NVRTC refuses a constant that C rounds to zero or to infinity.
+        let text = match value {
+            Some(Value::Real(0.0)) => format!("(0.0{suffix})"),
+            Some(Value::Real(f64::INFINITY)) => format!("(({})INFINITY)", ty.name()),
+            _ => format!("({digits}{suffix})"),
+        };
+        Some(Expression { value, ..Expression::new(text, ty) })
     }
 
     fn name(&mut self) -> Result<Expression> {
