@@ -4,11 +4,13 @@
 // would: the element type of its vectors, to which scalars convert, or else the scalars' own type.
 // Scalars of different types meet in C's common type. Nothing is compiled until it is called.
 
-// For INFINITY and NAN. NVRTC 12 may lack the constant form, and then refuses them in a table.
+// NVRTC 12 may lack the constant form of a bit cast, and then refuses NAN in a table.
 #if __CUDACC_VER_MAJOR__ == 12
 #define __cl_float_of(bits) __int_as_float(bits)
+#define __CL_INFINITY (1.0f / 0.0f)
 #else
 #define __cl_float_of(bits) __builtin_bit_cast(float, bits)
+#define __CL_INFINITY __cl_float_of(0x7f800000)
 #endif
 
 namespace __cl {

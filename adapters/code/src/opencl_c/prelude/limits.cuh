@@ -37,7 +37,7 @@
 #define FP_ILOGB0 INT_MIN
 #define FP_ILOGBNAN INT_MAX
 #define MAXFLOAT FLT_MAX
-#define INFINITY __cl_float_of(0x7f800000)
+#define INFINITY __CL_INFINITY
 #define NAN __cl_float_of(0x7fffffff)
 #define HUGE_VALF INFINITY
 #define HUGE_VAL ((double)INFINITY)
