@@ -107,7 +107,17 @@ impl Translator {
         let operand = if is_test { operand.truth() } else { operand.read().widened().text };
         let result =
             Expression { value, is_test, ..Expression::new(format!("({operator}{operand})"), ty) };
-        Ok(if operator == "*" { result } else { result.rounded() })
+        Ok(if operator == "*" { self.pointed_at(result) } else { result.rounded() })
+    }
+
+    /// What a pointer leads to. A typedef may have lowered its alignment, which C++ is not told.
+    pub(super) fn pointed_at(&self, object: Expression) -> Expression {
+        let Expression { text, ty, .. } = &object;
+        if ty.qualifiers.align.is_none_or(|it| it >= ty.natural_align(&self.records)) {
+            return object;
+        }
+        let text = format!("((__cl::unaligned<{}> *)&{text})->value", ty.spell());
+        Expression { text, is_packed: true, ..object }
     }
 
     /// Refuses operands whose result C++ might round wrongly.
@@ -223,6 +233,10 @@ impl Translator {
             return Ok(Expression::new(text, Shape::Number(scalar, lanes)));
         }
         let arm = |it: Expression| match ty.shape {
+            // Here true is 1 in each lane, and not the -1 of a cast.
+            Shape::Number(Some(_), 2..) if it.ty.scalar() == Some(Scalar::Bool) => {
+                self.cast(self.cast(it, &Scalar::Int.into())?, &ty)
+            }
             Shape::Number(None, 1) => {
                 Ok(Expression::new(format!("+{}", it.widened().text), ty.clone()))
             }
