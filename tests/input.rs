@@ -161,7 +161,10 @@ fn a_file_has_the_form_of_its_extension_in_any_case() -> Outcome {
     {
         std::fs::write(folder.join(name), format!("\u{feff}{}", TEXT.replace('\n', "\r\n")))?;
         let source = Source::file(folder.join(name))?;
-        assert_eq!((source.forms(), Driver::new()?.gets(source)?), (form, TEXT.into()));
+        // Source starts with a directive that has the compiler's messages name the file.
+        let directive = format!("#line 1 \"{}\"\n", folder.join(name).display());
+        let expected = if form == Forms::PTX { TEXT.to_owned() } else { directive + TEXT };
+        assert_eq!((source.forms(), Driver::new()?.gets(source)?), (form, expected.into()));
     }
     assert_refused(
         Source::file(folder.join("a.cl.txt")),

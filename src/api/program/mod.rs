@@ -100,7 +100,12 @@ impl Program {
         }
         let (takes, has) = (names(engine.info.forms), names(source.forms()));
         Err(first_failure.unwrap_or_else(|| {
-            error!(Unsupported, "{} needs one of: {takes}; the source has: {has}", engine.name)
+            let lacks_compiler = engine.info.backend == adapter::Backend::LevelZero && source.forms().contains(Forms::OPENCL_C);
+            let advice = match lacks_compiler {
+                true => "; its driver cannot compile OpenCL C, as Intel's can from release 25.44, and CMDGRAPH_ZE_COMPILER names no other compiler",
+                false => "",
+            };
+            error!(Unsupported, "{} needs one of: {takes}; the source has: {has}{advice}", engine.name)
         }))
     }
 
