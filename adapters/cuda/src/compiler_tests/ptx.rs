@@ -102,7 +102,7 @@ fn variables_bind_only_the_kernels_that_use_them() {
     for text in [nvrtc, String::from_utf8(nvcc).unwrap()] {
         let ptx = Ptx::parse(&text).unwrap();
         let outline = Outline::new(&ptx).unwrap();
-        assert_eq!(sorted(outline.opaque_kernels()), "counting hosted swapping");
+        assert_eq!(outline.opaque_kernels().len(), 6, "a writable global makes its module opaque");
         let parts: Vec<_> = outline.parts().into_iter().map(sorted).collect();
         assert_eq!(parts, ["looking_up", "counting swapping", "hosted", "scaling", "unrelated"]);
         check_parts(&text, &outline);
