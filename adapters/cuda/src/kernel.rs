@@ -71,8 +71,8 @@ pub(crate) struct CudaKernel {
     /// It is empty unless the kernel was imported.
     pub form: Form,
     pub variables: Vec<VariableUse>,
-    /// Whether its program launches kernels from kernels. The driver sets that up only for a node that
-    /// is built with such a kernel, outside any body; elsewhere the launches fail with no error.
+    /// Whether its program launches kernels from kernels. On driver 580, the results of a graph that
+    /// ended with such a kernel lacked its children's work, with no error. So its segment is replayed.
     pub launches_kernels: bool,
     pub context: Arc<Context>,
 }

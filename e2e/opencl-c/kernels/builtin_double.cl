@@ -1,4 +1,5 @@
 // The maths, common, geometric and relational functions on double, with the specification's error bounds.
+// Wrong on NVIDIA: ONE(sign, 0) (it drops the sign of -0)
 // Run: unary(record[4096]) on 32 by 32
 // Run: binary(record[65536]) on 1024 by 32
 // Run: stated(record[128]) on 1 by 1

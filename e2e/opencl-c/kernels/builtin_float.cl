@@ -1,4 +1,6 @@
 // The maths, common, geometric and relational functions on float, with the specification's error bounds.
+// Wrong on NVIDIA: ONE(sign, 0) (it drops the sign of -0)
+// Wrong on NVIDIA: rootn(x, n) (the first root of FLT_MAX overflows)
 // Run: unary(record[4096]) on 32 by 32
 // Run: binary(record[65536]) on 1024 by 32
 // Run: stated(record[128]) on 1 by 1

@@ -1,4 +1,5 @@
 // The integer functions for every type, on scalars and on vectors.
+// Wrong on NVIDIA: mad_sat (the product of two longs wraps)
 // Run: k(record[160000]) on 256 by 32
 #include "record.h"
 

@@ -1,4 +1,5 @@
 // Constants that are computed from others, and literals beyond their type's range.
+// Wrong on NVIDIA: not a compile-time constant (it refuses these initialisers)
 // Right: o = {5, 8, -5, 12, 1, 1, 1, 1}
 constant float base = 2.5f;
 constant float twice = base * 2;

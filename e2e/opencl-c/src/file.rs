@@ -14,6 +14,8 @@ pub struct File {
     pub right: Vec<i32>,
     pub refused: Option<String>,
     pub needs_extension: bool,
+    /// Words of the differences in which NVIDIA's OpenCL is the one at fault.
+    pub nvidia_faults: Vec<String>,
 }
 
 pub struct Run {
@@ -97,12 +99,14 @@ impl File {
         let parse = |line: &String| Run::parse(line).ok_or(format!("cannot read `{line}`"));
         let runs = runs.iter().map(parse).collect::<Result<_>>()?;
         let needs_extension = lines("//").any(|line| line.contains("Needs cl_"));
+        let words = |line: &str| line.split(" (").next().unwrap_or_default().trim().to_owned();
+        let nvidia_faults = lines("// Wrong on NVIDIA:").map(words).collect();
         let quoted = match lines("// Lines:").next() {
             Some(name) => std::fs::read_to_string(path.with_file_name(name.trim()))
                 .map_err(|error| error.to_string())?,
             None => text.clone(),
         };
-        Ok(Self { quoted, flags, runs, right, refused, needs_extension, text })
+        Ok(Self { quoted, flags, runs, right, refused, needs_extension, nvidia_faults, text })
     }
 }
 

@@ -11,6 +11,7 @@
 //! | `// Refused: words` | The translation must fail to compile, with these words in the message |
 //! | `// Lines: shared.h` | The kernels are in this included file, which reports should quote |
 //! | `// Needs cl_khr_fp16` | The driver may lack this extension. Then only stated results are checked |
+//! | `// Wrong on NVIDIA: words (reason)` | A difference from NVIDIA's OpenCL whose report has these words is that driver's fault |
 //!
 //! Every buffer is compared afterwards. In a buffer of `record`, which `kernels/record.h` fills,
 //! each result carries its own line and tolerance.
@@ -96,12 +97,16 @@ fn check(file: &File, subject: Subject<'_>, reference: Option<&Device>) -> Resul
     }
     let ours = ours.map_err(|error| format!("the translation: {error}"))?;
     let mut faults = compare::with_stated(file, &ours);
+    let is_nvidia = reference.is_some_and(|device| device.info().product().contains("NVIDIA"));
+    let is_theirs =
+        |fault: &str| is_nvidia && file.nvidia_faults.iter().any(|words| fault.contains(words));
     let how = match reference.map(|device| device::run(file, device)) {
         Some(Ok(theirs)) => {
-            faults.extend(compare::with_reference(file, &ours, &theirs));
+            let differences = compare::with_reference(file, &ours, &theirs);
+            faults.extend(differences.into_iter().filter(|it| !is_theirs(it)));
             "agrees with the driver"
         }
-        Some(Err(error)) if !file.needs_extension => {
+        Some(Err(error)) if !file.needs_extension && !is_theirs(&error) => {
             faults.push(format!("the driver: {error}"));
             ""
         }

@@ -62,9 +62,9 @@ impl<'a> Builder<'a> {
     pub fn build(mut self, desc: &GraphDesc<'_>) -> Result<Self> {
         let edges = edge_kinds(desc, self.programmatic);
         for ((node, op), edges) in desc.nodes.iter().zip(desc.ops).zip(edges) {
-            if node.parent.is_some() && launches_kernels(op) {
+            if launches_kernels(op) {
                 return Err(unsupported(
-                    "the body of a CUDA loop or branch cannot launch kernels from a kernel",
+                    "in a CUDA graph, a kernel that launches kernels can lose their work",
                 ));
             }
             self.cursor.start(self.graph_of(node)?);

@@ -66,8 +66,8 @@ fn kernel_refusal(starts_early: bool, old: &Op, new: &Op) -> Option<&'static str
         (_, Op::Launch(new)) if starts_early && !new.kernel.info().programmatic => {
             Some("the new kernel would not wait at the end of a programmatic edge")
         }
-        _ if launches_kernels(old) || launches_kernels(new) => {
-            Some("a CUDA kernel node cannot gain or lose a kernel that launches kernels")
+        _ if launches_kernels(new) => {
+            Some("a CUDA kernel node cannot take a kernel that launches kernels")
         }
         _ if call::parts(new) > 1 => Some(LONG_FILL),
         _ => (Attributes::of(old) != Attributes::of(new))

@@ -18,7 +18,12 @@ __CL_LIBM1(rint) __CL_LIBM1(round) __CL_LIBM1(rsqrt) __CL_LIBM1(sin) __CL_LIBM1(
 __CL_LIBM1(sinpi) __CL_LIBM1(sqrt) __CL_LIBM1(tan) __CL_LIBM1(tanh) __CL_LIBM1(tgamma)
 __CL_LIBM1(trunc)
 __CL_LIBM2(atan2) __CL_LIBM2(copysign) __CL_LIBM2(fdim) __CL_LIBM2(fmax) __CL_LIBM2(fmin)
-__CL_LIBM2(fmod) __CL_LIBM2(hypot) __CL_LIBM2(nextafter) __CL_LIBM2(pow) __CL_LIBM2(remainder)
+__CL_LIBM2(fmod) __CL_LIBM2(nextafter) __CL_LIBM2(pow) __CL_LIBM2(remainder)
+// CUDA's rounds up to infinity beside the largest double, where the other side adds nothing.
+__CL_REAL(hypot, (T x, T y),
+          if (sizeof(T) == 8 && fabs(x) >= 0x1p1023 && fabs(y) < 0x1p990) return fabs(x);
+          if (sizeof(T) == 8 && fabs(y) >= 0x1p1023 && fabs(x) < 0x1p990) return fabs(y);
+          __CL_FROM_LIBM(hypot, x, y))
 __CL_REAL(fma, (T x, T y, T z), __CL_FROM_LIBM(fma, x, y, z))
 
 template <class T> __CL_FN bool is_finite(T x) { return fabs(x) < T(INFINITY); }
