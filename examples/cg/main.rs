@@ -3,7 +3,7 @@
 //! Two charges circle each other, and each time step solves for their potential. One scope is a whole
 //! solve, whose `while` loop ends on the device. Between launches it gets the new charges, and
 //! half-way another preconditioner. A loop that reads the flag on the host does the same work.
-//! The scope runs as it is, then with specialised kernels, and then tuned.
+//! The scope runs as it is, and then tuned, which specialises its kernels.
 //!
 //! `cargo run --release --example cg -- [--quick]`
 
@@ -14,8 +14,8 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use cmdgraph::{
-    BoxError, Command, Device, DynamicGroup, Event, FinalizeOptions, Param, Payload, Queue,
-    QueueOptions, Readback, Result, Scope, Tuning,
+    BoxError, Command, Device, DynamicGroup, Event, Param, Payload, Queue, Readback, Result, Scope,
+    Tuning,
 };
 
 use crate::solver::{Solver, TOLERANCE};
@@ -151,21 +151,14 @@ fn cg(side: usize, steps: usize, budget: Duration) -> Result<(), BoxError> {
     })?;
     let scope = SolveScope::new(&queue, &solver, &steps[0])?;
     let (solutions, in_a_scope) = timed("in a scope ", &|steps| scope.solve(steps))?;
-    drop(scope);
 
-    // A scope is finalized with the options of its queue.
-    let options = QueueOptions::new().finalize_options(FinalizeOptions::new().specialize(true));
-    let (specializing, began) = (device.queue_with(options)?, Instant::now());
-    let scope = SolveScope::new(&specializing, &solver, &steps[0])?;
-    let (exec, finalize_time) = (scope.scope.executable()?, began.elapsed());
-    let (when_specialized, specialized) = timed("specialised", &|steps| scope.solve(steps))?;
+    // A queue never compiles, so a scope gets its specialised kernels by tuning.
     let began = Instant::now();
     let (tuning, tuning_time) = (scope.tune(&solver, &steps[0], budget)?, began.elapsed());
     let (when_tuned, tuned) = timed("tuned      ", &|steps| scope.solve(steps))?;
-    let [in_a_scope, specialized, tuned] =
-        [in_a_scope, specialized, tuned].map(|it| host_driven / it);
-    println!("speed-up: {in_a_scope:.2}x, specialised {specialized:.2}x, tuned {tuned:.2}x");
-    println!("specialised in {finalize_time:.1?}; tuned in {tuning_time:.1?}: {tuning}\n");
+    let [in_a_scope, tuned] = [in_a_scope, tuned].map(|it| host_driven / it);
+    println!("speed-up: {in_a_scope:.2}x, tuned {tuned:.2}x");
+    println!("tuned in {tuning_time:.1?}: {tuning}\n");
 
     println!("step  preconditioner     iterations  true residual");
     for (index, (step, solution)) in steps.iter().zip(&solutions).enumerate() {
@@ -177,10 +170,10 @@ fn cg(side: usize, steps: usize, budget: Duration) -> Result<(), BoxError> {
             return Err(format!("step {index} did not converge to {TOLERANCE:e}").into());
         }
     }
-    if [solutions, when_specialized, when_tuned].iter().any(|found| *found != expected) {
+    if [solutions, when_tuned].iter().any(|found| *found != expected) {
         return Err("the scope and the host-driven loop found different solutions".into());
     }
-    println!("\nBoth loops found the same solutions.\n\n{}", exec.explain());
+    println!("\nBoth loops found the same solutions.\n\n{}", scope.scope.executable()?.explain());
     Ok(())
 }
 

@@ -55,9 +55,7 @@ impl ClProgram {
         // SAFETY: the list holds one device, and without a callback the call blocks.
         unsafe { call!(api, clBuildProgram(raw, 1, &device, flags.as_ptr(), None, null_mut())) }
             .map_err(|error| match program.build_info::<String>(sys::CL_PROGRAM_BUILD_LOG) {
-                Ok(log) if !log.is_empty() => {
-                    error.with_detail(log.replace("<kernel>", file.unwrap_or("<kernel>")))
-                }
+                Ok(log) if !log.is_empty() => error.with_detail(name_file(log, file)),
                 _ => error,
             })?;
         let is_source = matches!(code, Code::OpenClC(_));
@@ -117,6 +115,17 @@ fn allows_globals(flags: &[String]) -> bool {
 /// The file that a first line of `#line 1 "FILE"` names, and the text after that line.
 fn split_file_name(source: &str) -> Option<(&str, &str)> {
     source.strip_prefix("#line 1 \"")?.split_once("\"\n").filter(|(file, _)| !file.contains('\n'))
+}
+
+/// `log`, with `file` in place of what NVIDIA's compiler and Oclgrind's call their input.
+fn name_file(log: String, file: Option<&str>) -> String {
+    let Some(file) = file else { return log };
+    let named = |line: &str| match line.strip_prefix("<kernel>:").or(line.strip_prefix("input.cl:"))
+    {
+        Some(rest) => format!("{file}:{rest}"),
+        None => line.to_owned(),
+    };
+    log.split_inclusive('\n').map(named).collect()
 }
 
 fn from_source(context: &Context, source: &str, defines: &[(String, String)]) -> Result<Raw> {

@@ -89,7 +89,7 @@ bitflags::bitflags! {
         /// `clSVMFree` waits for the device, so it is called only where the core frees memory. The
         /// driver reads a kernel's list of allocations at the enqueue, and needs no later free.
         const BLOCKING_FREES = 1 << 17;
-        /// Messages ignore `#line`, and call the source `<kernel>`.
+        /// Messages ignore `#line`, and give the source a name of the driver's.
         const IGNORED_LINE_DIRECTIVES = 1 << 18;
     }
 }
@@ -122,7 +122,7 @@ impl Quirks {
             (Self::SPINNING_WAITS, id.driver == Driver::Nvidia),
             (Self::LATE_CALLBACKS, id.driver == Driver::Nvidia),
             (Self::BLOCKING_FREES, id.driver == Driver::Nvidia),
-            (Self::IGNORED_LINE_DIRECTIVES, id.driver == Driver::Nvidia),
+            (Self::IGNORED_LINE_DIRECTIVES, matches!(id.driver, Driver::Nvidia | Driver::Oclgrind)),
         ];
         table.into_iter().filter(|(_, applies)| *applies).map(|(quirk, _)| quirk).collect()
     }
@@ -211,7 +211,7 @@ mod tests {
     fn oclgrind() {
         assert_eq!(
             quirks("Oclgrind", DeviceType::Other, None, None),
-            Quirks::UNREPORTED_GLOBALS | Quirks::NOT_THREAD_SAFE
+            Quirks::UNREPORTED_GLOBALS | Quirks::NOT_THREAD_SAFE | Quirks::IGNORED_LINE_DIRECTIVES
         );
     }
 

@@ -31,7 +31,11 @@ const FAILURES: &[Known] = &[
     },
     Known {
         rows: "opencl/oclgrind",
-        cases: &["kernel::compile_errors_hold_the_log", "kernel::missing_kernels"],
+        cases: &[
+            "kernel::compile_errors_hold_the_log",
+            "kernel::missing_kernels",
+            "driver::cuda_cpp::opencl_c_includes_beside_its_file",
+        ],
         reason: "Oclgrind reports the failed call that the case provokes, and a report fails a case",
     },
     Known {
