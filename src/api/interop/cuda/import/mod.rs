@@ -243,6 +243,7 @@ fn refuse_foreign_frees(graph: &Described, what: &str) -> Result<()> {
 /// - A kernel that is named in the importer's PTX was loaded from that PTX.
 /// - An address among the arguments points into the allocation that it is used to reach, or at its
 ///   end. One that is the start of a lasting allocation is not meant as the end of another.
+/// - No address is split over two kernel parameters, since only whole 8-byte words are relocated.
 /// - Only the graph's own arguments and work pass on the addresses that it allocates, and it reaches a
 ///   named buffer only as [`Importer::parameter`] says.
 pub unsafe fn import(
