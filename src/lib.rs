@@ -97,8 +97,8 @@ pub use cmdgraph_adapter::{Capabilities, Forms};
 
 pub use crate::api::buffer::{Arena, Buffer, MemoryKind};
 pub use crate::api::command::{
-    Access, Advice, Child, Command, DynamicGroup, GraphSlice, Input, Launch, Marker, NativeStream,
-    Param, ParamValue, Payload, Readback,
+    Access, Advice, Child, Command, DynamicGroup, GraphSlice, Input, Launch, LoopReport, Marker,
+    NativeStream, Param, ParamValue, Payload, Readback,
 };
 pub use crate::api::command_buffer::{
     CommandBuffer, CommandBufferOptions, KernelCommand, KernelUpdate, SyncPoint,
@@ -110,10 +110,10 @@ pub use crate::api::graph::{Graph, Node, NodeKind};
 pub use crate::api::interop;
 pub use crate::api::program::{
     Address, Arg, ArgKind, ArgType, Args, DeviceSlice, In, InOut, Kernel, Local, Nullable, Out,
-    Program, RawPointer, Signature, SliceType, Source, UntypedKernel, View, ViewMut, WorkGroup,
-    WorkItem,
+    Program, RawPointer, Signature, SliceType, Source, UntypedKernel, View, ViewMut, WorkChunk,
+    WorkGroup, WorkItem,
 };
-pub use crate::api::queue::{Queue, QueueOptions, Scope, ScopeGuard};
+pub use crate::api::queue::{Priority, Queue, QueueOptions, Scope, ScopeGuard};
 pub use crate::api::update::Update;
 pub use crate::error::{BoxError, Error, ErrorKind, Result};
 pub use crate::exec::{NodeTime, Profile, Tuning};

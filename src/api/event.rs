@@ -16,7 +16,7 @@ use bytemuck::Pod;
 use crate::api::graph::WeakGraph;
 use crate::engine::exit::refuse_wait_at_exit;
 use crate::engine::{Engine, Job, Ticket, deadline};
-use crate::error::{Result, during, error};
+use crate::error::{Result, during, ensure, error};
 use crate::exec::Trace;
 use crate::sync::is_forked;
 use crate::{Marker, Node, Profile, Readback};
@@ -122,12 +122,7 @@ impl Event {
     /// host has no room for the result.
     pub fn output<T: Pod>(&self, readback: &Readback<T>) -> Result<Vec<T>> {
         during("output", || {
-            let job = self.job()?;
-            job.wait(None)?;
-            job.with_outputs(|outputs| {
-                let found = outputs.last_read((readback.id(), 0)..=(readback.id(), u32::MAX));
-                let missing = || error!(InvalidArgument, "this run did not execute the readback");
-                let bytes = found.ok_or_else(missing)?.bytes();
+            self.with_output(readback, |bytes| {
                 let mut elements = bytemuck::try_zeroed_vec(bytes.len() / size_of::<T>().max(1))
                     .map_err(|()| {
                         error!(OutOfMemory, "no memory for a result of {} bytes", bytes.len())
@@ -135,6 +130,37 @@ impl Event {
                 bytemuck::cast_slice_mut(&mut elements).copy_from_slice(bytes);
                 Ok(elements)
             })
+        })
+    }
+
+    /// As [`output`](Self::output), into the caller's slice.
+    ///
+    /// # Errors
+    ///
+    /// As [`wait`](Self::wait); also [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if this
+    /// run did not execute `readback`, or if `data` and the result differ in length. `data` is then
+    /// as it was.
+    pub fn output_into<T: Pod>(&self, readback: &Readback<T>, data: &mut [T]) -> Result<()> {
+        during("output_into", || {
+            self.with_output(readback, |bytes| {
+                check_length(bytes.len() / size_of::<T>().max(1), data)?;
+                bytemuck::cast_slice_mut(data).copy_from_slice(bytes);
+                Ok(())
+            })
+        })
+    }
+
+    fn with_output<T: Pod, R>(
+        &self,
+        readback: &Readback<T>,
+        take: impl FnOnce(&[u8]) -> Result<R>,
+    ) -> Result<R> {
+        let job = self.job()?;
+        job.wait(None)?;
+        job.with_outputs(|outputs| {
+            let found = outputs.last_read((readback.id(), 0)..=(readback.id(), u32::MAX));
+            let missing = || error!(InvalidArgument, "this run did not execute the readback");
+            take(found.ok_or_else(missing)?.bytes())
         })
     }
 
@@ -171,6 +197,13 @@ impl Event {
                 .profile()
         })
     }
+}
+
+/// Fails unless the caller's slice can take a result of `len` elements exactly.
+pub(crate) fn check_length<T>(len: usize, data: &[T]) -> Result<()> {
+    let room = data.len();
+    ensure!(len == room, InvalidArgument, "the source has {len} elements, and the slice {room}");
+    Ok(())
 }
 
 impl Future for Event {

@@ -130,7 +130,7 @@ impl IssueContext {
     pub fn on_side_lane(&self) -> Result<Self> {
         exit::checkpoint()?;
         let _inside = InsideJob::enter(&self.job);
-        let lane = self.engine.borrow_lane()?;
+        let lane = self.engine.borrow_lane(self.lane.priority)?;
         self.job.state.lock().resources.side_lane = Some(lane.clone());
         Ok(Self { lane, ..self.clone() })
     }
@@ -164,6 +164,13 @@ impl IssueContext {
             self.job.state.lock().resources.earlier_signals.push(lease.clone());
         }
         Ok(lease)
+    }
+
+    /// Locks the lane and calls `append`, which appends no signal. One must follow before the job is
+    /// [issued](Job::issued), as one does after any failure.
+    #[inline]
+    pub fn unsignalled(&self, append: impl FnOnce(&mut dyn Stream) -> Result<()>) -> Result<()> {
+        append(&mut **self.stream()?)
     }
 
     /// Waits until the job keeps no more than [`MAX_PENDING_SIGNALS`] signals of its own.

@@ -6,13 +6,13 @@
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
-use cmdgraph_adapter::Stream;
+use cmdgraph_adapter::{Priority, Stream};
 
 use super::{DeferredDrop, Engine, Garbage};
 use crate::error::Result;
 use crate::sync::{Mutex, Rank, unique_id};
 
-/// The most side lanes that are kept for runs with host partitions.
+/// The most side lanes of one priority that are kept for runs with host partitions.
 const SPARE_LANES: usize = 16;
 
 /// One of the driver's in-order streams, which threads take turns to append to.
@@ -23,15 +23,17 @@ pub(crate) struct Lane {
     pub id: u64,
     /// The driver's handle.
     pub native: usize,
+    pub(super) priority: Priority,
     garbage: Arc<Garbage>,
 }
 
 impl Lane {
-    pub fn new(stream: Box<dyn Stream>, garbage: &Arc<Garbage>) -> Arc<Self> {
+    pub fn new(stream: Box<dyn Stream>, priority: Priority, garbage: &Arc<Garbage>) -> Arc<Self> {
         Arc::new(Self {
             id: if stream.is_per_thread() { 0 } else { unique_id() },
             native: stream.native(),
             stream: ManuallyDrop::new(Mutex::new(Rank::Stream, stream)),
+            priority,
             garbage: garbage.clone(),
         })
     }
@@ -48,22 +50,22 @@ impl Drop for Lane {
 }
 
 impl Engine {
-    pub fn new_lane(&self) -> Result<Arc<Lane>> {
+    pub fn new_lane(&self, priority: Priority) -> Result<Arc<Lane>> {
         self.alive()?;
-        Ok(Lane::new(self.reclaiming(|| self.device.stream())?, &self.garbage))
+        Ok(Lane::new(self.reclaiming(|| self.device.stream(priority))?, priority, &self.garbage))
     }
 
     /// Returns a lane that no pending run uses. Creating a stream is slow, so these lanes are
     /// pooled.
-    pub(super) fn borrow_lane(&self) -> Result<Arc<Lane>> {
-        let spare =
-            self.spare_lanes.lock().iter().find(|lane| Arc::strong_count(lane) == 1).cloned();
+    pub(super) fn borrow_lane(&self, priority: Priority) -> Result<Arc<Lane>> {
+        let suits = |lane: &&Arc<Lane>| Arc::strong_count(lane) == 1 && lane.priority == priority;
+        let spare = self.spare_lanes.lock().iter().find(suits).cloned();
         if let Some(lane) = spare {
             return Ok(lane);
         }
-        let lane = self.new_lane()?;
+        let lane = self.new_lane(priority)?;
         let mut kept = self.spare_lanes.lock();
-        if kept.len() < SPARE_LANES {
+        if kept.iter().filter(|lane| lane.priority == priority).count() < SPARE_LANES {
             kept.push(lane.clone());
         }
         Ok(lane)

@@ -35,7 +35,7 @@ mod workers;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
-use cmdgraph_adapter::{self as adapter, Capabilities, Fault};
+use cmdgraph_adapter::{self as adapter, Capabilities, Fault, Priority};
 
 pub(crate) use self::backlog::{Backlog, JobOrder, Submission};
 pub(crate) use self::coroutine::{BoxFuture, Mailbox, block_on};
@@ -116,9 +116,15 @@ impl Engine {
         let (workers, reaper) =
             (Workers::start().map_err(no_thread)?, Arc::new(ReaperWaker::new()));
         device.lend_executor(workers.clone());
-        let stream = device.stream().map_err(driver).inspect_err(|_| workers.close())?;
+        let stream =
+            device.stream(Priority::Normal).map_err(driver).inspect_err(|_| workers.close())?;
         let garbage = Arc::new(Garbage::new(reaper.clone()));
-        let utility = Backlog::new(vec![Lane::new(stream, &garbage)], false, false, usize::MAX);
+        let utility = Backlog::new(
+            vec![Lane::new(stream, Priority::Normal, &garbage)],
+            false,
+            false,
+            usize::MAX,
+        );
         let engine = Arc::new(Self {
             info: device.info().clone(),
             name,

@@ -7,6 +7,7 @@
 
 mod checks;
 mod claims;
+mod control;
 mod explain;
 mod explain_kernels;
 mod loan;

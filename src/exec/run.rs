@@ -122,13 +122,13 @@ impl Runner {
         })
     }
 
-    fn node_trace(&self) -> Option<&Trace> {
+    pub fn node_trace(&self) -> Option<&Trace> {
         self.trace.as_deref().filter(|trace| trace.times_nodes())
     }
 
     /// Calls `body` with the item at `index` and its resolver. Returns `None` if the item is in a
     /// group's alternative that is not selected.
-    fn if_active<'a, T>(
+    pub fn if_active<'a, T>(
         &'a self,
         index: u32,
         body: impl FnOnce(&'a Item, Resolver<'_, InstanceEnv<'_>>) -> Result<Option<T>>,
@@ -234,30 +234,6 @@ impl Runner {
         // A task has waited for its predecessors, so its successors need no signal. Any other
         // partition, or an inactive task, has not, so it returns a signal that follows them.
         if is_task { Ok(None) } else { issue.signal().map(Some) }
-    }
-
-    async fn control(&self, issue: &IssueContext, index: u32, condition: Condition) -> Result<()> {
-        let bodies = self.version.plan.schedule.bodies.get(&index).map_or(&[][..], |bodies| bodies);
-        let value = async |span: Span| {
-            issue.download(span).await.map(|word| bytemuck::pod_read_unaligned::<u32>(word.bytes()))
-        };
-        let (body, turns, flag) = match condition {
-            Condition::Repeat(turns) => (0, turns, None),
-            Condition::While { flag, cap } => (0, cap, Some(flag)),
-            Condition::If(flag) => (u32::from(value(flag).await? == 0), 1, None),
-            Condition::Switch(index) => (value(index).await?, 1, None),
-        };
-        let Some(&block) = bodies.get(body as usize) else { return Ok(()) };
-        for _ in 0..turns {
-            issue.throttle().await?;
-            if let Some(flag) = flag
-                && value(flag).await? == 0
-            {
-                break;
-            }
-            self.block(issue, block).await?;
-        }
-        Ok(())
     }
 
     async fn task(

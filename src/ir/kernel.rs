@@ -25,6 +25,8 @@ pub enum ArgDecl {
         nullable: bool,
         by_address: bool,
         align: usize,
+        /// The size of an element; 1 if the slice has no type.
+        element: usize,
     },
     Local,
     Value(usize),
@@ -36,11 +38,12 @@ impl ArgDecl {
     /// unchanged.
     pub(crate) const fn with(self, also_nullable: bool, also_by_address: bool) -> Self {
         match self {
-            Self::Slice { mode, nullable, by_address, align } => Self::Slice {
+            Self::Slice { mode, nullable, by_address, align, element } => Self::Slice {
                 mode,
                 nullable: nullable || also_nullable,
                 by_address: by_address || also_by_address,
                 align,
+                element,
             },
             other => other,
         }

@@ -106,7 +106,7 @@ pub(crate) enum Kind {
 #[derive(Clone)]
 pub(crate) enum ControlTest {
     Repeat(Operand),
-    While { flag: Operand, cap: Operand },
+    While { flag: Operand, cap: Operand, report: Option<Box<Operand>> },
     If(Operand),
     Switch(Operand),
 }
@@ -323,8 +323,9 @@ impl Spec {
             Kind::Fill { dst, pattern: data } | Kind::Write { dst, payload: data, .. } => {
                 both((data, None), (dst, write))
             }
-            Kind::Control { test: ControlTest::While { flag, cap }, .. } => {
-                both((flag, read), (cap, None))
+            Kind::Control { test: ControlTest::While { flag, cap, report }, .. } => {
+                both((flag, read), (cap, None));
+                report.iter().for_each(|report| visit(report, write));
             }
             Kind::Read { src, .. } | Kind::Hint(src, _) => visit(src, read),
             Kind::Control { test: ControlTest::If(flag) | ControlTest::Switch(flag), .. } => {

@@ -41,7 +41,7 @@ pub enum Value {
     Invalid(Error),
 }
 
-/// Memory that a graph owns.
+/// Memory that a graph owns, or the placeholder of a parameter that has no buffer yet.
 pub(crate) struct Temporary {
     /// Names the temporary's own address space in hazard tracking, so that sharing storage with
     /// another temporary adds no edge.
@@ -49,6 +49,17 @@ pub(crate) struct Temporary {
     pub bytes: usize,
     /// The storage that lowering has assigned; `None` before that.
     pub place: Option<Region>,
+    /// The parameter's name, if this is a placeholder. It is checked and ordered as a temporary is,
+    /// but never lowered.
+    pub unbound: Option<Box<str>>,
+}
+
+impl Temporary {
+    /// A new one, with no place yet.
+    pub fn value(bytes: usize, unbound: Option<&str>) -> Value {
+        let unbound = unbound.map(Into::into);
+        Value::Temporary(Arc::new(Self { id: unique_id(), bytes, place: None, unbound }))
+    }
 }
 
 /// Host data to upload.
@@ -96,6 +107,18 @@ impl Value {
             Self::Invalid(error) => Err(error.clone()),
             _ => Ok(()),
         }
+    }
+
+    /// Fails if the value is the placeholder of a parameter that has no buffer.
+    #[inline]
+    pub(crate) fn check_bound(&self) -> Result<()> {
+        let Self::Temporary(temporary) = self else { return Ok(()) };
+        temporary.unbound.as_ref().map_or(Ok(()), |name| {
+            Err(error!(
+                InvalidArgument,
+                "the parameter {name:?} is unbound; give it a buffer with `Child::bind` or `Graph::update`"
+            ))
+        })
     }
 
     /// The value, with a payload copied into `engine`'s staging memory unless it is there already.
@@ -208,6 +231,13 @@ impl Key {
         Arc::new(Self { id: unique_id(), initial, kind })
     }
 
+    /// The part of its slice that the key stands for. One that began with a length and no memory
+    /// keeps that length.
+    pub fn whole(&self) -> SubRange {
+        let bytes = if let Value::Temporary(it) = &self.initial { Some(it.bytes) } else { None };
+        SubRange { offset: 0, bytes }
+    }
+
     /// The value that selects alternative `index` of a group.
     pub fn selection(&self, index: usize) -> Value {
         match self.kind {
@@ -299,7 +329,7 @@ pub(crate) struct ResolvedSlice<'a> {
 
 impl Operand {
     pub(crate) fn of(key: &Arc<Key>) -> Self {
-        Self::Key(key.clone(), SubRange::default())
+        Self::Key(key.clone(), key.whole())
     }
 
     pub(crate) fn key(&self) -> Option<&Arc<Key>> {
@@ -368,7 +398,10 @@ impl Operand {
                 Some(match &temporary.place {
                     Some(region) => ResolvedSlice { extent, ..placed(region, (offset, bytes)) },
                     None => {
-                        let span = Span { offset, bytes, ..NULL_SPAN };
+                        // An unbound parameter may get memory of the kind that a host task needs.
+                        let is_owned = temporary.unbound.is_none();
+                        let kind = if is_owned { MemoryKind::Device } else { MemoryKind::Host };
+                        let span = Span { offset, bytes, kind, ..NULL_SPAN };
                         ResolvedSlice { allocation: None, span, extent }
                     }
                 })

@@ -10,7 +10,7 @@ use cmdgraph_adapter::Op;
 
 use super::Resolver;
 use crate::engine::Engine;
-use crate::error::{Result, ensure};
+use crate::error::{Result, error};
 use crate::extent::Use;
 use crate::ir::{KeyKind, Kind, NodeSpec, Overrides, Snapshot, Spec, Structure};
 use crate::plan::{Layout, Optimizations, Order, Uses};
@@ -42,11 +42,18 @@ impl CheckContext<'_> {
     /// Checks a command that is not composite, and resolves it into `op`.
     #[inline]
     pub fn resolve(&self, engine: &Engine, spec: &Spec, op: &mut Op) -> Result<()> {
-        let mut owned = true;
-        spec.keys(&mut |key| {
-            owned &= !matches!(key.kind, KeyKind::Temporary(owner) if !self.graphs.contains(&owner))
+        let mut keys = Ok(());
+        spec.keys(&mut |key| match key.kind {
+            _ if keys.is_err() => {}
+            KeyKind::Temporary(owner) if !self.graphs.contains(&owner) => {
+                let message = "a temporary is used outside the graph that owns it";
+                keys = Err(error!(InvalidArgument, "{message}"));
+            }
+            // Eager work runs with the first values, so nothing can bind them later.
+            _ if self.graphs.is_empty() => keys = key.initial.check_bound(),
+            _ => {}
         });
-        ensure!(owned, InvalidArgument, "a temporary is used outside the graph that owns it");
+        keys?;
         let resolver = Resolver { engine, env: &*self.values, validate: true };
         resolver.admit(spec)?;
         resolver.write_op(spec, op)

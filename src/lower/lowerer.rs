@@ -405,6 +405,13 @@ pub(crate) fn flatten(engine: &Arc<Engine>, graph: &Snapshot) -> Result<(Arc<Lay
     let (layout, mut values) = Layout::new(graph, &[])?;
     for slot in 0..layout.slots.len() as u32 {
         values[slot].check_device(engine)?;
+        values[slot].check_bound().map_err(|error| {
+            layout.slots[slot as usize]
+                .users
+                .iter()
+                .take(1)
+                .fold(error, |error, user| error.at(layout.name(*user)))
+        })?;
         if matches!(values[slot], Value::Payload(_)) {
             values.set(slot, values[slot].staged(engine)?);
         }
@@ -445,7 +452,8 @@ fn place_temporaries(placement: &Placement, storage: &Region, values: &mut Value
         if let Value::Temporary(temporary) = &values[slot] {
             let Temporary { id, bytes, .. } = **temporary;
             let place = Some(storage.part(offset, bytes));
-            values.set(slot, Value::Temporary(Arc::new(Temporary { id, bytes, place })));
+            let placed = Temporary { id, bytes, place, unbound: None };
+            values.set(slot, Value::Temporary(Arc::new(placed)));
         }
     }
 }

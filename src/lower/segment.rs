@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use cmdgraph_adapter::{self as adapter, GraphDesc, NodeDesc, Op};
+use cmdgraph_adapter::{self as adapter, GraphDesc, NodeDesc, Op, Signal, Stream};
 
 use super::FinalizeOptions;
 use super::specialize::SegmentKernels;
@@ -95,21 +95,22 @@ impl BoundSegment<'_> {
 
     /// Appends the commands to the job's lane one by one. The segment must hold no control node.
     pub fn replay(&self, issue: &IssueContext) -> Result<SignalLease> {
-        issue.signalled(|stream, signal| {
-            let last = self.segment.items.len() - 1;
-            for (node, &item) in self.segment.items.iter().enumerate() {
-                ensure!(!exit::must_stop(), Cancelled, "the process is exiting");
-                let mut op = Op::Nothing;
-                self.layout.write_op(self.engine, item, self.values, false, &mut op)?;
-                if node == last || !matches!(op, Op::Nothing) {
-                    // SAFETY: the job keeps the layout and the values alive.
-                    let appended = unsafe { stream.run(&op, (node == last).then_some(signal)) };
-                    self.engine
-                        .check(appended)
-                        .map_err(|error| error.at(self.layout.name(item)))?;
-                }
+        issue.signalled(|stream, signal| self.append(stream, Some(signal)))
+    }
+
+    /// The body of [`replay`](Self::replay), on a stream of the job that holds this segment.
+    pub fn append(&self, stream: &mut dyn Stream, signal: Option<&dyn Signal>) -> Result<()> {
+        let last = self.segment.items.len() - 1;
+        for (node, &item) in self.segment.items.iter().enumerate() {
+            ensure!(!exit::must_stop(), Cancelled, "the process is exiting");
+            let (mut op, signal) = (Op::Nothing, signal.filter(|_| node == last));
+            self.layout.write_op(self.engine, item, self.values, false, &mut op)?;
+            if signal.is_some() || !matches!(op, Op::Nothing) {
+                // SAFETY: the job keeps the layout and the values alive.
+                let appended = unsafe { stream.run(&op, signal) };
+                self.engine.check(appended).map_err(|error| error.at(self.layout.name(item)))?;
             }
-            Ok(())
-        })
+        }
+        Ok(())
     }
 }

@@ -18,7 +18,6 @@ use crate::ir::{
     Env, Key, KeyKind, Kind, Operand, Overrides, Snapshot, Spec, Structure, SubRange, Temporary,
     Value, node_name,
 };
-use crate::sync::unique_id;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
@@ -403,11 +402,7 @@ impl<'a> Flattener<'a> {
         })?;
         let (instance, block) = (frame.instance, frame.block);
         Ok(self.slot(key, Origin::Binding(instance), block, || match &key.initial {
-            Value::Temporary(first) if instance > 0 => Value::Temporary(Arc::new(Temporary {
-                id: unique_id(),
-                bytes: first.bytes,
-                place: None,
-            })),
+            Value::Temporary(first) if instance > 0 => Temporary::value(first.bytes, None),
             first => first.clone(),
         }))
     }

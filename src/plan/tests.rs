@@ -13,7 +13,6 @@ use crate::ir::{
     Call, EdgeReason, Key, KeyKind, Kind, NodeSpec, Operand, Snapshot, Spec, Structure, SubRange,
     TaskBody, Temporary, Value,
 };
-use crate::sync::unique_id;
 
 const GRAPH: u64 = 1;
 const BYTES: usize = 256;
@@ -28,10 +27,7 @@ struct Sketch {
 
 impl Sketch {
     fn new(buffers: usize) -> Self {
-        let buffer = |_| {
-            let temporary = Temporary { id: unique_id(), bytes: BYTES, place: None };
-            Key::new(Value::Temporary(Arc::new(temporary)), KeyKind::Temporary(GRAPH))
-        };
+        let buffer = |_| Key::new(Temporary::value(BYTES, None), KeyKind::Temporary(GRAPH));
         Self {
             buffers: (0..buffers).map(buffer).collect(),
             structure: Structure { id: GRAPH, ..Structure::default() },

@@ -48,7 +48,7 @@ pub use op::{
 };
 pub use parallel::in_parallel;
 pub use program::{
-    ArgInfo, Code, HostArg, HostFn, HostGroup, HostKernel, KernelInfo, ProgramOptions, VariableUse,
+    ArgInfo, Code, HostArg, HostFn, HostForm, HostKernel, KernelInfo, ProgramOptions, VariableUse,
 };
 pub use specialize::{ArgFact, Changes, Facts, Recipe, Specialized, Stability, Trigger};
 
@@ -71,8 +71,9 @@ pub trait Device: Any + Send + Sync {
     /// this once, before it asks for any stream.
     fn lend_executor(&self, _executor: Arc<dyn Executor>) {}
 
-    /// Makes an in-order stream that is independent of every other.
-    fn stream(&self) -> Result<Box<dyn Stream>>;
+    /// Makes an in-order stream that is independent of every other. A driver with no priorities
+    /// ignores `priority`.
+    fn stream(&self, priority: Priority) -> Result<Box<dyn Stream>>;
 
     /// Makes a batch of `count` reusable signals.
     fn signals(&self, count: usize) -> Result<Vec<Box<dyn Signal>>>;
@@ -112,6 +113,17 @@ pub trait Device: Any + Send + Sync {
     ///
     /// `handle` belongs to this device and stays valid while `owner` lives.
     unsafe fn wrap_kernel(&self, handle: usize, owner: Owner) -> Result<Arc<dyn Kernel>>;
+}
+
+/// Whose work the device starts first, among streams that have some.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Priority {
+    /// After the others'.
+    Low,
+    /// The driver's default.
+    Normal,
+    /// Before the others'.
+    High,
 }
 
 /// The core's pool of worker threads. It grows, so a task that blocks holds up no other.

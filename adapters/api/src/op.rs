@@ -91,6 +91,12 @@ impl Geometry {
     pub fn global(&self) -> [usize; 3] {
         [0, 1, 2].map(|d| self.groups[d] * self.local[d] as usize)
     }
+
+    /// The size of the last dimension, and the items that share one index of it.
+    pub fn rows(&self) -> (usize, usize) {
+        let (global, last) = (self.global(), usize::from(self.dimensions) - 1);
+        (global[last], global[..last].iter().product())
+    }
 }
 
 /// One kernel argument.
@@ -265,7 +271,7 @@ impl PartialEq for Native {
     }
 }
 
-/// How a control node picks what to run. Each span is one aligned `u32`.
+/// How a control node picks what to run. Each span that is tested is one aligned `u32`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Condition {
     /// Runs the one body this many times, which may be zero.
@@ -276,6 +282,8 @@ pub enum Condition {
         flag: Span,
         /// The most turns.
         cap: u32,
+        /// Two aligned `u32`s that are written when the loop ends, as [`Op::loop_report`] does.
+        report: Option<Span>,
     },
     /// Runs body 0 if the value is not zero, else body 1 if there is one.
     If(Span),
@@ -323,4 +331,13 @@ pub enum Op {
     Native(Native),
     /// A loop or a branch; only in a graph.
     Control(Control),
+}
+
+impl Op {
+    /// Writes how a loop ended: its turns, and then 1 if the last value of its `flag` would have let
+    /// it go on, or else 0.
+    pub fn loop_report(dst: Span, turns: u32, flag: u32) -> Self {
+        let words = [turns, flag.min(1)].map(u32::to_ne_bytes);
+        Self::Fill { dst, pattern: words.as_flattened().into() }
+    }
 }

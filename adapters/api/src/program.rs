@@ -3,8 +3,11 @@
 //! These are plain data that any thread may read. A [`KernelInfo`] is filled in when its kernel is
 //! looked up, and never changes.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
+
+use crate::Geometry;
 
 /// One form of a program. Text has no byte-order mark, no NUL and only `\n` line ends, and ends
 /// with one.
@@ -87,15 +90,6 @@ pub struct VariableUse {
     pub writes: bool,
 }
 
-/// The work-group that a Rust kernel is called for.
-#[derive(Clone, Copy, Debug)]
-pub struct HostGroup<'a> {
-    /// The whole launch.
-    pub geometry: &'a crate::Geometry,
-    /// This group's place in it.
-    pub id: [usize; 3],
-}
-
 /// One argument in host memory: a slice, a group's zeroed local memory, or a value's bytes, which
 /// may be unaligned. A null argument has a null pointer.
 #[derive(Clone, Copy, Debug)]
@@ -108,12 +102,26 @@ pub struct HostArg {
 
 /// The body of a Rust kernel.
 pub trait HostFn: Send + Sync {
-    /// Runs one work-group. It may panic.
+    /// Runs some consecutive units of a launch, which its [`HostForm`] defines. It may panic.
     ///
     /// # Safety
     ///
-    /// Each argument is valid for its length during the call.
-    unsafe fn call(&self, group: HostGroup<'_>, args: &[HostArg]);
+    /// Each argument is valid for its length during the call, and shared as the form allows.
+    unsafe fn call(&self, geometry: &Geometry, units: Range<usize>, args: &[HostArg]);
+}
+
+/// How the work of a Rust kernel is divided among threads.
+#[derive(Clone, Debug)]
+pub enum HostForm {
+    /// A unit is a work-group, and groups are numbered with the first dimension varying fastest.
+    /// All calls get the whole arguments, which they access atomically.
+    Groups,
+    /// A unit is one index of the launch's last dimension. A call gets only its own items' elements
+    /// of each written argument, and no other argument shares a byte with those.
+    Chunks {
+        /// For each argument that is written, the size of an element.
+        outputs: Vec<Option<usize>>,
+    },
 }
 
 /// A named Rust kernel.
@@ -123,6 +131,8 @@ pub struct HostKernel {
     pub name: String,
     /// Its parameters.
     pub args: Vec<ArgInfo>,
+    /// How its work is divided.
+    pub form: HostForm,
     /// Its body.
     pub body: Arc<dyn HostFn>,
 }

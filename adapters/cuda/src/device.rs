@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use cmdgraph_adapter::{
     Code, Device, DeviceInfo, Graph, GraphDesc, Kernel, Memory, MemoryKind, Native, NativeDevice,
-    Owner, Program, ProgramOptions, Result, Signal, Stream,
+    Owner, Priority, Program, ProgramOptions, Result, Signal, Stream,
 };
 use cudarc::driver::sys::CUstream;
 
@@ -63,8 +63,8 @@ impl Device for CudaDevice {
         Ok(Box::new(CudaProgram::new(&self.0.context, code, options)?))
     }
 
-    fn stream(&self) -> Result<Box<dyn Stream>> {
-        Ok(Box::new(CudaStream::new(&self.0)?))
+    fn stream(&self, priority: Priority) -> Result<Box<dyn Stream>> {
+        Ok(Box::new(CudaStream::new(&self.0, priority)?))
     }
 
     fn signals(&self, count: usize) -> Result<Vec<Box<dyn Signal>>> {

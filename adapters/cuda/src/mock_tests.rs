@@ -96,7 +96,7 @@ fn a_wrapped_function_runs_after_its_owner_lowers_its_limit() {
                 let kernel = kernel.clone();
                 let op =
                     Op::Launch(Launch { kernel, shared_bytes, ..launch(KernelInfo::default()) });
-                device.stream().unwrap().run(&op, None).unwrap();
+                device.stream(cmdgraph_adapter::Priority::Normal).unwrap().run(&op, None).unwrap();
                 cu!(cuFuncSetAttribute(ptr::null_mut(), limit, 0)).unwrap();
             }
         }

@@ -68,7 +68,8 @@ calls! {
     cuMemPoolDestroy(a: CUmemoryPool);
     cuMemAllocFromPoolAsync(a: *mut CUdeviceptr, b: usize, c: CUmemoryPool, d: CUstream);
     cuMemFreeAsync(a: CUdeviceptr, b: CUstream);
-    cuStreamCreate(a: *mut CUstream, b: c_uint);
+    cuCtxGetStreamPriorityRange(a: *mut c_int, b: *mut c_int);
+    cuStreamCreateWithPriority(a: *mut CUstream, b: c_uint, c: c_int);
     cuStreamDestroy_v2(a: CUstream);
     cuStreamSynchronize(a: CUstream);
     cuStreamWaitEvent(a: CUstream, b: CUevent, c: c_uint);

@@ -8,8 +8,8 @@ use std::ptr;
 use std::sync::Arc;
 
 use cmdgraph_adapter::{
-    Fault, Graph, MemoryKind, NativeTarget, Op, Owner, Result, Signal, Stream, Timestamp, downcast,
-    downcast_mut, invalid, unsupported,
+    Fault, Graph, MemoryKind, NativeTarget, Op, Owner, Priority, Result, Signal, Stream, Timestamp,
+    downcast, downcast_mut, invalid, unsupported,
 };
 use cudarc::driver::sys::CUstreamCaptureStatus_enum::CU_STREAM_CAPTURE_STATUS_NONE;
 use cudarc::driver::sys::{CUevent, CUstream, CUstream_flags};
@@ -28,10 +28,22 @@ const PER_THREAD: usize = 2;
 
 /// Makes a stream that does not synchronise with the legacy default stream.
 pub(crate) fn create(context: &Arc<Context>) -> Result<Owned<CUstream>> {
+    create_with(context, Priority::Normal)
+}
+
+fn create_with(context: &Arc<Context>, priority: Priority) -> Result<Owned<CUstream>> {
     let _entered = context.enter_relaxed()?;
-    let mut stream = ptr::null_mut();
+    let (mut least, mut greatest) = (0, 0);
+    // SAFETY: the call only writes the two numbers.
+    unsafe { cu!(cuCtxGetStreamPriorityRange(&mut least, &mut greatest)) }?;
+    let number = match priority {
+        Priority::Low => least,
+        Priority::Normal => 0,
+        Priority::High => greatest,
+    };
+    let (mut stream, flags) = (ptr::null_mut(), CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
     // SAFETY: the call only writes the handle.
-    unsafe { cu!(cuStreamCreate(&mut stream, CUstream_flags::CU_STREAM_NON_BLOCKING as u32)) }?;
+    unsafe { cu!(cuStreamCreateWithPriority(&mut stream, flags, number)) }?;
     // SAFETY: the stream is new.
     Ok(unsafe { Owned::new(context, stream, stable::cuStreamDestroy_v2) })
 }
@@ -57,8 +69,8 @@ struct Borrowed {
 unsafe impl Send for CudaStream {}
 
 impl CudaStream {
-    pub fn new(gpu: &Arc<Gpu>) -> Result<Self> {
-        let stream = create(&gpu.context)?;
+    pub fn new(gpu: &Arc<Gpu>, priority: Priority) -> Result<Self> {
+        let stream = create_with(&gpu.context, priority)?;
         Ok(Self::with_owner(gpu, stream.raw(), Box::new(stream)))
     }
 

@@ -1,11 +1,15 @@
 //! The built-in CPU adapter of cmdgraph (internal).
 //!
-//! A stream that has work runs on one of the core's workers, and large launches spread their
-//! work-groups over a `rayon` pool of the adapter's own. A native command is called on the stream's
-//! worker when its turn comes, since it does its work itself.
+//! A stream that has work runs on one of the core's workers. That thread runs short commands itself,
+//! and shares long launches and the independent nodes of a graph with a pool of the adapter's own. A
+//! native command is called when its turn comes, since it does its work itself.
 
+mod body;
+mod chunks;
 mod execute;
 mod graph;
+mod launch;
+mod pace;
 mod pool;
 mod program;
 mod stream;
@@ -102,7 +106,7 @@ impl adapter::Device for Host {
         self.executor.get_or_init(|| executor);
     }
 
-    fn stream(&self) -> Result<Box<dyn adapter::Stream>> {
+    fn stream(&self, _: adapter::Priority) -> Result<Box<dyn adapter::Stream>> {
         let executor = self
             .executor
             .get()

@@ -4,26 +4,34 @@
 
 use std::sync::Arc;
 
-use cmdgraph_adapter::{self as adapter, HostFn, HostKernel, KernelInfo, Result, invalid};
+use cmdgraph_adapter::{
+    self as adapter, HostFn, HostForm, HostKernel, KernelInfo, Launch, Result, invalid,
+};
+
+use crate::chunks;
+use crate::pace::Pace;
 
 pub struct Program(Vec<Arc<Kernel>>);
 
 pub struct Kernel {
     pub info: KernelInfo,
+    pub form: HostForm,
     pub body: Arc<dyn HostFn>,
+    /// The time of an item in its latest launch that was timed.
+    pub pace: Pace,
 }
 
 impl Program {
     pub fn new(kernels: &[HostKernel]) -> Self {
-        let kernel = |HostKernel { name, args, body }: HostKernel| {
+        let kernel = |HostKernel { name, args, form, body }: HostKernel| {
             let info = KernelInfo {
                 name,
                 args: Some(args),
                 group_items: crate::GROUP_ITEMS,
-                takes_offset: true,
+                takes_offset: matches!(form, HostForm::Groups),
                 ..KernelInfo::default()
             };
-            Arc::new(Kernel { info, body })
+            Arc::new(Kernel { info, form, body, pace: Pace::default() })
         };
         Self(kernels.iter().cloned().map(kernel).collect())
     }
@@ -44,5 +52,12 @@ impl adapter::Kernel for Kernel {
 
     fn native(&self) -> usize {
         0
+    }
+
+    fn check(&self, launch: &Launch) -> Result<()> {
+        match &self.form {
+            HostForm::Groups => Ok(()),
+            HostForm::Chunks { outputs } => chunks::check(launch, outputs),
+        }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use cmdgraph_adapter::{
     Code, Device, DeviceInfo, Graph, GraphDesc, Kernel, Memory, MemoryKind, NativeDevice, Owner,
-    Program, ProgramOptions, Result, Signal, Stream,
+    Priority, Program, ProgramOptions, Result, Signal, Stream,
 };
 use cmdgraph_level_zero_sys::{ze_command_list_handle_t, ze_kernel_handle_t};
 
@@ -35,8 +35,8 @@ impl Device for ZeDevice {
         Ok(Box::new(ZeProgram::build(&self.0, code, options)?))
     }
 
-    fn stream(&self) -> Result<Box<dyn Stream>> {
-        Ok(Box::new(ZeStream::new(List::immediate(&self.0)?)?))
+    fn stream(&self, priority: Priority) -> Result<Box<dyn Stream>> {
+        Ok(Box::new(ZeStream::new(List::immediate(&self.0, priority)?)?))
     }
 
     fn signals(&self, count: usize) -> Result<Vec<Box<dyn Signal>>> {

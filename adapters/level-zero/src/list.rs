@@ -6,7 +6,7 @@
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
-use cmdgraph_adapter::Result;
+use cmdgraph_adapter::{Priority, Result};
 use cmdgraph_level_zero_sys::*;
 
 use crate::context::{Context, Object};
@@ -57,9 +57,16 @@ pub(crate) fn queue_desc(context: &Context, flags: u32) -> ze_command_queue_desc
 }
 
 impl List {
-    pub fn immediate(context: &Arc<Context>) -> Result<Self> {
+    pub fn immediate(context: &Arc<Context>, priority: Priority) -> Result<Self> {
         let in_order = context.features.in_order_lists;
-        let desc = queue_desc(context, if in_order { ZE_COMMAND_QUEUE_FLAG_IN_ORDER } else { 0 });
+        let desc = ze_command_queue_desc_t {
+            priority: match priority {
+                Priority::Low => ZE_COMMAND_QUEUE_PRIORITY_PRIORITY_LOW,
+                Priority::Normal => ZE_COMMAND_QUEUE_PRIORITY_NORMAL,
+                Priority::High => ZE_COMMAND_QUEUE_PRIORITY_PRIORITY_HIGH,
+            },
+            ..queue_desc(context, if in_order { ZE_COMMAND_QUEUE_FLAG_IN_ORDER } else { 0 })
+        };
         let Context { api, handle, device, .. } = **context;
         let handle = Object::create(context, |out| {
             // SAFETY: the handles are live, and the pointers outlive the call.

@@ -75,6 +75,20 @@ impl Context {
         new_queue(self.api, &self.handle, &self.device, properties)
     }
 
+    /// Makes an in-order queue with one of the hints of `cl_khr_priority_hints`.
+    pub fn queue_with_priority(&self, hint: u32) -> Result<Queue> {
+        let (context, properties) = (self.raw(), [sys::CL_QUEUE_PRIORITY_KHR, hint.into(), 0]);
+        // SAFETY: both objects are alive, and the properties end with zero.
+        let raw = unsafe {
+            create!(
+                self.api,
+                clCreateCommandQueueWithProperties(context, self.device(), properties.as_ptr())
+            )
+        }?;
+        // SAFETY: the new queue is ours.
+        Ok(unsafe { Queue::own(self.api, raw) })
+    }
+
     /// Frees the dropped SVM allocations that no pending launch lists.
     pub fn free_retired(&self) {
         if self.profile.model.lists_allocations() {

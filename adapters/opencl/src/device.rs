@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use cmdgraph_adapter::{
     Code, Device, DeviceInfo, Graph, GraphDesc, Kernel, Memory, MemoryKind, NativeDevice, Owner,
-    Program, ProgramOptions, Result, Signal, Stream, invalid,
+    Priority, Program, ProgramOptions, Result, Signal, Stream, invalid,
 };
 
 use crate::api::Raw;
@@ -43,8 +43,8 @@ impl Device for ClDevice {
         Ok(Box::new(ClProgram::build(&self.context, code, options)?))
     }
 
-    fn stream(&self) -> Result<Box<dyn Stream>> {
-        Ok(Box::new(ClStream::create(&self.transfers)?))
+    fn stream(&self, priority: Priority) -> Result<Box<dyn Stream>> {
+        Ok(Box::new(ClStream::create(&self.transfers, priority)?))
     }
 
     fn signals(&self, count: usize) -> Result<Vec<Box<dyn Signal>>> {

@@ -29,6 +29,8 @@ pub(crate) struct Profile {
     pub info: DeviceInfo,
     pub quirks: Quirks,
     pub model: Model,
+    /// Whether a queue can be given a priority.
+    pub has_priorities: bool,
     /// Present exactly if the device has [`Capabilities::GRAPHS`].
     pub commands: Option<Commands>,
 }
@@ -144,6 +146,7 @@ impl Profile {
             info,
             quirks,
             model,
+            has_priorities: version >= (2, 0) && probe.has("cl_khr_priority_hints"),
             commands: commands.ok(),
         })
     }

@@ -8,8 +8,8 @@ use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
 use cmdgraph_adapter::{
-    Base, Graph, Hint, MemoryKind, NativeTarget, Op, Owner, Rect, Result, Signal, Span, Stream,
-    Timestamp, downcast, downcast_mut, invalid, unsupported,
+    Base, Graph, Hint, MemoryKind, NativeTarget, Op, Owner, Priority, Rect, Result, Signal, Span,
+    Stream, Timestamp, downcast, downcast_mut, invalid, unsupported,
 };
 
 use crate::api::{InfoValue, Raw, call, check, query, sys};
@@ -24,7 +24,7 @@ use crate::transfer::{Sink, Step, Transfers};
 
 pub(crate) struct ClStream {
     queue: Queue,
-    /// Runs command buffers for a wrapped queue that has properties: a buffer may only go to a
+    /// Runs command buffers for a queue that has properties or a priority: a buffer may only go to a
     /// queue like the one that it was recorded for.
     plain_queue: Option<Queue>,
     /// Made for the first timestamp.
@@ -35,8 +35,19 @@ pub(crate) struct ClStream {
 }
 
 impl ClStream {
-    pub fn create(transfers: &Arc<Transfers>) -> Result<Self> {
-        Ok(Self::new(transfers, transfers.context.queue(0)?))
+    pub fn create(transfers: &Arc<Transfers>, priority: Priority) -> Result<Self> {
+        let context = &transfers.context;
+        let hint = match priority {
+            Priority::Low if context.profile.has_priorities => sys::CL_QUEUE_PRIORITY_LOW_KHR,
+            Priority::High if context.profile.has_priorities => sys::CL_QUEUE_PRIORITY_HIGH_KHR,
+            _ => return Ok(Self::new(transfers, context.queue(0)?)),
+        };
+        Self::new(transfers, context.queue_with_priority(hint)?).with_plain_queue()
+    }
+
+    fn with_plain_queue(self) -> Result<Self> {
+        let plain_queue = self.context.profile.commands.is_some().then(|| self.context.queue(0));
+        Ok(Self { plain_queue: plain_queue.transpose()?, ..self })
     }
 
     /// # Safety
@@ -58,9 +69,8 @@ impl ClStream {
                  wrap an in-order queue",
             ));
         }
-        let needs_plain_queue = properties != 0 && context.profile.commands.is_some();
-        let plain_queue = needs_plain_queue.then(|| context.queue(0)).transpose()?;
-        Ok(Self { plain_queue, _owner: Some(owner), ..stream })
+        let stream = if properties == 0 { stream } else { stream.with_plain_queue()? };
+        Ok(Self { _owner: Some(owner), ..stream })
     }
 
     fn new(transfers: &Arc<Transfers>, queue: Queue) -> Self {

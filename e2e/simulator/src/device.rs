@@ -69,8 +69,9 @@ impl adapter::Device for Device {
         Ok(Box::new(Program { inner, counted }))
     }
 
-    fn stream(&self) -> Result<Box<dyn adapter::Stream>> {
+    fn stream(&self, priority: adapter::Priority) -> Result<Box<dyn adapter::Stream>> {
         self.counted.machine().call(Call::Stream)?;
+        self.counted.machine().latest_priority = priority;
         Ok(Box::new(Stream::new(&self.counted.simulator)))
     }
 

@@ -187,8 +187,11 @@ impl Nodes {
             Condition::If(flag) => enter((value(flag) == 0).into()),
             Condition::Switch(index) => enter(value(index)),
             Condition::Repeat(turns) => (0..turns).try_for_each(|_| enter(0)),
-            Condition::While { flag, cap } => {
-                (0..cap).take_while(|_| value(flag) != 0).try_for_each(|_| enter(0))
+            Condition::While { flag, cap, report } => {
+                let mut going_on = (0..cap).take_while(|_| value(flag) != 0);
+                let turns = going_on.try_fold(0, |turns, _| enter(0).map(|()| turns + 1))?;
+                let report = report.map(|dst| Op::loop_report(dst, turns, value(flag)));
+                report.map_or(Ok(()), |fill| machine.execute(&fill, *since))
             }
         }
     }

@@ -195,6 +195,11 @@ impl Simulator {
         self.machine().latest_code.clone()
     }
 
+    /// The priority of the latest stream that it made.
+    pub fn latest_priority(&self) -> cmdgraph_adapter::Priority {
+        self.machine().latest_priority
+    }
+
     /// The ways in which the core has broken the contract.
     pub fn violations(&self) -> Vec<&'static str> {
         self.machine().violations.clone()

@@ -45,6 +45,7 @@ pub struct Machine {
     pub memory_limit: usize,
     pub census: Census,
     pub specializing: Specializing,
+    pub latest_priority: cmdgraph_adapter::Priority,
     pub latest_code: Vec<u8>,
     pub violations: Vec<&'static str>,
     /// The streams that have work, by number.
@@ -65,9 +66,8 @@ fn spans(op: &Op) -> Vec<Span> {
         Op::Copy { dst, src, .. } => vec![*dst, *src],
         Op::Fill { dst: span, .. } | Op::Hint(span, _) => vec![*span],
         Op::Control(control) => match control.condition {
-            Condition::While { flag, .. } | Condition::If(flag) | Condition::Switch(flag) => {
-                vec![flag]
-            }
+            Condition::While { flag, report, .. } => [flag].into_iter().chain(report).collect(),
+            Condition::If(flag) | Condition::Switch(flag) => vec![flag],
             Condition::Repeat(_) => Vec::new(),
         },
         Op::Nothing | Op::Native(_) => Vec::new(),
@@ -89,6 +89,7 @@ impl Machine {
             memory_limit: usize::MAX,
             census: Census::default(),
             specializing: Specializing::default(),
+            latest_priority: cmdgraph_adapter::Priority::Normal,
             latest_code: Vec::new(),
             violations: Vec::new(),
             lanes: BTreeMap::new(),

@@ -1,4 +1,4 @@
-//! Commands that hold others: groups, children, loops and branches.
+//! Commands that hold others: groups and children.
 //!
 //! A child is a snapshot, so later changes to its graph do not reach the parent, and no graph can
 //! contain itself. A group has at least one alternative, and groups that share a key have equally
@@ -9,11 +9,9 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::{Command, Input, Param, Repr, invalid, operand};
+use crate::Graph;
 use crate::error::{Result, during, ensure};
-use crate::ir::{
-    ControlTest, Key, KeyKind, Kind, MAX_NODES, MAX_PARTS, Operand, Snapshot, Spec, Value,
-};
-use crate::{Buffer, Graph};
+use crate::ir::{Key, KeyKind, Kind, MAX_PARTS, Operand, Snapshot, Spec, Value};
 
 /// A node that can be switched between runs, by [`Update::select`](crate::Update::select).
 ///
@@ -217,56 +215,5 @@ impl Child {
 impl std::fmt::Debug for Child {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Child").field("bindings", &self.bindings.len()).finish_non_exhaustive()
-    }
-}
-
-/// Loops and branches. A body is any command, most often a graph; a condition is a slice of one `u32`.
-/// CUDA runs them on the device; elsewhere a worker thread reads the condition between bodies.
-impl Command {
-    fn control(test: ControlTest, bodies: impl IntoIterator<Item = Self>) -> Self {
-        Self::of(Kind::Control { test, bodies: bodies.into_iter().map(Self::into_part).collect() })
-    }
-
-    /// Runs `body` `count` times, which may be zero.
-    pub fn repeat(count: impl Input<u32>, body: impl Into<Self>) -> Self {
-        Self::control(ControlTest::Repeat(operand(count)), [body.into()])
-    }
-
-    /// Runs `body` while `flag` is not zero, testing first, and stops with no error after `cap` turns.
-    pub fn while_nonzero(
-        flag: impl Input<Buffer<u32>>,
-        cap: impl Input<u32>,
-        body: impl Into<Self>,
-    ) -> Self {
-        Self::control(ControlTest::While { flag: operand(flag), cap: operand(cap) }, [body.into()])
-    }
-
-    /// Runs `then` if `flag` is not zero.
-    pub fn if_nonzero(flag: impl Input<Buffer<u32>>, then: impl Into<Self>) -> Self {
-        Self::control(ControlTest::If(operand(flag)), [then.into()])
-    }
-
-    /// Runs `then` if `flag` is not zero, and `otherwise` if it is.
-    pub fn if_else(
-        flag: impl Input<Buffer<u32>>,
-        then: impl Into<Self>,
-        otherwise: impl Into<Self>,
-    ) -> Self {
-        Self::control(ControlTest::If(operand(flag)), [then.into(), otherwise.into()])
-    }
-
-    /// Runs the case that `index` names, or none if there is no such case.
-    pub fn switch(
-        index: impl Input<Buffer<u32>>,
-        cases: impl IntoIterator<Item = impl Into<Self>>,
-    ) -> Self {
-        // The iterator may be endless. `MAX_NODES` cases already fail the size check at add or
-        // submit.
-        let cases = cases.into_iter().take(MAX_NODES as usize);
-        let mut cases: Vec<Self> = cases.map(Into::into).collect();
-        if cases.is_empty() {
-            cases.push(Self::empty());
-        }
-        Self::control(ControlTest::Switch(operand(index)), cases)
     }
 }

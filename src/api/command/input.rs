@@ -11,10 +11,10 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use self::sealed::{IntoOperand, IntoValue};
-use crate::api::buffer::part_of;
+use crate::api::buffer::{bytes_of, part_of};
 use crate::engine::Engine;
 use crate::error::{Result, during};
-use crate::ir::{self, Key, KeyKind, NdRange, Operand, SubRange, Value};
+use crate::ir::{self, Key, KeyKind, NdRange, Operand, SubRange, Temporary, Value};
 use crate::{Buffer, Event, Local, RawPointer};
 
 #[expect(private_interfaces, reason = "these traits cannot be named outside the crate")]
@@ -172,6 +172,32 @@ impl<K> Param<K> {
 }
 
 impl<T: Pod> Param<Buffer<T>> {
+    /// A parameter of `len` elements that has no buffer yet, so that a graph can be built before any
+    /// memory exists. [`Child::bind`](crate::Child::bind) or [`Graph::update`](crate::Graph::update)
+    /// gives it one. Until then, finalizing or submitting a command that uses it is an
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) error that has its `name`.
+    ///
+    /// It always stands for the first `len` elements of its buffer, and a shorter one is refused.
+    ///
+    /// ```
+    /// use cmdgraph::{Buffer, Child, Command, Device, Graph, Param};
+    ///
+    /// let device = Device::best()?;
+    /// let (clear, state) = (Graph::new(&device), Param::<Buffer<f32>>::unbound("state", 2));
+    /// clear.add(Command::fill(&state, 0.0))?;
+    /// assert!(clear.finalize().unwrap_err().to_string().contains("\"state\" is unbound"));
+    ///
+    /// let (queue, buffer) = (device.queue()?, device.buffer_from(&[1.0f32, 2.0])?);
+    /// queue.submit(Child::new(&clear).bind(&state, &buffer))?;
+    /// assert_eq!(queue.read(&buffer)?, [0.0, 0.0]);
+    /// # Ok::<(), cmdgraph::Error>(())
+    /// ```
+    pub fn unbound(name: &str, len: usize) -> Self {
+        let placeholder = |bytes| Temporary::value(bytes, Some(name));
+        let first = bytes_of::<T>(len).map_or_else(Value::Invalid, placeholder);
+        Self { key: Key::new(first, KeyKind::Parameter), kind: PhantomData }
+    }
+
     /// Some elements of whichever slice the parameter holds. The bounds are checked with each value.
     ///
     /// # Errors
@@ -179,7 +205,7 @@ impl<T: Pod> Param<Buffer<T>> {
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the range runs backwards, and
     /// [`Limit`](crate::ErrorKind::Limit) if a bound overflows when it is counted in bytes.
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<GraphSlice<T>> {
-        GraphSlice::new(self.key.clone(), SubRange::default()).slice(range)
+        GraphSlice::whole(self.key.clone()).slice(range)
     }
 }
 
@@ -206,6 +232,10 @@ pub struct GraphSlice<T> {
 impl<T: Pod> GraphSlice<T> {
     pub(crate) fn new(key: Arc<Key>, part: SubRange) -> Self {
         Self { key, part, element: PhantomData }
+    }
+
+    pub(crate) fn whole(key: Arc<Key>) -> Self {
+        Self { part: key.whole(), key, element: PhantomData }
     }
 
     /// Some of its elements.

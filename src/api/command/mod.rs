@@ -5,6 +5,7 @@
 
 mod closure;
 mod compose;
+mod control;
 mod input;
 mod launch;
 mod memory;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 
 pub use self::closure::NativeStream;
 pub use self::compose::{Child, DynamicGroup};
+pub use self::control::LoopReport;
 pub(crate) use self::input::sealed;
 pub use self::input::{GraphSlice, Input, Param, ParamValue, Payload};
 pub use self::launch::{Access, Launch};

@@ -27,9 +27,7 @@ use crate::api::buffer::bytes_of;
 use crate::engine::Engine;
 use crate::error::{Result, during, ensure};
 use crate::exec::Executable;
-use crate::ir::{
-    EdgeReason, Key, KeyKind, NodeSpec, Snapshot, Spec, SubRange, Temporary, Value, node_name,
-};
+use crate::ir::{EdgeReason, Key, KeyKind, NodeSpec, Snapshot, Spec, Temporary, node_name};
 use crate::lower::CheckContext;
 use crate::plan::cycle_error;
 use crate::sync::{Mutex, Rank, unique_id};
@@ -247,11 +245,10 @@ impl Graph {
     /// 128-byte alignment. Nothing is allocated until finalize.
     pub fn temporary<T: Pod>(&self, len: usize) -> Result<GraphSlice<T>> {
         let bytes = during("temporary", || bytes_of::<T>(len))?;
-        let value = Value::Temporary(Arc::new(Temporary { id: unique_id(), bytes, place: None }));
-        Ok(GraphSlice::new(
-            Key::new(value, KeyKind::Temporary(self.id())),
-            SubRange { offset: 0, bytes: Some(bytes) },
-        ))
+        Ok(GraphSlice::whole(Key::new(
+            Temporary::value(bytes, None),
+            KeyKind::Temporary(self.id()),
+        )))
     }
 
     /// Starts a change of this graph's own values, which later executables and parents start from.
@@ -284,7 +281,7 @@ impl Graph {
     /// - [`Strict`](crate::ErrorKind::Strict) if the options are [strict](FinalizeOptions::strict),
     ///   and a fallback is needed.
     /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if this is a subgraph that uses the
-    ///   temporaries of a graph around it, or if `CMDGRAPH_LOWERING` or `CMDGRAPH_DISABLE` has an
+    ///   temporaries of a graph around it, if a parameter is [unbound](crate::Param::unbound), or if `CMDGRAPH_LOWERING` or `CMDGRAPH_DISABLE` has an
     ///   unknown value.
     /// - [`UserCode`](crate::ErrorKind::UserCode) if a native command fails as it is captured.
     /// - As [`add`](Self::add) for commands with parameters, which are checked again.

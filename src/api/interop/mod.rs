@@ -117,7 +117,8 @@ impl Device {
             let stream = self.0.check(unsafe {
                 self.0.device.wrap_stream(handle as usize, Box::new(UserOwned::new(owner)))
             })?;
-            Queue::new(&self.0, options.borrow(), Some(Lane::new(stream, &self.0.garbage)))
+            let lane = Lane::new(stream, cmdgraph_adapter::Priority::Normal, &self.0.garbage);
+            Queue::new(&self.0, options.borrow(), Some(lane))
         })
     }
 

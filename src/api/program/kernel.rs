@@ -190,7 +190,8 @@ pub enum ArgKind {
 
 impl ArgKind {
     pub(crate) fn decl(self) -> ArgDecl {
-        let slice = |mode| ArgDecl::Slice { mode, nullable: true, by_address: false, align: 1 };
+        let slice =
+            |mode| ArgDecl::Slice { mode, nullable: true, by_address: false, align: 1, element: 1 };
         match self {
             Self::In => slice(Mode::Read),
             Self::Out | Self::InOut => slice(Mode::Write),

@@ -3,6 +3,7 @@
 //! Forms are tried in a fixed order, and an error in the user's OpenCL C or CUDA C++ is never
 //! hidden by falling back to another form. Compiling blocks the caller's thread.
 
+mod chunk;
 mod input;
 mod kernel;
 mod signature;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use cmdgraph_adapter::{self as adapter, Capabilities, Code, Forms, ProgramOptions};
 
+pub use self::chunk::WorkChunk;
 pub use self::kernel::{Arg, ArgKind, Kernel, UntypedKernel};
 pub use self::signature::{
     Address, ArgType, Args, DeviceSlice, In, InOut, Local, Nullable, Out, RawPointer, Signature,

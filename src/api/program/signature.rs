@@ -119,7 +119,7 @@ pub trait ArgType: sealed::Sealed + 'static {
     type Size;
     /// What a Rust kernel sees.
     type View<'a>: Copy;
-    /// What a host task sees.
+    /// What a host task or a kernel on chunks sees.
     type Host<'a>;
     /// What a native command sees.
     type Native;
@@ -204,7 +204,7 @@ macro_rules! slice_types {
             type Host<'a> = &'a $($mutable)? [T];
             type Native = DeviceSlice<T>;
 
-            const DECL: ArgDecl = ArgDecl::Slice { mode: Mode::$mode, nullable: false, by_address: false, align: align_of::<T>() };
+            const DECL: ArgDecl = ArgDecl::Slice { mode: Mode::$mode, nullable: false, by_address: false, align: align_of::<T>(), element: size_of::<T>() };
 
             fn size(arg: ArgSize<'_>) -> usize {
                 length::<T>(arg)
@@ -355,7 +355,7 @@ pub trait Signature: 'static {
     type Sizes;
     /// What a Rust kernel sees.
     type Views<'a>: Copy;
-    /// What a host task sees.
+    /// What a host task or a kernel on chunks sees.
     type Host<'a>;
     /// What a native command sees.
     type Native;

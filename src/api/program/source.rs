@@ -6,8 +6,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use cmdgraph_adapter::{Forms, HostKernel};
+use cmdgraph_adapter::{Forms, HostFn, HostForm, HostKernel};
 
+use super::chunk::{self, ChunkKernel, WorkChunk};
 use super::input;
 use super::signature::Signature;
 use super::view::{RustKernel, WorkGroup, WorkItem};
@@ -151,6 +152,7 @@ impl Source {
 
     /// Adds a Rust kernel for the `host` device, called once for each work-item. Its arguments are
     /// bounds-checked [views](crate::View); a panic becomes the error of the run.
+    /// [`with_rust_chunks`](Self::with_rust_chunks) is several times faster where it fits.
     pub fn with_rust<S: Signature>(
         self,
         name: &str,
@@ -164,17 +166,59 @@ impl Source {
     /// Adds a Rust kernel that is called once for each work-group, for kernels with barriers: each
     /// [`for_each_item`](WorkGroup::for_each_item) ends with one.
     pub fn with_rust_groups<S: Signature>(
-        mut self,
+        self,
         name: &str,
         kernel: impl for<'a> Fn(WorkGroup<'a>, S::Views<'a>) + Send + Sync + 'static,
     ) -> Self {
+        self.with_host::<S>(name, HostForm::Groups, Arc::new(RustKernel::<S, _>::new(kernel)))
+    }
+
+    /// Adds a Rust kernel that gets plain slices, and so runs as fast as a loop over them. It is
+    /// called for [chunks](WorkChunk) of the range, with the whole of each [`In`](crate::In), and of
+    /// each [`Out`](crate::Out) and [`InOut`](crate::InOut) only the elements of the chunk's items.
+    /// Where the range is cut differs from run to run, so a result must not depend on it.
+    ///
+    /// - An output has one element for each item, or the launch is
+    ///   [`InvalidArgument`](crate::ErrorKind::InvalidArgument). A range of one dimension may be
+    ///   rounded up to whole work-groups, and its last chunks then get fewer elements than items.
+    /// - Outputs that overlap are refused too. An input that overlaps an output is copied first,
+    ///   which is slower, and the kernel reads what it held before the launch.
+    /// - The range takes no offset, and a [`Local`](crate::Local) argument arrives as `()`.
+    ///
+    /// ```
+    /// use cmdgraph::{Device, In, InOut, Source};
+    ///
+    /// type Axpy = (InOut<f32>, In<f32>, f32);
+    /// let source = Source::new().with_rust_chunks::<Axpy>("axpy", |chunk, (y, x, a)| {
+    ///     y.iter_mut().zip(&x[chunk.items()]).for_each(|(y, x)| *y += a * x);
+    /// });
+    /// let device = Device::open("host")?;
+    /// // SAFETY: the signature is the kernel's own.
+    /// let axpy = unsafe { device.program(source)?.kernel::<Axpy>("axpy")? };
+    ///
+    /// let (x, y) = (device.buffer_from(&[1.0, 2.0])?, device.buffer_from(&[10.0, 20.0])?);
+    /// let queue = device.queue()?;
+    /// queue.submit(axpy.launch(2, (&y, &x, 3.0)))?;
+    /// assert_eq!(queue.read(&y)?, [13.0, 26.0]);
+    /// # Ok::<(), cmdgraph::Error>(())
+    /// ```
+    pub fn with_rust_chunks<S: Signature>(
+        self,
+        name: &str,
+        kernel: impl for<'a> Fn(WorkChunk<'a>, S::Host<'a>) + Send + Sync + 'static,
+    ) -> Self {
+        self.with_host::<S>(name, chunk::form(S::DECLS), Arc::new(ChunkKernel::<S, _>::new(kernel)))
+    }
+
+    fn with_host<S: Signature>(
+        mut self,
+        name: &str,
+        form: HostForm,
+        body: Arc<dyn HostFn>,
+    ) -> Self {
         self.rust.retain(|known| known.name != name);
         let args = S::DECLS.iter().map(|decl| decl.info()).collect();
-        self.rust.push(HostKernel {
-            name: name.to_owned(),
-            args,
-            body: Arc::new(RustKernel::<S, _>::new(kernel)),
-        });
+        self.rust.push(HostKernel { name: name.to_owned(), args, form, body });
         self
     }
 

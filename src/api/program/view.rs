@@ -5,52 +5,59 @@
 //! stores do.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
 
 use bytemuck::Pod;
-use cmdgraph_adapter::{HostArg, HostFn, HostGroup};
+use cmdgraph_adapter::{Geometry, HostArg, HostFn};
 
 use super::Signature;
 use crate::user_code::UserOwned;
 
 /// One work-group of a launch. A dimension past the launch's has size 1 and index 0.
 #[derive(Clone, Copy, Debug)]
-pub struct WorkGroup<'a>(HostGroup<'a>);
+pub struct WorkGroup<'a> {
+    geometry: &'a Geometry,
+    id: [usize; 3],
+}
 
 /// One work-item of a launch.
 #[derive(Clone, Copy, Debug)]
 pub struct WorkItem<'a> {
     group: WorkGroup<'a>,
     local: [usize; 3],
+    global: [usize; 3],
 }
 
 impl<'a> WorkGroup<'a> {
     /// Its index among the groups.
     #[inline]
     pub fn id(&self, dimension: usize) -> usize {
-        self.0.id.get(dimension).copied().unwrap_or(0)
+        self.id.get(dimension).copied().unwrap_or(0)
     }
 
     /// The number of groups.
     #[inline]
     pub fn count(&self, dimension: usize) -> usize {
-        self.0.geometry.groups.get(dimension).copied().unwrap_or(1)
+        self.geometry.groups.get(dimension).copied().unwrap_or(1)
     }
 
     /// Its number of items.
     #[inline]
     pub fn size(&self, dimension: usize) -> usize {
-        self.0.geometry.local.get(dimension).map_or(1, |size| *size as usize)
+        self.geometry.local.get(dimension).map_or(1, |size| *size as usize)
     }
 
     /// Calls `body` for each of its items, and returns when all have run: a barrier.
     #[inline]
     pub fn for_each_item(&self, mut body: impl FnMut(WorkItem<'a>)) {
+        let first = [0, 1, 2].map(|d| self.geometry.offset[d] + self.id[d] * self.size(d));
         for z in 0..self.size(2) {
             for y in 0..self.size(1) {
                 for x in 0..self.size(0) {
-                    body(WorkItem { group: *self, local: [x, y, z] });
+                    let global = [first[0] + x, first[1] + y, first[2] + z];
+                    body(WorkItem { group: *self, local: [x, y, z], global });
                 }
             }
         }
@@ -61,9 +68,7 @@ impl<'a> WorkItem<'a> {
     /// Its index in the launch, the offset included.
     #[inline]
     pub fn global_id(&self, dimension: usize) -> usize {
-        self.offset(dimension)
-            + self.group.id(dimension) * self.group.size(dimension)
-            + self.local_id(dimension)
+        self.global.get(dimension).copied().unwrap_or(0)
     }
 
     /// The number of items in the launch.
@@ -75,7 +80,7 @@ impl<'a> WorkItem<'a> {
     /// The launch's first index.
     #[inline]
     pub fn offset(&self, dimension: usize) -> usize {
-        self.group.0.geometry.offset.get(dimension).copied().unwrap_or(0)
+        self.group.geometry.offset.get(dimension).copied().unwrap_or(0)
     }
 
     /// Its index in its group.
@@ -120,6 +125,15 @@ macro_rules! in_words {
     }};
 }
 
+/// Takes its numbers by value. A message in the caller would need their addresses, which keeps
+/// each index and view of a kernel's inner loop in memory.
+#[cold]
+#[inline(never)]
+#[track_caller]
+fn out_of_range(index: usize, len: usize) -> ! {
+    panic!("index {index} is out of range for {len} elements")
+}
+
 impl<T: Pod> View<'_, T> {
     /// # Safety
     ///
@@ -145,7 +159,9 @@ impl<T: Pod> View<'_, T> {
     #[inline]
     #[track_caller]
     fn element(&self, index: usize) -> *mut T {
-        assert!(index < self.len, "index {index} is out of range for {} elements", self.len);
+        if index >= self.len {
+            out_of_range(index, self.len);
+        }
         self.start.wrapping_add(index)
     }
 
@@ -241,8 +257,21 @@ impl<S, F: Send> RustKernel<S, F> {
 impl<S: Signature, F: for<'a> Fn(WorkGroup<'a>, S::Views<'a>) + Send + Sync> HostFn
     for RustKernel<S, F>
 {
-    unsafe fn call(&self, group: HostGroup<'_>, args: &[HostArg]) {
+    unsafe fn call(&self, geometry: &Geometry, groups: Range<usize>, args: &[HostArg]) {
         // SAFETY: the adapter vouches for the bytes, and the ledger keeps other users off them.
-        (self.0)(WorkGroup(group), unsafe { S::views(args) });
+        let views = unsafe { S::views(args) };
+        let [width, height, _] = geometry.groups;
+        let mut id = match groups.start {
+            0 => [0; 3],
+            first => [first % width, first / width % height, first / width / height],
+        };
+        for _ in groups {
+            (self.0)(WorkGroup { geometry, id }, views);
+            id = match id {
+                [x, y, z] if x + 1 < width => [x + 1, y, z],
+                [_, y, z] if y + 1 < height => [0, y + 1, z],
+                [.., z] => [0, 0, z + 1],
+            };
+        }
     }
 }

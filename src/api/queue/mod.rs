@@ -18,9 +18,9 @@ use std::time::{Duration, Instant};
 use bytemuck::Pod;
 
 pub use self::handle::{Scope, ScopeGuard};
-pub use self::options::QueueOptions;
+pub use self::options::{Priority, QueueOptions};
 use crate::api::command::Repr;
-use crate::api::event::Origin;
+use crate::api::event::{Origin, check_length};
 use crate::engine::{
     Backlog, Bin, Cleanup, Dependencies, Dependency, Engine, Lane, Ticket, deadline,
 };
@@ -83,7 +83,7 @@ impl Queue {
         options: &QueueOptions,
         wrapped: Option<Arc<Lane>>,
     ) -> Result<Self> {
-        let QueueOptions { in_order, max_in_flight, ref finalize } = *options;
+        let QueueOptions { in_order, max_in_flight, priority, ref finalize } = *options;
         ensure!(
             max_in_flight > 0,
             InvalidArgument,
@@ -99,7 +99,8 @@ impl Queue {
                 Backlog::new(vec![lane], true, true, max_in_flight)
             }
             None => {
-                let lanes = (0..if in_order { 1 } else { LANES }).map(|_| engine.new_lane());
+                let lanes = (0..if in_order { 1 } else { LANES })
+                    .map(|_| engine.new_lane(priority.for_adapter()));
                 Backlog::new(lanes.collect::<Result<_>>()?, in_order, false, max_in_flight)
             }
         };
@@ -290,13 +291,31 @@ impl Queue {
     /// - As [`submit`](Self::submit) and [`Event::output`] for the read itself, and as
     ///   [`wait`](Self::wait) for earlier work that has ended.
     pub fn read<T: Pod>(&self, buffer: &Buffer<T>) -> Result<Vec<T>> {
-        during("read", || {
-            let (backlog, readback) =
-                (self.executing_backlog(&self.0.engine)?, Readback::new(buffer));
-            let data = self.submit(&readback)?.output(&readback)?;
-            backlog.poll(Cleanup::Here);
-            backlog.take_error().map_or(Ok(data), Err)
+        during("read", || self.read_with(buffer, Event::output))
+    }
+
+    /// As [`read`](Self::read), into the caller's slice.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `data` and `buffer` differ in
+    /// length. Otherwise as [`read`](Self::read).
+    pub fn read_into<T: Pod>(&self, buffer: &Buffer<T>, data: &mut [T]) -> Result<()> {
+        during("read_into", || {
+            check_length(buffer.len(), data)?;
+            self.read_with(buffer, |event, readback| event.output_into(readback, data))
         })
+    }
+
+    fn read_with<T: Pod, R>(
+        &self,
+        buffer: &Buffer<T>,
+        output: impl FnOnce(&Event, &Readback<T>) -> Result<R>,
+    ) -> Result<R> {
+        let (backlog, readback) = (self.executing_backlog(&self.0.engine)?, Readback::new(buffer));
+        let data = output(&self.submit(&readback)?, &readback)?;
+        backlog.poll(Cleanup::Here);
+        backlog.take_error().map_or(Ok(data), Err)
     }
 
     /// Blocks until all work submitted so far has finished. Returns the first error among it that no

@@ -181,7 +181,8 @@ impl Queue {
         self.submit(Command::repeat(count, self.capture(body)?))
     }
 
-    /// Submits a [`Command::while_nonzero`] of what `body` submits.
+    /// Submits a [`Command::while_nonzero`] of what `body` submits. For a
+    /// [report](Command::while_nonzero_reporting), [`capture`](Self::capture) the body.
     ///
     /// # Errors
     ///

@@ -50,7 +50,8 @@ impl<E: Env> Resolver<'_, E> {
                 InvalidArgument,
                 "argument {index} is device memory; use host or shared memory, or declare it `Address`"
             );
-            let extent = Extent::new(span.base, span.offset, span.bytes);
+            // The span of an unbound parameter is a placeholder, so only the extent tells it apart.
+            let extent = call.args[index].require(self.env, "the slice")?.extent;
             for &(other, earlier, earlier_mode) in &slices {
                 let aliases = mode.conflicts(earlier_mode) && extent.overlaps(earlier);
                 ensure!(

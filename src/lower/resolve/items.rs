@@ -30,12 +30,12 @@ impl Layout {
         let resolver = Resolver { engine, env: &self.env(item, values), validate };
         resolver.write_op(&item.spec, op).map_err(|error| error.at(self.name(index)))?;
         // An inactive loop keeps its node, and its body does nothing.
-        if !active
-            && let Op::Control(control) = op
-            && let Condition::Repeat(turns) | Condition::While { cap: turns, .. } =
-                &mut control.condition
-        {
-            *turns = 0;
+        if !active && let Op::Control(control) = op {
+            match &mut control.condition {
+                Condition::Repeat(turns) => *turns = 0,
+                Condition::While { cap, report, .. } => (*cap, *report) = (0, None),
+                Condition::If(_) | Condition::Switch(_) => {}
+            }
         }
         Ok(())
     }

@@ -163,20 +163,23 @@ impl<E: Env> Resolver<'_, E> {
     }
 
     pub fn condition(&self, test: &ControlTest) -> Result<Condition> {
-        let word = |operand: &Operand| {
-            let span = operand.require(self.env, "the condition")?.span;
+        let words = |operand: &Operand, count: usize, what: &str, wanted: &str| {
+            let span = operand.require(self.env, what)?.span;
             ensure!(
-                span.bytes == size_of::<u32>(),
+                span.bytes == count * size_of::<u32>(),
                 InvalidArgument,
-                "the condition must be one u32, and has {} bytes",
+                "{what} must be one {wanted}, and has {} bytes",
                 span.bytes
             );
             Ok(span)
         };
+        let word = |operand| words(operand, 1, "the condition", "u32");
         Ok(match test {
             ControlTest::Repeat(count) => Condition::Repeat(count.count(self.env)?),
-            ControlTest::While { flag, cap } => {
-                Condition::While { flag: word(flag)?, cap: cap.count(self.env)? }
+            ControlTest::While { flag, cap, report } => {
+                let report = report.as_ref().map(|it| words(it, 2, "the report", "`LoopReport`"));
+                let (flag, cap) = (word(flag)?, cap.count(self.env)?);
+                Condition::While { flag, cap, report: report.transpose()? }
             }
             ControlTest::If(flag) => Condition::If(word(flag)?),
             ControlTest::Switch(index) => Condition::Switch(word(index)?),

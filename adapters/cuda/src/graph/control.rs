@@ -2,7 +2,7 @@
 //!
 //! A kernel before the node sets its value and restarts a loop's counter, so the node starts afresh
 //! each time it is reached. The same kernel ends a loop's body, where it counts the turn and tests
-//! again. Flags, counts and caps are its arguments, and are patched as such.
+//! again. Flags, counts, caps and reports are its arguments, and are patched as such.
 //!
 //! It runs on the thread that builds or patches the graph.
 
@@ -118,14 +118,18 @@ impl Conditional {
         condition: Condition,
         step: usize,
     ) -> Result<Call<'a>> {
+        let report = match condition {
+            Condition::While { report: Some(report), .. } => address(&report)?,
+            _ => 0,
+        };
         let (flag, most, cap) = match condition {
             Condition::Repeat(count) => (0, 1, count),
-            Condition::While { flag, cap } => (address(&flag)?, 1, cap),
+            Condition::While { flag, cap, .. } => (address(&flag)?, 1, cap),
             Condition::If(flag) => (address(&flag)?, 1, 1),
             Condition::Switch(index) => (address(&index)?, u32::MAX, 1),
         };
         let counter = self.counter.as_ref().map_or(0, |counter| counter.address);
-        let words = [self.handle, flag, most.into(), counter, step as u64, cap.into()];
+        let words = [self.handle, flag, most.into(), counter, step as u64, cap.into(), report];
         Ok(scratch.single(self.gpu.builtins.condition()?, &words))
     }
 }

@@ -23,6 +23,8 @@ pub fn check_queue_desc(device: ze_device_handle_t, desc: &ze_command_queue_desc
     checked!(desc, ze_command_queue_desc_t);
     require_compute_group(desc.ordinal);
     require!(desc.index == 0, "bad-argument", "the group has no engine {}", desc.index);
+    let is_known = desc.priority <= ZE_COMMAND_QUEUE_PRIORITY_PRIORITY_HIGH;
+    require!(is_known, "bad-argument", "there is no priority {}", desc.priority);
     let asynchronous = desc.mode == ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS;
     require!(asynchronous, "unsupported", "another mode may block, which tests cannot allow");
 }

@@ -68,11 +68,8 @@ impl<'a> Memory<'a> {
 
     /// Makes the temporaries of `analysis` in `graph`.
     pub fn lay_out(&mut self, graph: &Graph, analysis: &Analysis<'_>) {
-        let temporary = |&bytes| {
-            let value =
-                Value::Temporary(Arc::new(Temporary { id: unique_id(), bytes, place: None }));
-            Key::new(value, KeyKind::Temporary(graph.id()))
-        };
+        let temporary =
+            |&bytes| Key::new(Temporary::value(bytes, None), KeyKind::Temporary(graph.id()));
         let keys: Vec<_> = analysis.temporaries.iter().map(temporary).collect();
         let homes = analysis.allocations.iter().map(|(it, home)| match *home {
             Some((temporary, offset)) => {

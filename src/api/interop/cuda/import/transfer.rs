@@ -15,7 +15,7 @@ use crate::extent::Mode;
 use crate::ir::{ArgDecl, Call, ClosureArg, Kind, NativeBody, Operand, Rect, Value};
 
 pub(super) fn slice_decl(mode: Mode, align: usize) -> ArgDecl {
-    ArgDecl::Slice { mode, nullable: false, by_address: false, align }
+    ArgDecl::Slice { mode, nullable: false, by_address: false, align, element: 1 }
 }
 
 fn is_reachable(place: Place) -> bool {
