@@ -54,10 +54,14 @@ impl Event {
         Self(Origin::Job(Ticket::new(job)))
     }
 
+    /// The caller may keep the job after the event is dropped, so no later command may join it.
     #[inline]
     pub(crate) fn job(&self) -> Result<&Arc<Job>> {
         match &self.0 {
-            Origin::Job(ticket) => Ok(ticket.job()),
+            Origin::Job(ticket) => {
+                ticket.job().set_joinable(false);
+                Ok(ticket.job())
+            }
             Origin::Recorded(..) => Err(error!(
                 InvalidState,
                 "the event was recorded into a graph, so it stands for a node and never completes"

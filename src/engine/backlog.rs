@@ -7,12 +7,13 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Instant;
 
 use smallvec::SmallVec;
 
+use super::batch::Batch;
 use super::exit::{EXIT, next_check, refuse_wait_at_exit};
 use super::issue::Issuer;
 use super::job::Dependencies;
@@ -58,18 +59,21 @@ pub(crate) struct Backlog {
     pub lanes: Vec<Arc<Lane>>,
     pub in_order: bool,
     /// The lane is the user's own stream, so a job must reach it before its submit returns.
-    wrapped: bool,
+    pub(super) wrapped: bool,
+    /// Whether the newest job may stay [open](super::batch).
+    pub(super) defers_signals: AtomicBool,
+    pub(super) batch: Mutex<Batch>,
     pub id: u64,
-    cap: usize,
-    /// Jobs that were entered and are not done. It rises only under `state`'s lock.
-    in_flight: AtomicUsize,
+    pub(super) cap: usize,
+    /// Submissions whose jobs are not done. It rises only under `state`'s lock.
+    pub(super) in_flight: AtomicUsize,
     /// Threads that wait on `changed` for room.
     blocked_submits: AtomicUsize,
     changed: Condvar,
-    state: Mutex<State>,
+    pub(super) state: Mutex<State>,
 }
 
-struct State {
+pub(super) struct State {
     /// The queue's jobs in order of submission, including finished ones that are not pruned yet.
     jobs: VecDeque<QueueEntry>,
     /// On an out-of-order queue, each lane's issued jobs, oldest first. Empty on an in-order queue.
@@ -86,6 +90,11 @@ struct State {
 }
 
 impl State {
+    #[inline]
+    pub fn newest(&self) -> Option<&Arc<Job>> {
+        self.jobs.back().map(QueueEntry::job)
+    }
+
     /// Removes the finished jobs at the front of the list or, with `everywhere`, all of them. Keeps
     /// the first whose error the user has not seen.
     #[inline]
@@ -138,6 +147,8 @@ impl Backlog {
             lanes,
             in_order,
             wrapped,
+            defers_signals: AtomicBool::new(false),
+            batch: Mutex::new(Rank::Batch, Batch::new()),
             id: unique_id(),
             cap,
             in_flight: AtomicUsize::new(0),
@@ -147,7 +158,7 @@ impl Backlog {
         })
     }
 
-    /// Jobs that are not known to be done.
+    /// Submissions that are not known to be done.
     #[inline]
     pub fn in_flight(&self) -> usize {
         self.in_flight.load(SeqCst)
@@ -199,7 +210,7 @@ impl Backlog {
     fn has_room(&self) -> bool {
         let mut state = self.state.lock();
         state.prune(false);
-        let needs_no_poll = state.jobs.len() < state.poll_at.min(self.cap);
+        let needs_no_poll = state.jobs.len() < state.poll_at && self.in_flight() < self.cap;
         drop(state);
         needs_no_poll || self.poll(Cleanup::Deferred) < self.cap
     }
@@ -261,8 +272,8 @@ impl Backlog {
     /// [`wake_blocked_submits`](Self::wake_blocked_submits) after it has unlocked the job: the lock
     /// order forbids taking the backlog's lock under a job's.
     #[inline]
-    pub(super) fn note_done(&self) -> bool {
-        self.in_flight.fetch_sub(1, SeqCst);
+    pub(super) fn note_done(&self, submissions: usize) -> bool {
+        self.in_flight.fetch_sub(submissions, SeqCst);
         self.blocked_submits.load(SeqCst) > 0
     }
 

@@ -5,16 +5,18 @@
 //! that has to wait part-way does so as a future, which occupies no worker meanwhile.
 //!
 //! Issuing always ends in [`Job::issued`], even after a failure: with a signal that follows all
-//! that was appended or, if no signal can be appended, after the lane has drained.
+//! that was appended or, if no signal can be appended, after the lane has drained. Only work that
+//! succeeded may leave its job open instead.
 
 use std::sync::Arc;
+use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::time::Instant;
 
 use cmdgraph_adapter::{self as adapter, Op, Signal, Span, Stream, Timestamp};
 
 use super::coroutine::{BoxFuture, Coroutine, block_on};
 use super::job::{Jobs, Phase, State};
-use super::{Dependency, Engine, InsideJob, Job, Lane, SignalLease, Staging, exit};
+use super::{Backlog, Dependency, Engine, InsideJob, Job, Lane, SignalLease, Staging, exit};
 use crate::error::Result;
 use crate::sync::Guard;
 
@@ -36,8 +38,8 @@ pub(crate) trait Work: IntoLast + Send + Sync {
     }
 
     /// Appends [quick](Self::is_quick) work to the job's lane, and returns a signal that follows
-    /// all of it there.
-    fn issue(self: Arc<Self>, issue: &IssueContext) -> Result<SignalLease>;
+    /// all of it there. It may append no signal if the job [may stay open](IssueContext::may_stay_open).
+    fn issue(self: Arc<Self>, issue: &IssueContext) -> Result<Option<SignalLease>>;
 
     /// As [`issue`](Self::issue), for work that is not quick and may have to wait between its
     /// partitions.
@@ -45,7 +47,7 @@ pub(crate) trait Work: IntoLast + Send + Sync {
         self: Arc<Self>,
         issue: &'a IssueContext,
     ) -> BoxFuture<'a, Result<SignalLease>> {
-        Box::pin(std::future::ready(self.issue(issue)))
+        Box::pin(std::future::ready(self.issue(issue).and_then(|last| issue.or_signal(last))))
     }
 
     /// Whether the work appends only its final signal, so that no earlier signal has to be
@@ -97,8 +99,15 @@ impl<K: Send + Sync + 'static> Work for SingleOp<K> {
         true
     }
 
-    fn issue(self: Arc<Self>, issue: &IssueContext) -> Result<SignalLease> {
-        issue.run(&self.op)
+    fn issue(self: Arc<Self>, issue: &IssueContext) -> Result<Option<SignalLease>> {
+        // A native command's closure sees the stream, and could keep appending to it.
+        if !issue.may_stay_open || matches!(self.op, Op::Native(_)) {
+            return issue.run(&self.op).map(Some);
+        }
+        // SAFETY: the job keeps alive what the command names.
+        let run =
+            |stream: &mut dyn Stream| issue.engine.check(unsafe { stream.run(&self.op, None) });
+        issue.unsignalled(run).map(|()| None)
     }
 }
 
@@ -121,6 +130,8 @@ pub(crate) struct IssueContext {
     pub engine: Arc<Engine>,
     pub job: Arc<Job>,
     pub lane: Arc<Lane>,
+    /// Whether the job may be left [open](super::batch), with no signal after its work.
+    pub may_stay_open: bool,
     reserved: bool,
     one_partition: bool,
 }
@@ -166,8 +177,8 @@ impl IssueContext {
         Ok(lease)
     }
 
-    /// Locks the lane and calls `append`, which appends no signal. One must follow before the job is
-    /// [issued](Job::issued), as one does after any failure.
+    /// Locks the lane and calls `append`, which appends no signal. One must follow, as one does after
+    /// any failure, unless the job may stay open.
     #[inline]
     pub fn unsignalled(&self, append: impl FnOnce(&mut dyn Stream) -> Result<()>) -> Result<()> {
         append(&mut **self.stream()?)
@@ -194,6 +205,12 @@ impl IssueContext {
     /// Appends a signal.
     pub fn signal(&self) -> Result<SignalLease> {
         self.run(&Op::Nothing)
+    }
+
+    /// `last`, or else a new signal.
+    #[inline]
+    pub fn or_signal(&self, last: Option<SignalLease>) -> Result<SignalLease> {
+        last.map_or_else(|| self.signal(), Ok)
     }
 
     /// Appends a reading of the device's clock.
@@ -240,8 +257,8 @@ impl IssueContext {
 
     /// Makes the lane wait for an issued job.
     fn follow(&self, job: &Job) -> Result<()> {
-        let elsewhere = |(_, lane): &&(SignalLease, u64)| *lane != self.lane.id || *lane == 0;
-        let signal = job.state.lock().resources.final_signal.as_ref().filter(elsewhere).cloned();
+        let elsewhere = |(_, lane): &(SignalLease, u64)| *lane != self.lane.id || *lane == 0;
+        let signal = job.final_signal().filter(elsewhere);
         signal.map_or(Ok(()), |(lease, _)| self.wait(&lease))
     }
 
@@ -319,6 +336,18 @@ impl IssueContext {
         self.job.issued(lease.map(|lease| (lease, self.lane.id)))
     }
 
+    /// Marks the job issued and open. Returns the dependants that this unblocks.
+    fn leave_open(&self, backlog: &Backlog) -> Jobs {
+        self.job.is_open.store(true, SeqCst);
+        let unblocked = self.job.issued(None);
+        // The user may have asked for the lane meanwhile, and found this job not yet issued.
+        fence(SeqCst);
+        if !backlog.defers_signals() {
+            self.job.close();
+        }
+        unblocked
+    }
+
     /// Returns a signal that follows whatever a failed job has appended. If that cannot be appended
     /// either, drains the lane and returns `None`.
     fn close_after_failure(&self) -> Option<SignalLease> {
@@ -340,7 +369,14 @@ impl Job {
             work.map_or((false, false), |work| (work.is_reserved(), work.is_one_partition()));
         let (backlog, lane) = state.resources.backlog.as_ref()?;
         let (engine, lane) = (state.resources.engine.clone()?, backlog.lanes[*lane].clone());
-        Some(IssueContext { engine, job: self.clone(), lane, reserved, one_partition })
+        Some(IssueContext {
+            engine,
+            job: self.clone(),
+            lane,
+            may_stay_open: false,
+            reserved,
+            one_partition,
+        })
     }
 
     /// Issues an unblocked job that no other thread will take. Returns the jobs that the caller
@@ -350,6 +386,8 @@ impl Job {
         let mut state = self.state.lock();
         let (issue, work) = (self.issue_context_in(&state), state.resources.work.clone());
         let dependencies = std::mem::take(&mut state.dependencies);
+        let backlog = state.resources.backlog.as_ref().map(|(backlog, _)| backlog);
+        let deferring = backlog.filter(|it| it.defers_signals()).cloned();
         drop(state);
         let is_quick = work.as_ref().is_none_or(|work| work.is_quick());
         if !is_quick && issuer == Issuer::Submitter {
@@ -357,12 +395,18 @@ impl Job {
             return smallvec::smallvec![self.clone()];
         }
         let has_work = work.is_some() || dependencies.iter().any(|it| !it.job.is_done());
-        let Some(issue) = issue.filter(|_| has_work) else { return self.issued(None) };
+        let Some(mut issue) = issue.filter(|_| has_work) else { return self.issued(None) };
+        issue.may_stay_open = deferring.is_some() && is_quick && issue.one_partition;
 
         let result = match (issue.follow_all(&dependencies), work) {
             (Err(error), _) => Err(error),
             (Ok(()), None) => issue.signal(),
-            (Ok(()), Some(work)) if is_quick => work.issue(&issue),
+            (Ok(()), Some(work)) if is_quick => match (work.issue(&issue), deferring) {
+                (Ok(None), Some(backlog)) if issue.may_stay_open => {
+                    return issue.leave_open(&backlog);
+                }
+                (last, _) => last.and_then(|last| issue.or_signal(last)),
+            },
             (Ok(()), Some(work)) if issuer == Issuer::Blocking => {
                 block_on(work.issue_slowly(&issue))
             }

@@ -10,7 +10,8 @@
 //! of these transitions, under the job's lock.
 //!
 //! The final signal follows the job's work and all its dependencies on the device, even if the job
-//! has failed. Later jobs rely on that, since they wait only for their direct dependencies.
+//! has failed. Later jobs rely on that, since they wait only for their direct dependencies. An
+//! issued job may be [open](super::batch), and then gets that signal when one is first needed.
 
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
@@ -36,7 +37,7 @@ pub(crate) enum Phase {
     Ready,
     /// Taken from `Ready` by one thread, which is handing the work to the driver.
     Issuing,
-    /// The work and the final signal have reached the driver.
+    /// The work has reached the driver, and so has the final signal unless the job is open.
     Issued,
     /// Retired: the device has finished the work, and the error and outputs are final.
     Done,
@@ -75,6 +76,10 @@ pub(crate) struct Job {
     /// Whether the job ended with an error or an output. Most jobs have neither, and this flag lets
     /// their readers skip the lock.
     has_results: AtomicBool,
+    /// Whether the final signal has yet to be appended. It is cleared under the batch lock.
+    pub(super) is_open: AtomicBool,
+    /// Whether later commands may join the job while it is open.
+    pub(super) is_joinable: AtomicBool,
     /// The id of the job's backlog if that is in order, else zero; and the job's sequence number in
     /// its backlog. Both are written and read under the ledger's lock.
     pub(super) chain: AtomicU64,
@@ -110,6 +115,8 @@ pub(super) struct Resources {
     /// The signal that follows all of the job's work, and the id of the lane that it was appended
     /// to.
     pub final_signal: Option<(SignalLease, u64)>,
+    /// How many later submissions joined the job while it was open.
+    pub joined: usize,
     /// The job's signals before the final one. Each may carry the error of the work before it.
     pub earlier_signals: SmallVec<[SignalLease; 8]>,
     /// Signals that the job's lanes wait for. They must not be reused until those waits have ended.
@@ -136,6 +143,8 @@ impl Job {
             tickets: AtomicUsize::new(0),
             queue_entries: AtomicUsize::new(0),
             has_results: AtomicBool::new(false),
+            is_open: AtomicBool::new(false),
+            is_joinable: AtomicBool::new(false),
             chain: AtomicU64::new(0),
             number: AtomicU64::new(0),
             state: Mutex::new(Rank::Job, State::default()),
@@ -320,8 +329,8 @@ impl Job {
         ready
     }
 
-    /// Marks the job issued and publishes its final signal; with no signal, also ends the job.
-    /// Returns the dependants that this unblocks, which the caller must issue or schedule.
+    /// Marks the job issued and publishes its final signal; with no signal, also ends the job
+    /// unless it is open. Returns the dependants that this unblocks, which the caller must issue or schedule.
     pub(super) fn issued(self: &Arc<Self>, signal: Option<(SignalLease, u64)>) -> Jobs {
         let mut state = self.state.lock();
         // Two threads may pass the same marker at once; the first one counts.
@@ -336,7 +345,7 @@ impl Job {
         let markers = &state.outputs.markers;
         let markers =
             (!markers.is_empty()).then(|| (markers.clone(), state.error.clone(), signal.clone()));
-        let has_no_signal = signal.is_none();
+        let has_no_signal = signal.is_none() && !self.is_open();
         let unordered =
             state.resources.backlog.as_ref().filter(|it| !it.0.in_order && !has_no_signal).cloned();
         state.resources.final_signal = signal;
@@ -411,7 +420,8 @@ impl Job {
             state.error = state.error.take().or(failure);
         }
         // Likewise lower the in-flight count first, so that a submit after a wait is not `Busy`.
-        let has_blocked_submits = resources.backlog.as_ref().is_some_and(|it| it.0.note_done());
+        let has_blocked_submits =
+            resources.backlog.as_ref().is_some_and(|it| it.0.note_done(1 + resources.joined));
         let mut wakers = std::mem::take(&mut state.wake_when_done);
         let held = std::mem::take(&mut state.held_until_done);
         let markers = state.outputs.markers.clone();

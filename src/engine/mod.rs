@@ -12,6 +12,7 @@
 
 mod access;
 mod backlog;
+mod batch;
 mod completion;
 mod coroutine;
 pub(crate) mod exit;
@@ -32,7 +33,7 @@ mod ticket;
 mod wait;
 mod workers;
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
 use cmdgraph_adapter::{self as adapter, Capabilities, Fault, Priority};
@@ -65,6 +66,8 @@ pub(crate) struct Engine {
     pub garbage: Arc<Garbage>,
     pub signals: Arc<SignalPool>,
     pub counters: Counters,
+    /// The number of queues that the user can still submit to.
+    pub queues: AtomicUsize,
     /// The backlog for first uploads and host accesses, which belong to no queue.
     utility: Arc<Backlog>,
     /// Every backlog of the device. [`Engine::backlogs`] removes the dead references.
@@ -132,6 +135,7 @@ impl Engine {
             garbage,
             signals: SignalPool::new(device.clone()),
             counters: Counters::default(),
+            queues: AtomicUsize::new(0),
             backlogs: Mutex::new(Rank::Pool, vec![Arc::downgrade(&utility)]),
             utility,
             staging: staging::StagingPool::new(),
@@ -183,6 +187,7 @@ impl Engine {
 
     /// Registers a queue's backlog, so that the reaper and `Device::synchronize` see its jobs.
     pub fn add_backlog(&self, backlog: &Arc<Backlog>) {
+        backlog.defer_signals_if(self.info.defers_signals);
         self.backlogs.lock().push(Arc::downgrade(backlog));
         self.reaper.note_activity();
     }

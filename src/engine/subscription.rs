@@ -133,7 +133,7 @@ impl Job {
     /// is not issued, or is watched already. This does not allocate.
     pub(super) fn watch(self: &Arc<Self>, state: &mut State) {
         if self.phase() == Phase::Issued
-            && state.resources.final_signal.is_some()
+            && (self.is_open() || state.resources.final_signal.is_some())
             && !std::mem::replace(&mut state.resources.is_watched, true)
             && let Some(engine) = self.engine.upgrade()
         {
@@ -148,10 +148,11 @@ impl Job {
     /// otherwise registers a [`Watcher`] that queues this call again. Returns the dependants that
     /// retiring unblocks.
     pub(super) fn retire_or_watch(self: Arc<Self>) -> Jobs {
-        let state = self.state.lock();
-        let watched = state.resources.engine.clone().zip(state.resources.final_signal.clone());
-        drop(state);
-        let Some((engine, (lease, _))) = watched else { return Jobs::new() };
+        let Some(engine) = self.state.lock().resources.engine.clone() else { return Jobs::new() };
+        // A job that was closed with no signal is over.
+        let Some((lease, _)) = self.final_signal() else {
+            return self.retire(Ok(()), Cleanup::Deferred);
+        };
         let fired = lease.signal().query();
         if !matches!(fired, Ok(false)) {
             drop(lease);

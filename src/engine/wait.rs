@@ -158,17 +158,19 @@ impl Job {
         if self.is_done() {
             return Ok(());
         }
-        let state = self.state.lock();
-        let (signal, is_watched) =
-            (state.resources.final_signal.clone(), state.resources.is_watched);
-        drop(state);
-        let Some((engine, (lease, _))) = self.engine.upgrade().zip(signal) else {
+        let (start, engine) = (Instant::now(), self.engine.upgrade());
+        let is_watched = self.state.lock().resources.is_watched;
+        // Asking the lane itself saves the signal, and the time that the device takes to fire it.
+        if let Some(engine) = engine.as_ref().filter(|_| self.is_open() && !is_watched) {
+            engine.spin(start, deadline, || self.close_if_idle());
+        }
+        let Some((engine, (lease, _))) = engine.zip(self.final_signal()) else {
             self.poll();
             return Ok(());
         };
         // Use the driver's blocking wait unless it would spin, or there is a deadline: not every
         // driver's wait takes a timeout.
-        let (start, signal) = (Instant::now(), lease.signal());
+        let signal = lease.signal();
         let mut fired = Ok(false);
         if deadline.is_none() && !engine.info.waits_spin {
             fired = signal.wait().map(|()| true);
@@ -228,8 +230,7 @@ impl Job {
             Phase::Issued => {}
             _ => return false,
         }
-        let signal = self.state.lock().resources.final_signal.clone();
-        let fired = signal.map_or(Ok(true), |(lease, _)| lease.signal().query());
+        let fired = self.final_signal().map_or(Ok(true), |(lease, _)| lease.signal().query());
         if matches!(fired, Ok(false)) {
             return false;
         }

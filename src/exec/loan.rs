@@ -36,10 +36,10 @@ impl Drop for Loan {
 struct Returned(Arc<Version>);
 
 impl Work for Returned {
-    fn issue(self: Arc<Self>, issue: &IssueContext) -> Result<SignalLease> {
-        issue.signal().inspect(|lease| {
-            self.0.natives.iter().flatten().for_each(|native| native.give_back(lease))
-        })
+    fn issue(self: Arc<Self>, issue: &IssueContext) -> Result<Option<SignalLease>> {
+        let lease = issue.signal()?;
+        self.0.natives.iter().flatten().for_each(|native| native.give_back(&lease));
+        Ok(Some(lease))
     }
 }
 

@@ -24,7 +24,8 @@ pub(super) struct Runner {
     pub trace: Option<Arc<Trace>>,
 }
 
-/// The result of issuing a partition, with a signal if the device may still be working on it.
+/// The result of issuing a partition, with a signal if the device may still be working on it. The
+/// one partition of a job that may stay open can do without.
 pub(super) type Outcome = Result<Option<SignalLease>>;
 
 /// A partition that needs the host, with its operands resolved.
@@ -58,12 +59,16 @@ impl engine::Work for Version {
         true
     }
 
-    fn issue(self: Arc<Self>, issue: &IssueContext) -> Result<SignalLease> {
+    fn issue(self: Arc<Self>, issue: &IssueContext) -> Result<Option<SignalLease>> {
         let is_timed = self.plan.options.profiling != Profiling::Off;
         let trace = is_timed.then(|| Trace::start(issue, &self.plan.layout)).transpose()?;
         let runner = Runner { version: self, trace };
         let last = runner.short_run(issue)?;
-        runner.finish(issue, last)
+        // A marker that the run has not passed ends with the run's signal, so it needs one.
+        if issue.may_stay_open && runner.version.plan.markers.is_empty() {
+            return Ok(last);
+        }
+        runner.finish(issue, issue.or_signal(last)?).map(Some)
     }
 
     fn issue_slowly<'a>(
@@ -85,14 +90,14 @@ impl engine::Work for Version {
 }
 
 impl Runner {
-    /// Issues a run in which no partition has to wait, and returns a signal that follows all of it.
+    /// Issues a run in which no partition has to wait, and returns its last signal.
     #[inline]
-    fn short_run(&self, issue: &IssueContext) -> Result<SignalLease> {
+    fn short_run(&self, issue: &IssueContext) -> Outcome {
         let mut last = None;
         for partition in &self.version.plan.schedule.blocks[0].list {
             last = self.append(issue, partition.kind)?.or(last);
         }
-        last.map_or_else(|| issue.signal(), Ok)
+        Ok(last)
     }
 
     /// Returns the run's final signal. That is `last`, which follows all partitions, unless
@@ -118,7 +123,7 @@ impl Runner {
             for partition in &partitions.list {
                 last = self.append_in_turn(issue, partition.kind).await?.or(last);
             }
-            last.map_or_else(|| issue.signal(), Ok)
+            issue.or_signal(last)
         })
     }
 
@@ -178,7 +183,7 @@ impl Runner {
         let plan = &self.version.plan;
         let bound = self.version.bound(segment);
         match &self.version.natives[segment as usize] {
-            Some(native) => native.launch(&bound, issue, plan.options.strict).map(Some),
+            Some(native) => native.launch(&bound, issue, plan.options.strict),
             None => bound.replay(issue).map(Some),
         }
     }

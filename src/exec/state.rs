@@ -20,7 +20,7 @@ use crate::lower::{
     KernelSource, KernelTable, Lowered, Lowerer, Reassignment, ReusePool, SegmentChange,
     SegmentVariants, UpdatePolicy, UpdateReport, Variant, VariantCache, Version, apply_all,
 };
-use crate::plan::{Layout, NONE, Order, RebindCheck, Users, Values};
+use crate::plan::{Difference, Layout, NONE, Order, RebindCheck, Users, Values};
 
 /// If a commit changes slots with this many users, only those are hashed, so that a step counter
 /// does not defeat the variant cache.
@@ -295,9 +295,26 @@ impl State {
         layout: &Arc<Layout>,
         values: &Values,
     ) -> Result<UpdateReport> {
-        let Version { plan, values: current, .. } = &*self.lowered.version;
-        Order::compare((&plan.layout, current), (layout, values))?;
-        let report = self.relower(layout, values)?;
+        let old = self.lowered.version.clone();
+        let (had, has) = ((&*old.plan.layout, &old.values), (&**layout, values));
+        let difference = self.lowered.is_plain().then(|| Difference::between(had, has)).flatten();
+        if difference.is_none() {
+            Order::compare(had, has)?;
+        }
+        let ((), report) = self.policy().or_without_patches(|policy| {
+            let has_spares = self.spare.iter().next().is_some();
+            if let Some(difference) = &difference
+                && let Some(report) =
+                    self.lowered.replace_in_place(layout, difference, policy, has_spares)?
+            {
+                (self.rebind_check, self.users) = (None, None);
+                if difference.has_moved {
+                    self.claims.replace(&self.lowered);
+                }
+                return Ok(((), report));
+            }
+            Ok(((), self.relower_with(layout, values, old.table(), policy, true)?))
+        })?;
         self.graph = unshared(graph);
         self.change_log = ChangeLog::default();
         Ok(report)

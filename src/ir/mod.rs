@@ -13,7 +13,7 @@ mod value;
 use std::mem::discriminant;
 use std::sync::Arc;
 
-use cmdgraph_adapter::Hint;
+use cmdgraph_adapter::{Hint, MemoryKind};
 use rustc_hash::FxHashMap;
 
 pub use self::call::ClosureArg;
@@ -385,6 +385,18 @@ impl Spec {
             }
         });
         opaque
+    }
+
+    /// Whether the command is a launch, a copy or a fill that uses only device memory, and declares
+    /// it. Such a command cannot be waiting for the host, and no host access can be waiting for it.
+    #[inline]
+    pub fn is_self_contained(&self, env: &impl Env) -> bool {
+        let mut holds = self.fits_one_node() && !self.is_opaque();
+        self.operands(&mut |operand, _| {
+            let region = operand.value(env).region();
+            holds &= region.is_none_or(|it| it.allocation.kind == MemoryKind::Device);
+        });
+        holds
     }
 
     /// Whether this item may stand at either end of a programmatic edge.

@@ -153,6 +153,7 @@ impl Value {
 
     /// Whether replacing this value by `other` changes no command. Payloads, events and temporaries
     /// always count as different.
+    #[inline]
     pub(crate) fn same(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Bytes(a), Self::Bytes(b)) => a == b,
@@ -355,6 +356,21 @@ impl Operand {
                 let (value, outer) = env.lookup(key);
                 Ok((value, outer.then(*sub_range)?))
             }
+        }
+    }
+
+    /// Whether this operand under `env` is known to give what `other` does under `other_env`.
+    #[inline]
+    pub(crate) fn same(&self, env: &impl Env, other: &Self, other_env: &impl Env) -> bool {
+        if let (Self::Fixed(a), Self::Fixed(b)) = (self, other) {
+            return a.same(b);
+        }
+        match (self.with_sub_range(env), other.with_sub_range(other_env)) {
+            (Ok((Value::Temporary(a), ours)), Ok((Value::Temporary(b), theirs))) => {
+                Arc::ptr_eq(a, b) && ours == theirs
+            }
+            (Ok((a, ours)), Ok((b, theirs))) => a.same(b) && ours == theirs,
+            _ => false,
         }
     }
 

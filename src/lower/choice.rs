@@ -19,7 +19,7 @@ use crate::plan::{User, Users, Values, sorted_set};
 
 /// An update of fewer nodes is patched without a search of the cache, unless the patch is refused.
 /// A native command counts as the nodes of its capture.
-const LARGE_UPDATE: usize = 32;
+pub(super) const LARGE_UPDATE: usize = 32;
 /// The most fingerprints in [`SegmentVariants::history`].
 const HISTORY: usize = 16;
 
@@ -264,6 +264,13 @@ impl SegmentVariants {
             Choice::Reuse { index, patches } => self.cache.get(*index).patch_set(patches, policy),
             Choice::Build { variant, .. } => variant.patch_set(&[], policy),
         }
+    }
+
+    /// Records the patches of a whole-graph update. Its slots are numbered anew, so what was noted
+    /// by slot is forgotten.
+    pub(super) fn take_replaced(&mut self, patches: &mut [Patch]) {
+        self.active.take_ops(patches, false);
+        (self.history, self.replaced) = Default::default();
     }
 
     /// Updates the active variant, the cache and the history after `choice` has been applied.

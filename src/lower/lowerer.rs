@@ -76,6 +76,7 @@ struct Exclusions {
     uncaptured: BTreeMap<u32, String>,
     /// By item, so that scheduling again does not call a closure again.
     captures: Captures,
+    was_refused: bool,
 }
 
 impl Exclusions {
@@ -255,6 +256,7 @@ impl Lowerer<'_> {
                 }
             };
             let ops = resolve()?;
+            exclusions.was_refused = true;
             if exclusions.add_uncaptured(&bound, &ops)? {
                 return Ok(None);
             }
@@ -339,7 +341,8 @@ impl Lowerer<'_> {
             options: self.options.clone(),
             layout: layout.clone(),
             is_short: few_calls && !top.needs_host() && self.options.profiling != Profiling::Nodes,
-            schedule,
+            schedule: Arc::new(schedule),
+            was_refused: exclusions.was_refused,
             replayed,
             control_reason: exclusions.control.unwrap_or_else(|| {
                 "its body has a command that no native graph can hold".to_owned()

@@ -11,6 +11,7 @@
 mod captures;
 mod check;
 mod choice;
+mod in_place;
 mod lowerer;
 mod native;
 mod options;

@@ -8,7 +8,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
-use cmdgraph_adapter::{self as adapter, Capabilities, Op, Patch, Patcher};
+use cmdgraph_adapter::{self as adapter, Capabilities, Op, Patch, Patcher, Signal, Stream};
 
 use super::BoundSegment;
 use super::captures::Captures;
@@ -271,27 +271,34 @@ impl GraphRevision {
     }
 
     /// Launches the graph. If it is broken and cannot be built again, replays it unless `strict`.
+    /// Returns a signal that follows it, or none if the job may stay open.
     #[inline]
     pub fn launch(
         &self,
         bound: &BoundSegment<'_>,
         issue: &IssueContext,
         strict: bool,
-    ) -> Result<SignalLease> {
+    ) -> Result<Option<SignalLease>> {
         exit::checkpoint()?;
         let mut state = match self.prepare(bound) {
             Ok(state) => state,
-            Err(cause) => return self.replay(bound, issue, strict, cause),
+            Err(cause) => return self.replay(bound, issue, strict, cause).map(Some),
         };
         let graph = state.graphs.last_mut().ok_or_else(|| error!(Driver, "the graph is gone"))?;
-        let lease = issue.signalled(|stream, signal| {
+        let mut launch = |stream: &mut dyn Stream, signal: Option<&dyn Signal>| {
             // SAFETY: the job holds this revision, and the version whose commands the graph has.
             bound.engine.check(unsafe { stream.launch(&mut **graph, signal) })
-        })?;
-        if !bound.engine.can(Capabilities::RELAUNCH_PENDING | Capabilities::PATCH_PENDING) {
+        };
+        let must_track =
+            !bound.engine.can(Capabilities::RELAUNCH_PENDING | Capabilities::PATCH_PENDING);
+        if issue.may_stay_open && !must_track {
+            return issue.unsignalled(|stream| launch(stream, None)).map(|()| None);
+        }
+        let lease = issue.signalled(|stream, signal| launch(stream, Some(signal)))?;
+        if must_track {
             state.last_use = Some(lease.clone());
         }
-        Ok(lease)
+        Ok(Some(lease))
     }
 
     #[cold]

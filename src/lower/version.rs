@@ -15,11 +15,12 @@ use crate::shared_vec::SharedVec;
 
 /// The part of a version that does not change with the values. Versions share it until a commit or
 /// a whole-graph update plans again.
+#[derive(Clone)]
 pub(crate) struct Plan {
     pub engine: Arc<Engine>,
     pub options: Arc<FinalizeOptions>,
     pub layout: Arc<Layout>,
-    pub schedule: Schedule,
+    pub schedule: Arc<Schedule>,
     /// By segment, the reason that it is replayed; `None` for a segment with a native graph.
     pub replayed: Vec<Option<String>>,
     /// Why loops and branches are outside the native graphs, if any are.
@@ -28,6 +29,8 @@ pub(crate) struct Plan {
     pub native_reason: String,
     /// By item, why a native command could not be captured.
     pub uncaptured: BTreeMap<u32, String>,
+    /// Whether the driver refused anything, so that other commands might be planned otherwise.
+    pub was_refused: bool,
     pub markers: Vec<u64>,
     /// Whether a run is only a few driver calls and needs no host, so that the submitter may issue
     /// it.

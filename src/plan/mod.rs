@@ -6,6 +6,7 @@
 //! graph; threads that issue runs only read its results. `docs/glossary.md` defines the terms.
 
 mod dag;
+mod difference;
 #[cfg(test)]
 mod exactness;
 mod facts;
@@ -25,6 +26,7 @@ mod users;
 mod values;
 
 pub(crate) use self::dag::Adjacency;
+pub(crate) use self::difference::Difference;
 pub(crate) use self::facts::FactFinder;
 pub(crate) use self::inference::{EdgeInference, JOIN, cycle_error};
 pub(crate) use self::layout::{InstanceEnv, Item, Layout, Role};

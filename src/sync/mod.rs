@@ -36,6 +36,7 @@ pub(crate) enum Rank {
     Native,
     Backlog,
     Ledger,
+    Batch,
     Stream,
     Job,
     Pool,

@@ -164,6 +164,10 @@ pub struct DeviceInfo {
     /// Whether [`Signal::wait`](crate::Signal::wait) keeps a core busy. The core then spins only
     /// briefly, and sleeps through a longer wait.
     pub waits_spin: bool,
+    /// Whether the core should append a signal only once something needs it, because one costs
+    /// about as much as a launch. Work must then start without a signal, and the streams must
+    /// answer [`is_idle`](crate::Stream::is_idle).
+    pub defers_signals: bool,
     /// Whether the core should cut [`Host`](crate::MemoryKind::Host) buffers from its pool of
     /// staging memory, because freeing pinned memory stalls the device. The adapter's staging memory
     /// must then be usable in every way that its host memory is.

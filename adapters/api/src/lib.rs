@@ -222,7 +222,7 @@ pub trait Stream: Send {
     /// # Safety
     ///
     /// The graph and all that its nodes name stay alive until the run has finished.
-    unsafe fn launch(&mut self, graph: &mut dyn Graph, signal: &dyn Signal) -> Result<()>;
+    unsafe fn launch(&mut self, graph: &mut dyn Graph, signal: Option<&dyn Signal>) -> Result<()>;
 
     /// Makes later work wait for a signal that was already passed to a stream.
     ///
@@ -233,6 +233,12 @@ pub trait Stream: Send {
 
     /// Appends a reading of the device's clock.
     fn timestamp(&mut self) -> Result<Box<dyn Timestamp>>;
+
+    /// Whether all appended work has finished, as a signal after it would tell. An error means that
+    /// the work failed and is over. Only asked with [`DeviceInfo::defers_signals`].
+    fn is_idle(&mut self) -> Result<bool> {
+        Err(unsupported("the stream cannot be asked without a signal"))
+    }
 
     /// Blocks until all appended work has finished. Used after a call failed half-way.
     fn drain(&mut self) -> Result<()>;

@@ -89,6 +89,7 @@ impl Properties {
                 replay_reason: None,
                 fails_late: false,
                 waits_spin: true,
+                defers_signals: true,
                 pool_host_memory: true,
             },
             compute,

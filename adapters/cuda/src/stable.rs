@@ -70,6 +70,7 @@ calls! {
     cuMemFreeAsync(a: CUdeviceptr, b: CUstream);
     cuCtxGetStreamPriorityRange(a: *mut c_int, b: *mut c_int);
     cuStreamCreateWithPriority(a: *mut CUstream, b: c_uint, c: c_int);
+    cuStreamQuery(a: CUstream);
     cuStreamDestroy_v2(a: CUstream);
     cuStreamSynchronize(a: CUstream);
     cuStreamWaitEvent(a: CUstream, b: CUevent, c: c_uint);

@@ -12,12 +12,12 @@ use cmdgraph_adapter::{
     downcast, downcast_mut, invalid, unsupported,
 };
 use cudarc::driver::sys::CUstreamCaptureStatus_enum::CU_STREAM_CAPTURE_STATUS_NONE;
-use cudarc::driver::sys::{CUevent, CUstream, CUstream_flags};
+use cudarc::driver::sys::{CUevent, CUresult, CUstream, CUstream_flags};
 
 use crate::call::{self, Scratch};
 use crate::context::{Context, Entered, Owned};
 use crate::device::Gpu;
-use crate::driver::{cu, stable};
+use crate::driver::{check, cu, stable};
 use crate::event::{CudaSignal, CudaTimestamp};
 use crate::graph::CudaGraph;
 use crate::kernel::Edges;
@@ -163,12 +163,12 @@ impl Stream for CudaStream {
         signal.map_or(Ok(()), |signal| self.signal(signal))
     }
 
-    unsafe fn launch(&mut self, graph: &mut dyn Graph, signal: &dyn Signal) -> Result<()> {
+    unsafe fn launch(&mut self, graph: &mut dyn Graph, signal: Option<&dyn Signal>) -> Result<()> {
         let exec = downcast_mut::<CudaGraph>(graph)?.exec();
         let _entered = self.enter()?;
         // SAFETY: the caller keeps the graph and all that it names alive.
         unsafe { cu!(cuGraphLaunch(exec, self.raw)) }?;
-        self.signal(signal)
+        signal.map_or(Ok(()), |signal| self.signal(signal))
     }
 
     unsafe fn wait(&mut self, signal: &dyn Signal) -> Result<()> {
@@ -183,6 +183,17 @@ impl Stream for CudaStream {
         let timestamp = CudaTimestamp::new(&self.gpu.context)?;
         self.record(timestamp.event())?;
         Ok(Box::new(timestamp))
+    }
+
+    fn is_idle(&mut self) -> Result<bool> {
+        let _entered = self.gpu.context.enter_relaxed()?;
+        // SAFETY: the stream is alive.
+        match unsafe { stable::cuStreamQuery(self.raw) } {
+            CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+            // Only a wait prints what kernels have passed to `printf`.
+            CUresult::CUDA_SUCCESS if self.gpu.context.may_print() => self.drain().map(|()| true),
+            code => check("cuStreamQuery", code as u32).map(|()| true),
+        }
     }
 
     fn drain(&mut self) -> Result<()> {

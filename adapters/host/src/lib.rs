@@ -57,6 +57,7 @@ pub fn devices() -> Result<Vec<DeviceInfo>> {
         replay_reason: None,
         fails_late: true,
         waits_spin: false,
+        defers_signals: false,
         pool_host_memory: false,
     }])
 }

@@ -200,9 +200,9 @@ impl adapter::Stream for Stream {
     unsafe fn launch(
         &mut self,
         graph: &mut dyn adapter::Graph,
-        signal: &dyn adapter::Signal,
+        signal: Option<&dyn adapter::Signal>,
     ) -> Result<()> {
-        self.push(Item::Graph(downcast_mut::<Graph>(graph)?.0.clone()), Some(signal))
+        self.push(Item::Graph(downcast_mut::<Graph>(graph)?.0.clone()), signal)
     }
 
     unsafe fn wait(&mut self, signal: &dyn adapter::Signal) -> Result<()> {

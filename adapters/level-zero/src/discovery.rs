@@ -254,6 +254,7 @@ pub(crate) unsafe fn describe(
         fails_late: false,
         // Intel's driver polls the event's memory in a loop.
         waits_spin: true,
+        defers_signals: false,
         pool_host_memory: false,
     };
     Ok(Profile { api, driver, device, info, features })

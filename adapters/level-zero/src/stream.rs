@@ -5,6 +5,7 @@
 //! workers.
 
 use cmdgraph_adapter::{Graph, Op, Result, Signal, Stream, Timestamp, downcast, downcast_mut};
+use cmdgraph_level_zero_sys::ze_event_handle_t;
 
 use crate::append::append;
 use crate::event::Event;
@@ -27,6 +28,11 @@ impl ZeStream {
         Ok(Self { drained, list, last_timestamp: None, needs_cleanup: false })
     }
 
+    /// The event to signal, or null.
+    fn arm(&mut self, signal: Option<&dyn Signal>) -> Result<ze_event_handle_t> {
+        signal.map_or(Ok(Default::default()), |signal| self.list.arm(downcast::<Event>(signal)?))
+    }
+
     /// Intel's driver frees the patterns of fills, and prints a graph's `printf` output, only when
     /// the list itself is asked and found idle.
     fn clean_up_if_idle(&mut self) -> Result<()> {
@@ -45,10 +51,7 @@ impl Stream for ZeStream {
     unsafe fn run(&mut self, op: &Op, signal: Option<&dyn Signal>) -> Result<()> {
         self.clean_up_if_idle()?;
         self.needs_cleanup |= matches!(op, Op::Fill { .. });
-        let signal = match signal {
-            Some(signal) => self.list.arm(downcast::<Event>(signal)?)?,
-            None => Default::default(),
-        };
+        let signal = self.arm(signal)?;
         if matches!(op, Op::Nothing) {
             return self.list.separate(signal);
         }
@@ -56,11 +59,11 @@ impl Stream for ZeStream {
         self.list.in_sequence(signal, |list, events| unsafe { append(list, op, events) })
     }
 
-    unsafe fn launch(&mut self, graph: &mut dyn Graph, signal: &dyn Signal) -> Result<()> {
+    unsafe fn launch(&mut self, graph: &mut dyn Graph, signal: Option<&dyn Signal>) -> Result<()> {
         let graph = downcast_mut::<ZeGraph>(graph)?;
         self.clean_up_if_idle()?;
         self.needs_cleanup = true;
-        let signal = self.list.arm(downcast::<Event>(signal)?)?;
+        let signal = self.arm(signal)?;
         // SAFETY: the caller keeps all alive, and has seen the last run end.
         unsafe { graph.launch(&mut self.list, signal) }
     }

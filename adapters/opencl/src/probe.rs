@@ -132,6 +132,7 @@ impl Profile {
             limits: probe.limits()?,
             fails_late: false,
             waits_spin: quirks.contains(Quirks::SPINNING_WAITS),
+            defers_signals: false,
             pool_host_memory: false,
             replay_reason: match &commands {
                 Ok(_) => quirks.replay_reason(),

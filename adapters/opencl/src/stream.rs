@@ -156,8 +156,9 @@ impl Stream for ClStream {
         }
     }
 
-    unsafe fn launch(&mut self, graph: &mut dyn Graph, signal: &dyn Signal) -> Result<()> {
-        let (graph, signal) = (downcast_mut::<ClGraph>(graph)?, downcast::<ClSignal>(signal)?);
+    unsafe fn launch(&mut self, graph: &mut dyn Graph, signal: Option<&dyn Signal>) -> Result<()> {
+        let graph = downcast_mut::<ClGraph>(graph)?;
+        let signal = signal.map(|signal| downcast::<ClSignal>(signal)).transpose()?;
         let _views = self.context.views.hold();
         let event = match (&mut graph.buffer, &self.plain_queue) {
             (None, _) => self.queue.mark(None),
@@ -168,8 +169,8 @@ impl Stream for ClStream {
                 // SAFETY: as above.
                 unsafe { buffer.enqueue(other) }
             }),
-        };
-        self.fire(signal, event?)
+        }?;
+        signal.map_or(Ok(()), |signal| self.fire(signal, event))
     }
 
     unsafe fn wait(&mut self, signal: &dyn Signal) -> Result<()> {

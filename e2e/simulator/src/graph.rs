@@ -121,7 +121,7 @@ impl Graph {
     }
 
     fn is_idle(&self, machine: &Machine) -> bool {
-        !machine.unfired.contains_key(&self.last_run)
+        !machine.is_pending(self.last_run)
     }
 
     pub fn to_launch(&self, machine: &mut Machine) -> Arc<Nodes> {

@@ -114,6 +114,7 @@ impl Simulator {
         let mut info = cmdgraph_host::devices().expect("the host is there").remove(0);
         info.capabilities -= lacking;
         info.fails_late = seed.is_multiple_of(2);
+        info.defers_signals = !info.fails_late;
         info.waits_spin = seed % 4 == 3;
         Self(Arc::new(Mutex::new(Machine::new(info, seed))))
     }
@@ -193,6 +194,11 @@ impl Simulator {
     /// The latest text or binary that it was given as a program.
     pub fn latest_code(&self) -> Vec<u8> {
         self.machine().latest_code.clone()
+    }
+
+    /// How many signals its streams have been given.
+    pub fn signals_appended(&self) -> usize {
+        self.machine().signals_appended
     }
 
     /// The priority of the latest stream that it made.

@@ -27,7 +27,7 @@ pub struct Lane {
     /// Each with the mark that it fires.
     pub items: VecDeque<(Item, Option<u64>)>,
     /// Of the work since its last mark.
-    failure: Option<DriverError>,
+    pub failure: Option<DriverError>,
 }
 
 pub struct Machine {
@@ -45,6 +45,7 @@ pub struct Machine {
     pub memory_limit: usize,
     pub census: Census,
     pub specializing: Specializing,
+    pub signals_appended: usize,
     pub latest_priority: cmdgraph_adapter::Priority,
     pub latest_code: Vec<u8>,
     pub violations: Vec<&'static str>,
@@ -89,6 +90,7 @@ impl Machine {
             memory_limit: usize::MAX,
             census: Census::default(),
             specializing: Specializing::default(),
+            signals_appended: 0,
             latest_priority: cmdgraph_adapter::Priority::Normal,
             latest_code: Vec::new(),
             violations: Vec::new(),
@@ -194,6 +196,16 @@ impl Machine {
             self.lanes.insert(number, lane);
         }
         true
+    }
+
+    /// Runs a few items, if queries let work run.
+    pub fn run_some(&mut self) {
+        while self.runs_on_queries && self.random.u8(..4) > 0 && self.step() {}
+    }
+
+    /// Whether the item that was appended at `since` has yet to run.
+    pub fn is_pending(&self, since: u64) -> bool {
+        self.lanes.values().any(|it| it.items.binary_search_by_key(&since, |it| it.0.since).is_ok())
     }
 
     /// Runs work until `mark` has fired.

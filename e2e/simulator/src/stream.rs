@@ -39,6 +39,7 @@ impl Stream {
             let awaited = items.any(|it| matches!(it.0.work, Work::Wait(mark) if mark == old));
             let free = !awaited && !machine.unfired.contains_key(&old);
             machine.require(free, "a signal is used again while it is pending or awaited");
+            machine.signals_appended += 1;
             machine.failed.remove(&old);
             machine.unfired.insert(since, self.number);
         }
@@ -69,12 +70,13 @@ impl adapter::Stream for Stream {
     unsafe fn launch(
         &mut self,
         graph: &mut dyn adapter::Graph,
-        signal: &dyn adapter::Signal,
+        signal: Option<&dyn adapter::Signal>,
     ) -> Result<()> {
-        let (graph, signal) = (downcast_mut::<Graph>(graph)?, downcast(signal)?);
+        let graph = downcast_mut::<Graph>(graph)?;
+        let signal = signal.map(|signal| downcast(signal)).transpose()?;
         call(&mut self.counted.machine(), Call::Launch, |machine| {
             let work = Work::Graph(graph.to_launch(machine));
-            graph.last_run = self.append(machine, work, Some(signal));
+            graph.last_run = self.append(machine, work, signal);
         })
     }
 
@@ -95,6 +97,23 @@ impl adapter::Stream for Stream {
         let time = self.counted.machine().tick();
         let counted = self.counted.simulator.count(|census| &mut census.timestamps);
         Ok(Box::new(Timestamp { time, counted }))
+    }
+
+    fn is_idle(&mut self) -> Result<bool> {
+        let mut machine = self.counted.machine();
+        let (allowed, result) = (machine.info.defers_signals, machine.call(Call::Query));
+        machine.require(allowed, "a stream is asked whether it is idle");
+        let has_work = |machine: &Machine| {
+            machine.lanes.get(&self.number).is_some_and(|it| !it.items.is_empty())
+        };
+        // An error says that the work is over.
+        while result.is_err() && has_work(&machine) && machine.step() {}
+        machine.run_some();
+        if has_work(&machine) {
+            return result.map(|()| false);
+        }
+        let failure = machine.lanes.remove(&self.number).and_then(|lane| lane.failure);
+        result.and(failure.map_or(Ok(true), Err))
     }
 
     fn drain(&mut self) -> Result<()> {
@@ -122,8 +141,8 @@ impl Signal {
         // An error says that the work is over.
         if call == Call::SignalWait || result.is_err() {
             machine.finish(mark);
-        } else if machine.runs_on_queries {
-            while machine.random.u8(..4) > 0 && machine.step() {}
+        } else {
+            machine.run_some();
         }
         result?;
         let failure = machine.failed.get(&mark).cloned();

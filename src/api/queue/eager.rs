@@ -24,17 +24,18 @@ use crate::lower::{CheckContext, FinalizeOptions, Lowering, Resolver};
 struct EagerRead(Arc<Spec>);
 
 impl Work for EagerRead {
-    fn issue(self: Arc<Self>, issue: &IssueContext) -> Result<SignalLease> {
+    fn issue(self: Arc<Self>, issue: &IssueContext) -> Result<Option<SignalLease>> {
         let resolver =
             Resolver { engine: &issue.engine, env: &Overrides::default(), validate: false };
-        crate::exec::read(issue, &resolver, &self.0, 0)
+        crate::exec::read(issue, &resolver, &self.0, 0).map(Some)
     }
 }
 
 impl Queue {
-    /// Checks a command under the first values of its parameters, and submits it as one job.
+    /// Checks a command under the first values of its parameters, and submits it: as a job, or as
+    /// part of the job before.
     pub(super) fn run_now(&self, spec: &Arc<Spec>, after: Dependencies) -> Result<Ticket> {
-        let engine = &self.0.engine;
+        let (engine, backlog) = (&self.0.engine, &self.0.backlog);
         let mut context = CheckContext { values: self.0.no_values.clone(), graphs: &[], number: 0 };
         spec.size.check()?;
         if spec.is_composite() {
@@ -49,25 +50,32 @@ impl Queue {
         }
         let mut op = Op::Nothing;
         context.resolve(engine, spec, &mut op).map_err(|error| error.at(spec.describe()))?;
-        let work = match spec.kind {
-            // Only an executable's run can execute these kinds. It is replayed, because a native
-            // graph would have nothing to hold.
-            Kind::Task(_) | Kind::Marker(_) | Kind::Wait(_) => {
-                let options = FinalizeOptions {
-                    lowering: Lowering::Replay,
-                    arena: None,
-                    ..self.0.options.clone()
-                };
-                return Executable::for_queue(engine, context.around(spec), &options, &[], false)?
-                    .submit(&self.0.backlog, after);
-            }
-            Kind::Read { .. } => Arc::new(EagerRead(spec.clone())),
-            _ => SingleOp::new(op, (spec.clone(), context.values.clone())),
-        };
+        // Only an executable's run can execute these kinds. It is replayed, because a native graph
+        // would have nothing to hold.
+        if matches!(spec.kind, Kind::Task(_) | Kind::Marker(_) | Kind::Wait(_)) {
+            let options = FinalizeOptions {
+                lowering: Lowering::Replay,
+                arena: None,
+                ..self.0.options.clone()
+            };
+            return Executable::for_queue(engine, context.around(spec), &options, &[], false)?
+                .submit(backlog, after);
+        }
         let mut uses: SmallVec<[Use; 8]> = SmallVec::new();
         context.uses(spec, &mut |it| uses.push(it));
+        let may_share = backlog.defers_signals() && spec.is_self_contained(&*context.values);
+        if may_share
+            && after.is_empty()
+            && let Some(ticket) = backlog.join(engine, (&op, &uses), spec)
+        {
+            return Ok(ticket);
+        }
+        let work = match spec.kind {
+            Kind::Read { .. } => Arc::new(EagerRead(spec.clone())),
+            _ => SingleOp::new(op, (spec.clone(), context.values)),
+        };
         let submission = Submission::new(Some(work), JobOrder::Uses(&uses), after);
-        self.0.backlog.submit(engine, submission)
+        backlog.submit(engine, submission).inspect(|ticket| ticket.job().set_joinable(may_share))
     }
 
     /// Submits a barrier. Without `is_capped` it may pass the in-flight cap, as an epilogue must.

@@ -12,7 +12,7 @@ mod scope;
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use bytemuck::Pod;
@@ -105,6 +105,7 @@ impl Queue {
             }
         };
         engine.add_backlog(&backlog);
+        engine.queues.fetch_add(1, Ordering::SeqCst);
         let state = State {
             recording: None,
             scopes: Vec::new(),
@@ -137,8 +138,10 @@ impl Queue {
     }
 
     /// The `CUstream`, immediate `ze_command_list_handle_t` or `cl_command_queue` of an in-order
-    /// queue, valid while it lives; null on `host`. Work that is held has not reached it yet.
+    /// queue, valid while it lives; null on `host`. Work that is held has not reached it yet. On CUDA,
+    /// each later submission then costs an event, which the queue otherwise records only on demand.
     pub fn native_handle(&self) -> Option<*mut std::ffi::c_void> {
+        self.0.backlog.expose_lane();
         self.is_in_order().then(|| self.0.backlog.lanes[0].native as _)
     }
 

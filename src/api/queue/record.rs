@@ -329,6 +329,7 @@ impl Queue {
 
 impl Drop for super::Shared {
     fn drop(&mut self) {
+        self.engine.queues.fetch_sub(1, Ordering::SeqCst);
         let (id, state) = (self.backlog.id, self.state.get_mut());
         state.scopes.iter().for_each(Graph::end_scope);
         state.graph_of_recording(id).inspect(|graph| graph.end(id, false));

@@ -1,0 +1,178 @@
+//! Leaves the newest job of an in-order queue *open*: on the driver, with no signal after it yet.
+//!
+//! On CUDA a signal costs about as much as a launch, and most are never waited for. The first thread
+//! that needs an open job's signal appends it, which *closes* the job. The queue's next job needs it
+//! before it appends anything, so a late signal stands exactly where an early one would have.
+//!
+//! An eager command may instead *join* the open job, and so share its signal. The job's earlier
+//! commands are then seen to end only with the later ones, so joining is allowed only where nobody
+//! can be waiting for them alone:
+//!
+//! - The job's event was dropped, and was never given to other work.
+//! - The device has no other queue, whose work could follow the earlier commands by their bytes.
+//! - All the commands are self-contained: they declare their memory, and the host cannot reach it.
+//!   So no host access follows them, and none of them can be waiting for the host.
+//!
+//! Any thread may close or join, under the backlog's batch lock. While a job is open, nothing else
+//! appends to its lane.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
+
+use cmdgraph_adapter::{Op, Stream};
+
+use super::{Backlog, Engine, Job, SignalLease, SingleOp, Ticket};
+use crate::error::Result;
+use crate::extent::Use;
+
+/// The most commands that join one job.
+const MOST_JOINED: usize = 64;
+/// A job takes no more than this part of its queue's cap, since a blocked submit waits for all of it.
+const PART_OF_CAP: usize = 8;
+
+/// What the commands that have joined the open job keep alive, one entry for each.
+pub(super) type Batch = Vec<Arc<dyn Any + Send + Sync>>;
+
+impl Backlog {
+    /// Lets jobs stay open if `is_cheaper`, and the lane is the queue's only one and its own.
+    pub(super) fn defer_signals_if(&self, is_cheaper: bool) {
+        self.defers_signals.store(is_cheaper && self.in_order && !self.wrapped, SeqCst);
+    }
+
+    #[inline]
+    pub fn defers_signals(&self) -> bool {
+        self.defers_signals.load(SeqCst)
+    }
+
+    /// Has every job get its signal at once from now on, because the user may append to the lane.
+    pub fn expose_lane(&self) {
+        if self.defers_signals.swap(false, SeqCst) {
+            // A job that is being issued sees the flag afterwards, and closes itself.
+            fence(SeqCst);
+            self.pending().iter().filter(|job| job.is_issued()).for_each(|job| job.close());
+        }
+    }
+
+    /// Appends a self-contained command to the open job, if it may join that. `command` keeps alive
+    /// all that `op` names.
+    #[inline]
+    pub fn join(
+        &self,
+        engine: &Engine,
+        (op, uses): (&Op, &[Use]),
+        command: &Arc<impl Any + Send + Sync>,
+    ) -> Option<Ticket> {
+        let state = self.state.lock();
+        let job = state.newest().filter(|job| job.is_open())?;
+        // Only a ticket's holder changes the flag, so it is read once there is none.
+        let is_unobserved = job.tickets.load(SeqCst) == 0
+            && job.is_joinable.load(Relaxed)
+            && engine.queues.load(SeqCst) == 1;
+        if !is_unobserved || self.in_flight() >= self.cap || engine.alive().is_err() {
+            return None;
+        }
+        let (mut ledger, mut batch) = (engine.ledger.lock(), self.batch.lock());
+        let mut fits = job.is_open() && batch.len() < MOST_JOINED.min(self.cap / PART_OF_CAP);
+        // The lane cannot wait for another now, so all that is pending on these bytes must be on it.
+        ledger
+            .before_uses(uses, &mut |it| fits &= it.chain.load(Relaxed) == self.id || it.is_done());
+        if !fits {
+            return None;
+        }
+        ledger.note_uses(uses, job, self.id);
+        self.in_flight.fetch_add(1, SeqCst);
+        let ticket = Ticket::new(job.clone());
+        drop((ledger, state));
+
+        batch.push(command.clone());
+        // SAFETY: the batch, and then the job, keep alive what the command names.
+        if let Err(error) = engine.check(unsafe { self.lanes[0].stream.lock().run(op, None) }) {
+            ticket.job().is_joinable.store(false, Relaxed);
+            ticket.job().fail(error);
+        }
+        drop(batch);
+        engine.reaper.note_activity();
+        Some(ticket)
+    }
+}
+
+impl Job {
+    #[inline]
+    pub(super) fn is_open(&self) -> bool {
+        self.is_open.load(SeqCst)
+    }
+
+    /// Says whether later commands may join this job: yes if its work is self-contained, and no
+    /// once anything has named it.
+    #[inline]
+    pub fn set_joinable(&self, is_joinable: bool) {
+        self.is_joinable.store(is_joinable, Relaxed);
+    }
+
+    /// The signal that follows an issued job's work, with its lane's id. `None` if the work is over.
+    #[inline]
+    pub(super) fn final_signal(&self) -> Option<(SignalLease, u64)> {
+        self.close();
+        self.state.lock().resources.final_signal.clone()
+    }
+
+    /// Appends the signal of a job that is open. If that fails, waits for the work instead.
+    pub(super) fn close(&self) {
+        self.close_with(|engine, stream| {
+            let is_reserved =
+                self.state.lock().resources.work.as_ref().is_some_and(|it| it.is_reserved());
+            let lease = engine.check(engine.signals.take(is_reserved));
+            // SAFETY: the command names no memory.
+            let append = |it: &SignalLease| unsafe { stream.run(&Op::Nothing, Some(it.signal())) };
+            let appended = lease.as_ref().map_err(Clone::clone).map(append);
+            match appended.and_then(|appended| engine.check(appended)) {
+                Ok(()) => Some(lease.map(Some)),
+                // The failed call may have appended the signal, so its lease outlives the wait.
+                Err(error) => Some(Err(error).inspect_err(|_| _ = engine.check(stream.drain()))),
+            }
+        });
+    }
+
+    /// Closes the job with no signal if its lane has run dry. Returns whether the job is closed.
+    pub(super) fn close_if_idle(&self) -> bool {
+        self.close_with(|engine, stream| match engine.check(stream.is_idle()) {
+            Ok(false) => None,
+            ended => Some(ended.map(|_| None)),
+        });
+        !self.is_open()
+    }
+
+    /// Calls `end` with the lane of an open job. It returns `None` to leave the job open, and
+    /// otherwise the job's signal, unless the work is over, or its error.
+    #[inline]
+    fn close_with(
+        &self,
+        end: impl FnOnce(&Engine, &mut dyn Stream) -> Option<Result<Option<SignalLease>>>,
+    ) {
+        if !self.is_open() {
+            return;
+        }
+        let state = self.state.lock();
+        let owners = state.resources.backlog.clone().zip(state.resources.engine.clone());
+        drop(state);
+        let Some(((backlog, _), engine)) = owners else { return };
+        let (mut batch, lane) = (backlog.batch.lock(), &backlog.lanes[0]);
+        if !self.is_open() {
+            return;
+        }
+        let Some(ended) = end(&engine, &mut **lane.stream.lock()) else { return };
+        let mut state = self.state.lock();
+        match ended {
+            Ok(signal) => state.resources.final_signal = signal.map(|lease| (lease, lane.id)),
+            Err(error) => drop(state.error.get_or_insert(error)),
+        }
+        if !batch.is_empty() {
+            state.resources.joined = batch.len();
+            let kept = (state.resources.work.take(), std::mem::take(&mut *batch));
+            state.resources.work = Some(SingleOp::new(Op::Nothing, kept));
+        }
+        self.is_open.store(false, SeqCst);
+    }
+}
