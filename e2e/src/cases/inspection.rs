@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cmdgraph::{
-    Address, Command, DynamicGroup, ErrorKind, Event, FinalizeOptions, Graph, InOut, Param,
+    Address, Child, Command, DynamicGroup, ErrorKind, Event, FinalizeOptions, Graph, InOut, Param,
     Profiling, TaskThread,
 };
 use serde_json::Value;
@@ -19,6 +19,11 @@ cases! {
     both a_picture_shows_what_nodes_hold ["INSP-1"];
     once a_picture_gives_the_reason_for_each_edge ["INSP-2"];
     both labels_are_escaped ["INSP-3"];
+    both a_picture_opens_bodies_to_any_depth ["INSP-8"];
+    both each_use_of_a_child_is_drawn_with_its_bindings ["INSP-8", "INSP-2"];
+    once many_to_many_edges_in_a_child_go_through_points ["INSP-8"];
+    once labels_inside_clusters_are_escaped ["INSP-3", "INSP-8"];
+    once a_picture_of_multiplying_children_is_bounded ["INSP-9"];
     both profiling_is_off_unless_asked_for ["INSP-4"];
     both a_run_is_timed_as_it_would_run ["INSP-4"];
     both each_node_is_timed ["INSP-5"];
@@ -115,6 +120,121 @@ fn labels_are_escaped(ctx: &Ctx) -> Outcome {
     assert_eq!(letters.as_str(), "];");
     assert_says(&shown, &["N &amp;lt;", "n9 [x=", "é"]);
     assert!(!shown.contains('\u{7}'));
+    Ok(())
+}
+
+/// The labels of the clusters around the box `id`, outermost first, without the empty ones.
+#[track_caller]
+fn frames<'a>(dot: &'a str, id: &str) -> Vec<&'a str> {
+    let (wanted, mut open) = (format!("{id} ["), Vec::new());
+    let mut lines = dot.lines().map(str::trim_start);
+    while let Some(line) = lines.next() {
+        if line.starts_with("subgraph cluster_") {
+            let label = lines.next().and_then(|line| line.strip_prefix("graph [label=\""));
+            open.push(label.expect("a cluster has a label").rsplit_once("\\l\"").map(|it| it.0));
+        } else if line == "}" {
+            open.pop();
+        } else if line.starts_with(&wanted) {
+            assert!(!open.is_empty(), "{id} is in no cluster:\n{dot}");
+            return open.into_iter().flatten().collect();
+        }
+    }
+    panic!("{id} is not in:\n{dot}")
+}
+
+fn a_picture_opens_bodies_to_any_depth(ctx: &Ctx) -> Outcome {
+    let (trail, flag) = (Trail::on_host(ctx)?, ctx.device.zeros::<u32>(1)?);
+    let pair = ctx.graph_of([trail.step(0xa), trail.step(0xb)])?;
+    let group = DynamicGroup::new([trail.task(0xc), (&pair).into()])?;
+    let cases = Command::switch(&flag, [trail.step(0xd), (&group).into()]);
+    let body = ctx.graph_of([trail.step(1), Command::if_else(&flag, &pair, cases)])?;
+    let graph =
+        ctx.graph_of([trail.step(2), Command::while_nonzero(&flag, 9, body), trail.step(3)])?;
+    graph.update().select(&group, 1).commit()?;
+
+    let dot = graph.to_dot();
+    let (turn, otherwise, case) = ("body 0: each turn", "body 1: if zero", "body 1: case 1");
+    let boxes: [(&str, &str, &[&str]); 6] = [
+        ("n1", "node 1 (while)", &[]),
+        ("n1_b0_0", "node 1/0 (kernel `advance`)", &[turn]),
+        ("n1_b0_1_b0_1", "0x0000000b", &[turn, "body 0: if not zero"]),
+        ("n1_b0_1_b1_b0", "0x0000000d", &[turn, otherwise, "body 0: case 0"]),
+        ("n1_b0_1_b1_b1_b0", "host task", &[turn, otherwise, case, "alternative 0"]),
+        ("n1_b0_1_b1_b1_b1_0", "0x0000000a", &[turn, otherwise, case, "alternative 1 (selected)"]),
+    ];
+    for (id, words, around) in boxes {
+        assert_says(line(&dot, &format!("{id} [")), &[words]);
+        assert_eq!(frames(&dot, id), around, "{dot}");
+    }
+    assert_says(line(&dot, "n0 -> n1 "), &["after write", "lhead=cluster_n1]"]);
+    // The longest way down is while, step, if, switch, group and the pair.
+    assert_says(line(&dot, "n1 -> n2 "), &["after write", "ltail=cluster_n1,", "minlen=7"]);
+    assert_says(line(&dot, "n1_b0_0 -> n1_b0_1 "), &["after write", "lhead=cluster_n1_b0_1,"]);
+    assert_says(&dot, &["compound=true", "subgraph cluster_n1 {", "subgraph cluster_n1_b0_1 {"]);
+    assert_eq!(dot.matches('{').count(), dot.matches('}').count());
+    Ok(())
+}
+
+fn each_use_of_a_child_is_drawn_with_its_bindings(ctx: &Ctx) -> Outcome {
+    let (a, b) = (ctx.device.zeros::<u32>(4)?, ctx.device.zeros::<u32>(4)?);
+    let (target, value, child) = (Param::new(&b), Param::new(7u32), Graph::new(&ctx.device));
+    child.add(Command::fill(&a, 1))?;
+    child.add_after(Command::empty(), &[child.add(Command::fill(&target, &value))?])?;
+    let bound = Child::new(&child).bind(&target, &a).bind(&value, 8);
+    let dot = ctx.graph_of([Command::from(&child), bound.into()])?.to_dot();
+
+    assert_says(line(&dot, "n0_1 ["), &["node 0/1 (fill)", "0x00000007"]);
+    assert_says(line(&dot, "n1_1 ["), &["node 1/1 (fill)", "0x00000008"]);
+    // Only the second use fills one buffer twice.
+    assert!(!dot.contains("n0_0 -> n0_1"), "{dot}");
+    assert_says(line(&dot, "n1_0 -> n1_1"), &["write after write"]);
+    assert_says(line(&dot, "n0_1 -> n0_2"), &["explicit"]);
+    Ok(())
+}
+
+fn many_to_many_edges_in_a_child_go_through_points(ctx: &Ctx) -> Outcome {
+    let (cells, child) = (ctx.device.zeros::<u32>(200)?, Graph::new(&ctx.device));
+    for cell in 0..200 {
+        child.add(Command::fill(cells.slice(cell..cell + 1)?, 1))?;
+    }
+    (0..200).try_for_each(|_| child.add(Command::prefetch(&cells)).map(drop))?;
+    let dot = ctx.graph_of([child])?.to_dot();
+    assert_says(line(&dot, "n0_j0 ["), &["shape=point"]);
+    assert_says(&dot, &["-> n0_j0 ", "-> n0_399 "]);
+    assert!(dot.matches(" -> ").count() < 2000, "an edge for each pair would make 40,000");
+    Ok(())
+}
+
+fn labels_inside_clusters_are_escaped(ctx: &Ctx) -> Outcome {
+    let picture = |label: &str| -> Outcome<String> {
+        let body = Command::from(ctx.graph_of([Command::empty().label(label)])?).label(label);
+        Ok(ctx.graph_of([Command::repeat(2, body).label(label)])?.to_dot())
+    };
+    // What is left of a picture without its quoted strings, which Graphviz only shows.
+    let syntax = |dot: &str| -> String {
+        let unescaped = dot.replace("\\\\", "").replace("\\\"", "");
+        unescaped.split('"').step_by(2).collect()
+    };
+    let dot = picture(AWKWARD)?;
+    assert_eq!(syntax(&dot), syntax(&picture("plain")?));
+    // The loop, the body's cluster and the node inside each show the label.
+    assert_eq!(dot.matches("\\\\\\\\N &amp;lt;").count(), 3, "{dot}");
+    Ok(())
+}
+
+fn a_picture_of_multiplying_children_is_bounded(ctx: &Ctx) -> Outcome {
+    let doubled = |leaf: Command| -> Outcome<String> {
+        let double = |inner: Command, _| ctx.graph_of([&inner, &inner]).map(Command::from);
+        Ok(ctx.graph_of([(0..15).try_fold(leaf, double)?, Command::empty()])?.to_dot())
+    };
+    let dot = doubled(Command::empty())?;
+    assert_eq!(dot.matches("[label=\"node 0/").count(), 10_000);
+    assert_says(line(&dot, "n0_1 ["), &["2 nodes", "not opened"]);
+    assert_says(line(&dot, "n1 ["), &["node 1 (empty)"]);
+
+    let dot = doubled(Command::empty().label(&"x".repeat(20_000)))?;
+    assert!((16 << 20..17 << 20).contains(&dot.len()), "{} bytes", dot.len());
+    assert_eq!(dot.matches('{').count(), dot.matches('}').count());
     Ok(())
 }
 

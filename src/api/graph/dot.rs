@@ -1,172 +1,118 @@
-//! Renders a graph as Graphviz text, and words the reason for an edge, which cycle errors use too.
+//! Renders a graph as Graphviz text: its boxes, and the arrows among them.
 //!
-//! All text from the user is escaped. The caller holds the graph's lock, and has brought its edges
-//! up to date.
+//! Node 2 is the box `n2`, and whatever is drawn inside it has a name that starts with `n2_`. The
+//! caller holds the graph's lock, and has brought its edges up to date.
 
-use std::cell::RefCell;
 use std::fmt::Write;
-use std::rc::Rc;
 
-use rustc_hash::FxHashMap;
-
-use super::edges::{Edges, uses_of};
-use crate::extent::Mode;
-use crate::ir::{EdgeReason, Env, Kind, Operand, RangeOperand, Spec, Structure, Value, node_name};
+use super::dot_clusters::Room;
+pub(super) use super::dot_edges::Explainer;
+use super::dot_edges::{Arrow, Arrows};
+use super::dot_labels::{label, lines};
+use super::edges::Edges;
+use crate::ir::{Structure, node_name};
 use crate::lower::CheckContext;
-use crate::plan::{Footprint, JOIN, sorted_set};
-
-/// Once a label has this many lines, the alternatives and bodies in it are named without details.
-const DETAILED_LINES: usize = 1000;
+use crate::plan::{Adjacency, JOIN};
 
 pub(super) fn render(structure: &Structure, context: &CheckContext<'_>, edges: &Edges) -> String {
-    let mut text = "digraph cmdgraph {\n  node [shape=box];\n".to_owned();
-    for (index, node) in structure.nodes.iter().enumerate() {
-        let mut lines = vec![node_name(index, node.label.as_deref(), &node.spec)];
-        details(&node.spec, &*context.values, "", &mut lines);
-        let label: String = lines.iter().map(|line| escape(line) + "\\l").collect();
-        let _ = writeln!(text, "  n{index} [label=\"{label}\"];");
+    let mut canvas = Canvas { text: "digraph cmdgraph {\n".to_owned(), depth: 1 };
+    canvas.line(format_args!("node [shape=box];"));
+    let (mut room, mut drawn) = (Room::new(), Vec::new());
+    for (index, node) in (0..).zip(&structure.nodes) {
+        let (id, name) = (format!("n{index}"), node_name(index, node.label.as_deref(), &node.spec));
+        drawn.push(match room.flatten(context, index, &node.spec) {
+            Some(contents) => contents.draw(&mut canvas, &mut room, &id, name),
+            None => canvas.node(&id, &lines(name, &node.spec, &*context.values, false)),
+        });
     }
-    let (explainer, draws_joins) = (Explainer::new(structure, context), is_dense(edges));
-    let name = |vertex: u32| match vertex & JOIN {
-        0 => format!("n{vertex}"),
-        _ => format!("j{}", vertex ^ JOIN),
-    };
-    for to in edges.vertices().filter(|vertex| draws_joins || vertex & JOIN == 0) {
-        if to & JOIN != 0 {
-            let _ = writeln!(text, "  {} [shape=point];", name(to));
-        }
-        let preds = if draws_joins {
-            sorted_set(edges.direct_predecessors(to).to_vec())
-        } else {
-            edges.predecessors(to)
+    canvas.arrows(["n", "j"], &drawn, &Arrows::of_graph(structure, context, edges));
+    if drawn.iter().any(|node| node.is_cluster) {
+        // `compound` lets an arrow end at a cluster's frame.
+        canvas.line(format_args!("graph [compound=true];"));
+    }
+    canvas.text + "}\n"
+}
+
+/// How a node was drawn.
+#[derive(Clone, Copy)]
+pub(super) struct Drawn {
+    /// Whether its box heads a cluster, which is named `cluster_` and the box's name.
+    pub is_cluster: bool,
+    /// The rows of boxes that it takes.
+    pub rows: u32,
+}
+
+/// The text so far, indented by the clusters that are open.
+pub(super) struct Canvas {
+    text: String,
+    depth: usize,
+}
+
+impl Canvas {
+    pub fn bytes(&self) -> usize {
+        self.text.len()
+    }
+
+    pub fn line(&mut self, line: std::fmt::Arguments<'_>) {
+        let _ = writeln!(self.text, "{:1$}{line}", "", 2 * self.depth);
+    }
+
+    pub fn node(&mut self, id: &str, lines: &[String]) -> Drawn {
+        self.line(format_args!("{id} [{}];", label(lines)));
+        Drawn { is_cluster: false, rows: 1 }
+    }
+
+    /// Starts a cluster. It gets a label even if that is empty, or it would inherit the outer one.
+    pub fn open(&mut self, id: &str, style: &str, lines: &[String]) {
+        self.line(format_args!("subgraph cluster_{id} {{"));
+        self.depth += 1;
+        self.line(format_args!("graph [{}, labeljust=l, style={style}];", label(lines)));
+    }
+
+    pub fn close(&mut self) {
+        self.depth -= 1;
+        self.line(format_args!("}}"));
+    }
+
+    /// Draws the joins and arrows of a graph. The names of its nodes start with the first of
+    /// `prefixes`, and those of its joins with the second.
+    pub fn arrows(&mut self, prefixes: [&str; 2], drawn: &[Drawn], arrows: &Arrows) {
+        let name = |vertex: u32| {
+            format!("{}{}", prefixes[usize::from(vertex & JOIN != 0)], vertex & !JOIN)
         };
-        for reasons in preds.chunk_by(|a, b| a.0 == b.0) {
-            let from = reasons[0].0;
-            let reasons: Vec<_> =
-                reasons.iter().map(|(_, reason)| explainer.explain(from, to, *reason)).collect();
-            let label = reasons.join("\\n");
-            let _ = writeln!(text, "  {} -> {} [label=\"{label}\"];", name(from), name(to));
+        let cluster = |vertex: u32| drawn.get(vertex as usize).filter(|node| node.is_cluster);
+        for join in 0..arrows.joins {
+            self.line(format_args!("{} [shape=point];", name(JOIN | join)));
         }
-    }
-    text + "}\n"
-}
-
-/// Whether to draw joins as points. Otherwise each pair of nodes that a join connects gets its own
-/// edge, and there can be quadratically many.
-fn is_dense(edges: &Edges) -> bool {
-    const ALWAYS_DRAWN: usize = 100_000;
-    let stored: usize = edges.vertices().map(|it| edges.direct_predecessors(it).len()).sum();
-    let mut drawn = 0;
-    edges.vertices().filter(|vertex| vertex & JOIN == 0).any(|node| {
-        drawn += edges.predecessors(node).len();
-        drawn > ALWAYS_DRAWN.max(2 * stored)
-    })
-}
-
-/// Words the reasons for edges. It caches each node's footprint, since a node may have many edges.
-pub(super) struct Explainer<'a> {
-    structure: &'a Structure,
-    context: &'a CheckContext<'a>,
-    footprints: RefCell<FxHashMap<u32, Rc<Footprint>>>,
-}
-
-impl<'a> Explainer<'a> {
-    pub fn new(structure: &'a Structure, context: &'a CheckContext<'a>) -> Self {
-        Self { structure, context, footprints: RefCell::default() }
-    }
-
-    /// The bytes that a node uses; `None` for a join, which has no command.
-    fn footprint(&self, vertex: u32) -> Option<Rc<Footprint>> {
-        let new = || Rc::new(Footprint::new(uses_of(self.structure, self.context, vertex)));
-        (vertex & JOIN == 0)
-            .then(|| self.footprints.borrow_mut().entry(vertex).or_insert_with(new).clone())
-    }
-
-    /// The reason for the edge from `from` to `to`. For an inferred edge that is the hazard and its
-    /// bytes.
-    pub fn explain(&self, from: u32, to: u32, reason: EdgeReason) -> String {
-        let hazard = || self.footprint(from)?.hazard(&*self.footprint(to)?);
-        let word = match reason {
-            EdgeReason::Explicit => "explicit",
-            EdgeReason::Event => "event",
-            EdgeReason::Barrier => "barrier",
-            EdgeReason::Queue => "queue order",
-            EdgeReason::Data => match hazard() {
-                Some((name, bytes)) => return format!("{name} of {bytes}"),
-                None => "shared buffer",
-            },
-        };
-        word.to_owned()
-    }
-}
-
-fn escape(text: &str) -> String {
-    text.chars().fold(String::new(), |mut escaped, letter| {
-        match letter {
-            '"' | '\\' => escaped.extend(['\\', letter]),
-            // Graphviz expands HTML entities such as `&lt;` in plain labels too.
-            '&' => escaped += "&amp;",
-            _ => escaped.push(if letter.is_control() { ' ' } else { letter }),
-        }
-        escaped
-    })
-}
-
-fn details(spec: &Spec, env: &impl Env, indent: &str, lines: &mut Vec<String>) {
-    let mut parts = |word: &str, parts: &[std::sync::Arc<Spec>], selected: usize| {
-        for (index, part) in parts.iter().enumerate() {
-            lines.push(format!(
-                "{indent}{word} {index}{}: {}",
-                if index == selected { " (selected)" } else { "" },
-                part.describe()
-            ));
-            if lines.len() < DETAILED_LINES {
-                details(part, env, &format!("{indent}  "), lines);
+        for Arrow { from, to, label } in &arrows.list {
+            let (tail, head, mut ends) = (name(*from), name(*to), String::new());
+            // The arrow starts at the box on top of the cluster, so it must span the cluster's rows
+            // to put the successor below them.
+            if let Some(Drawn { rows, .. }) = cluster(*from) {
+                let _ = write!(ends, ", ltail=cluster_{tail}, minlen={rows}");
             }
-        }
-    };
-    match &spec.kind {
-        Kind::Group { key, alternatives, .. } => {
-            return parts("alternative", alternatives, env.lookup(key).0.index());
-        }
-        Kind::Control { bodies, .. } => parts("body", bodies, usize::MAX),
-        Kind::Child { graph, bindings } => lines.push(format!(
-            "{indent}{} nodes, {} bindings",
-            graph.structure.nodes.len(),
-            bindings.len()
-        )),
-        Kind::Launch(launch) => {
-            if let RangeOperand::Fixed(range) = &launch.range {
-                lines.push(format!("{indent}{range}"));
+            if cluster(*to).is_some() {
+                let _ = write!(ends, ", lhead=cluster_{head}");
             }
+            // Inside a cluster, a light arrow may be drawn far from its label.
+            if self.depth > 1 {
+                ends += ", weight=50";
+            }
+            self.line(format_args!("{tail} -> {head} [label=\"{label}\"{ends}];"));
         }
-        _ => {}
     }
-    spec.operands(&mut |it, mode| lines.push(format!("{indent}{}", operand(it, mode, env))));
 }
 
-fn operand(operand: &Operand, mode: Option<Mode>, env: &impl Env) -> String {
-    const SHOWN: usize = 16;
-    let text = match (operand.value(env), mode) {
-        (_, Some(mode)) => {
-            let bytes =
-                operand.used(env, mode).map_or("nothing".to_owned(), |it| it.extent.to_string());
-            format!("{} {bytes}", if mode.writes() { "writes" } else { "reads" })
-        }
-        (Value::Bytes(bytes), _) if bytes.len() <= SHOWN => {
-            let mut word = [0; SHOWN];
-            word[..bytes.len()].copy_from_slice(bytes);
-            format!("value {:#0width$x}", u128::from_le_bytes(word), width = 2 + 2 * bytes.len())
-        }
-        (Value::Bytes(bytes), _) => format!("value of {} bytes", bytes.len()),
-        (Value::Local(bytes), _) => format!("{bytes} bytes of local memory"),
-        (Value::Pointer(address), _) => format!("raw pointer {address:#x}"),
-        (Value::Range(range), _) => range.to_string(),
-        (Value::Payload(payload), _) => {
-            return format!("payload of {} bytes", payload.bytes().len());
-        }
-        _ => "an event".to_owned(),
-    };
-    let is_parameter = operand.key().is_some_and(|key| key.kind == crate::ir::KeyKind::Parameter);
-    if is_parameter { text + " (parameter)" } else { text }
+/// The rows that a graph takes, which are those along its longest path.
+pub(super) fn rows(drawn: &[Drawn], arrows: &Arrows) -> u32 {
+    let nodes = drawn.len() as u32;
+    let place = |vertex: u32| if vertex & JOIN == 0 { vertex } else { nodes + (vertex ^ JOIN) };
+    let pairs = arrows.list.iter().map(|arrow| (place(arrow.to), place(arrow.from)));
+    let preds = Adjacency::group((nodes + arrows.joins) as usize, pairs);
+    let mut ends = vec![0; preds.len()];
+    for vertex in preds.topological().unwrap_or_default() {
+        let start = preds.of(vertex).iter().map(|from| ends[*from as usize]).max().unwrap_or(0);
+        ends[vertex as usize] = start + drawn.get(vertex as usize).map_or(1, |node| node.rows);
+    }
+    ends.into_iter().max().unwrap_or(0)
 }

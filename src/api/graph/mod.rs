@@ -6,6 +6,9 @@
 //! code.
 
 mod dot;
+mod dot_clusters;
+mod dot_edges;
+mod dot_labels;
 mod edges;
 mod node;
 mod query;
