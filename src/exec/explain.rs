@@ -4,11 +4,10 @@
 //! It only reads, under the executable's lock, so the text describes one version.
 
 use super::state::State;
-use crate::ir::Kind;
-use crate::lower::{Fallback, GraphRevision, Plan, optimization_name};
-use crate::plan::{Effects, ItemClass, Optimizations, PartitionKind, Role};
+use crate::lower::{Plan, optimization_name};
+use crate::plan::{Effects, Optimizations, Role};
 
-/// The most partitions that are listed for one block.
+/// The most imports that are listed, and the most opaque kernels of each.
 const SHOWN: usize = 200;
 
 pub(super) fn explain(state: &State) -> String {
@@ -27,7 +26,7 @@ pub(super) fn explain(state: &State) -> String {
         plan.engine.name,
         plan.engine.info.product
     )];
-    block(state, plan, 0, 1, &mut lines);
+    lines.extend(super::explain_partitions::lines(state));
 
     if !lowered.placement.is_empty() {
         let place = if plan.options.arena.is_some() { "in a shared arena" } else { "of its own" };
@@ -79,73 +78,4 @@ fn imports(plan: &Plan, lines: &mut Vec<String>) {
 
 pub(super) fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-fn block(state: &State, plan: &Plan, index: u32, depth: usize, lines: &mut Vec<String>) {
-    let (partitions, indent) = (&plan.schedule.blocks[index as usize], "  ".repeat(depth));
-    for (number, partition) in (0..).zip(&partitions.list).take(SHOWN) {
-        let after = partitions.preds.of(number);
-        let after = if after.is_empty() { String::new() } else { format!(", after {after:?}") };
-        let what = match partition.kind {
-            PartitionKind::Segment(index) => segment(state, plan, index as usize),
-            PartitionKind::Item(index, class) => item(plan, index, class),
-        };
-        lines.push(format!("{indent}partition {number}{after}: {what}"));
-        if let PartitionKind::Item(item, _) = partition.kind {
-            for (number, body) in plan.schedule.bodies.get(&item).into_iter().flatten().enumerate()
-            {
-                lines.push(format!("{indent}  body {number}:"));
-                block(state, plan, *body, depth + 2, lines);
-            }
-        }
-    }
-    if partitions.list.len() > SHOWN {
-        lines.push(format!("{indent}and {} more", partitions.list.len() - SHOWN));
-    }
-}
-
-fn segment(state: &State, plan: &Plan, index: usize) -> String {
-    let segment = &plan.schedule.segments[index];
-    let size = format!(
-        "{}, {}",
-        counted(segment.items.len(), "node"),
-        counted(segment.topology.edges.all().len(), "edge")
-    );
-    if let Some(reason) = &plan.replayed[index] {
-        return format!("replayed, {size} ({reason})");
-    }
-    let mut text = format!("native graph, {size}");
-    match state.lowered.version.natives[index].as_ref().and_then(GraphRevision::fallback) {
-        Some(Fallback::Replayed(cause)) => {
-            return format!(
-                "replayed, {size} (a patch failed, and so did building the graph again: {cause})"
-            );
-        }
-        Some(Fallback::Rebuilt(cause)) => {
-            text += &format!(", built again by a run after a patch failed ({cause})");
-        }
-        None => {}
-    }
-    match segment.count(&plan.layout, |kind| matches!(kind, Kind::Control { .. })) {
-        0 => {}
-        controls => text += &format!(", {} on the device", counted(controls, "conditional node")),
-    }
-    match state.lowered.variants[index].iter().flat_map(|variants| variants.iter().skip(1)).count()
-    {
-        0 => text,
-        cached => format!("{text}, {}", counted(cached, "cached variant")),
-    }
-}
-
-fn item(plan: &Plan, index: u32, class: ItemClass) -> String {
-    let how = match (&plan.layout.items[index as usize].spec.kind, class) {
-        (Kind::Control { .. }, _) => format!("driven by the host ({})", plan.control_reason),
-        (Kind::Native(_), _) => format!("called at each run ({})", plan.why_called(index)),
-        (Kind::Task(_), _) if plan.options.task_thread.is_some() => {
-            "on the user's thread".to_owned()
-        }
-        (_, ItemClass::Host) => "on a worker thread".to_owned(),
-        _ => "appended at each run".to_owned(),
-    };
-    format!("{}, {how}", plan.layout.name(index))
 }

@@ -8,7 +8,9 @@
 mod checks;
 mod claims;
 mod explain;
+mod explain_folds;
 mod explain_kernels;
+mod explain_partitions;
 mod loan;
 mod profile;
 mod reassign;

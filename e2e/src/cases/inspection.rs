@@ -4,13 +4,13 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use cmdgraph::{
-    Address, Child, Command, DynamicGroup, ErrorKind, Event, FinalizeOptions, Graph, InOut, Param,
-    Profiling, TaskThread,
+    Address, Child, Command, DynamicGroup, ErrorKind, Event, FinalizeOptions, Graph, InOut,
+    Lowering, Param, Profiling, TaskThread,
 };
 use serde_json::Value;
 use tracing::span;
 
-use super::trail::{LEN, Trail, assert_says, is_native};
+use super::trail::{LEN, Trail, assert_says, chain_of, is_native};
 use crate::harness::{Ctx, Outcome, assert_error, cases};
 use crate::held::AGES;
 
@@ -24,6 +24,9 @@ cases! {
     once many_to_many_edges_in_a_child_go_through_points ["INSP-8"];
     once labels_inside_clusters_are_escaped ["INSP-3", "INSP-8"];
     once a_picture_of_multiplying_children_is_bounded ["INSP-9"];
+    both explain_folds_the_steps_of_a_solver ["INSP-10"];
+    both explain_folds_bodies ["INSP-10"];
+    once explain_folds_nothing_that_differs ["INSP-10"];
     both profiling_is_off_unless_asked_for ["INSP-4"];
     both a_run_is_timed_as_it_would_run ["INSP-4"];
     both each_node_is_timed ["INSP-5"];
@@ -235,6 +238,65 @@ fn a_picture_of_multiplying_children_is_bounded(ctx: &Ctx) -> Outcome {
     let dot = doubled(Command::empty().label(&"x".repeat(20_000)))?;
     assert!((16 << 20..17 << 20).contains(&dot.len()), "{} bytes", dot.len());
     assert_eq!(dot.matches('{').count(), dot.matches('}').count());
+    Ok(())
+}
+
+/// The lines of `explain` about the partitions of `commands`, replayed one after the other.
+fn replayed_plan(ctx: &Ctx, commands: &[Command]) -> Outcome<Vec<String>> {
+    let options = FinalizeOptions::new().lowering(Lowering::Replay);
+    let text = chain_of(ctx, commands)?.finalize_with(options)?.explain();
+    Ok(text.lines().skip(1).take_while(|line| line.starts_with(' ')).map(String::from).collect())
+}
+
+fn explain_folds_the_steps_of_a_solver(ctx: &Ctx) -> Outcome {
+    let trail = Trail::on_host(ctx)?;
+    let step = |number| {
+        let log = trail.task(3).label(&format!("log {number}"));
+        [trail.step(1), Command::repeat(4, trail.step(2)), log]
+    };
+    let commands = Vec::from_iter((0..100).flat_map(step).chain([trail.task(4).label("save")]));
+    let expected = [
+        "  partition 0: replayed, 1 node, 0 edges (replay was asked for)",
+        "  partition 1, after [0]: node 1 (repeat), driven by the host (replay was asked for)",
+        "    body 0:",
+        "      partition 0: replayed, 1 node, 0 edges (replay was asked for)",
+        "  partition 2, after [1]: node 2 \"log 0\" (host task), on a worker thread",
+        "  partitions 3 to 299, the first after [2]: like partitions 0 to 2, 99 more times, \
+         up to node 299 \"log 99\" (host task)",
+        "  partition 300, after [299]: node 300 \"save\" (host task), on a worker thread",
+    ];
+    assert_eq!(replayed_plan(ctx, &commands)?, expected);
+    Ok(())
+}
+
+fn explain_folds_bodies(ctx: &Ctx) -> Outcome {
+    let (trail, flag) = (Trail::on_host(ctx)?, ctx.device.zeros::<u32>(1)?);
+    let body = chain_of(ctx, &[trail.step(1), trail.task(2), trail.step(3), trail.task(4)])?;
+    let commands = [
+        Command::repeat(2, &body),
+        Command::switch(&flag, (0..50).map(|case| trail.step(case)).chain([trail.task(5)])),
+        Command::while_nonzero(&flag, 2, &body),
+    ];
+    let plan = replayed_plan(ctx, &commands)?;
+    assert_eq!(plan.len(), 14, "{plan:#?}");
+    assert_eq!(plan[9], "    bodies 1 to 49: like body 0, 49 more times");
+    assert_says(&plan[11], &["(host task)"]);
+    assert_says(&plan[12], &["(while), driven by the host (replay was asked for)"]);
+    assert_eq!(plan[13], "    body 0: 4 partitions, like body 0 of node 0 (repeat)");
+    Ok(())
+}
+
+fn explain_folds_nothing_that_differs(ctx: &Ctx) -> Outcome {
+    let trail = Trail::on_host(ctx)?;
+    let named = ["a", "b", "c", "d", "e", "f"].map(|name| trail.task(1).label(name));
+    assert_eq!(replayed_plan(ctx, &named)?.len(), 6);
+    assert_eq!(replayed_plan(ctx, &vec![trail.task(1); 4])?.len(), 4, "too few to fold");
+
+    // The loops read alike, and only their bodies differ.
+    let mut loops = vec![Command::repeat(2, trail.step(1)); 21];
+    loops[10] = Command::repeat(2, trail.task(1));
+    let plan = replayed_plan(ctx, &loops)?.join("\n");
+    assert_says(&plan, &["partitions 1 to 9,", "node 10 (host task)", "partitions 12 to 20,"]);
     Ok(())
 }
 
