@@ -4,6 +4,7 @@
 //! task, which runs on the main thread as `MPI_THREAD_FUNNELED` demands.
 
 mod slab;
+mod timeline;
 
 use std::hash::{DefaultHasher, Hasher};
 use std::ops::Range;
@@ -11,13 +12,17 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use clap::{Parser, value_parser};
-use cmdgraph::{BoxError, Device, bytemuck};
+use cmdgraph::{BoxError, Device, Profiling, bytemuck};
 use mpi::Threading;
 use mpi::point_to_point::send_receive_into;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives, Destination, Source};
 
 use crate::slab::Slab;
+use crate::timeline::Timeline;
+
+/// The most steps whose profiles are kept. They are the last ones, and never the cold first step.
+const PROFILED_STEPS: u32 = 1000;
 
 /// 2D diffusion over MPI ranks. Start it with mpirun.
 #[derive(Parser)]
@@ -36,6 +41,10 @@ struct Arguments {
     /// Print the plan of the first rank's graph
     #[arg(long)]
     explain: bool,
+    /// Time each node, which slows the steps, and print how the first rank's exchange overlaps its
+    /// interior kernel
+    #[arg(long)]
+    profile: bool,
 }
 
 /// Some rows of the first field: slanted stripes, which cross every boundary between ranks.
@@ -64,13 +73,24 @@ fn run(world: &SimpleCommunicator, arguments: &Arguments) -> Result<(), BoxError
             format!("each rank needs two rows, so --side must be at least {}", 2 * ranks).into()
         );
     }
+    if arguments.profile && steps < 2 {
+        return Err("--profile leaves out the first step, so --steps must be at least 2".into());
+    }
     let device = Device::best()?;
+    let profiling = if arguments.profile { Profiling::Nodes } else { Profiling::Off };
     let rows = side * rank / ranks..side * (rank + 1) / ranks;
-    let mut slab = Slab::new(&device, side, &start(side, rows), exchange)?;
+    let mut slab = Slab::new(&device, side, &start(side, rows), profiling, exchange)?;
 
     world.barrier();
     let began = Instant::now();
-    (0..steps).try_for_each(|_| slab.advance())?;
+    let mut timelines = Vec::new();
+    for step in 0..steps {
+        let run = slab.advance()?;
+        // Every rank reads its profiles, or the first would be late for each exchange.
+        if arguments.profile && step > 0 && steps - step <= PROFILED_STEPS {
+            timelines.push(Timeline::of(&run.profile()?)?);
+        }
+    }
     world.barrier();
     let took = began.elapsed();
 
@@ -93,6 +113,9 @@ fn run(world: &SimpleCommunicator, arguments: &Arguments) -> Result<(), BoxError
     );
     if arguments.explain {
         println!("\n{}", slab.explain());
+    }
+    if let Some(report) = timeline::report(timelines) {
+        println!("\n{report}");
     }
     if let Some(path) = &arguments.output {
         std::fs::write(path, bytes)

@@ -4,11 +4,16 @@
 //! use, and the interior kernel needs no ghost row, so it runs while the exchange does.
 
 use cmdgraph::{
-    BoxError, Buffer, Command, Device, ExecutableGraph, FinalizeOptions, Graph, In, MemoryKind,
-    Out, Param, Queue, Result, Source, TaskThread,
+    BoxError, Buffer, Command, Device, Event, ExecutableGraph, FinalizeOptions, Graph, In,
+    MemoryKind, Out, Param, Profiling, Queue, Result, Source, TaskThread,
 };
 
 const RATE: f32 = 0.2;
+
+/// The labels of the nodes that a profile is searched for.
+pub const OUTGOING: [&str; 2] = ["copy out first row", "copy out last row"];
+pub const EXCHANGE: &str = "exchange";
+pub const INTERIOR: &str = "interior";
 
 type Diffuse = (Out<f32>, In<f32>, f32);
 
@@ -50,6 +55,7 @@ impl Slab {
         device: &Device,
         width: usize,
         start: &[f32],
+        profiling: Profiling,
         exchange: impl Fn(&[f32], &mut [f32]) -> Result<(), BoxError> + Send + Sync + 'static,
     ) -> Result<Self> {
         // SAFETY: the signature matches both sources, and `diffuse` below cuts the slices to fit.
@@ -62,35 +68,41 @@ impl Slab {
         let (outgoing, incoming) = (pinned()?, pinned()?);
 
         let rows = |first: usize, count: usize| first * width..(first + count) * width;
-        let diffuse = |first, count| -> Result<_> {
+        let diffuse = |first, count, label: &str| -> Result<_> {
             let (to, from) =
                 (dst.slice(rows(first, count))?, src.slice(rows(first - 1, count + 2))?);
-            Ok(kernel.launch([width, count], (to, from, RATE)))
+            Ok(Command::from(kernel.launch([width, count], (to, from, RATE))).label(label))
         };
         let graph = Graph::new(device);
         for (side, edge) in [(0, 1), (1, last)] {
-            graph.add(Command::copy(outgoing.slice(rows(side, 1))?, src.slice(rows(edge, 1))?))?;
+            let copy = Command::copy(outgoing.slice(rows(side, 1))?, src.slice(rows(edge, 1))?);
+            graph.add(copy.label(OUTGOING[side]))?;
         }
-        graph.add(Command::host_task::<(In<f32>, Out<f32>)>(
+        let task = Command::host_task::<(In<f32>, Out<f32>)>(
             (&outgoing, &incoming),
             move |(edges, ghosts)| exchange(edges, ghosts),
-        ))?;
-        graph.add(diffuse(2, last - 2)?)?;
+        );
+        graph.add(task.label(EXCHANGE))?;
+        graph.add(diffuse(2, last - 2, INTERIOR)?)?;
         for (side, edge, ghost) in [(0, 1, 0), (1, last, last + 1)] {
-            graph.add(Command::copy(src.slice(rows(ghost, 1))?, incoming.slice(rows(side, 1))?))?;
-            graph.add(diffuse(edge, 1)?)?;
+            let copy = Command::copy(src.slice(rows(ghost, 1))?, incoming.slice(rows(side, 1))?);
+            graph.add(copy.label(["copy in row above", "copy in row below"][side]))?;
+            graph.add(diffuse(edge, 1, ["first row", "last row"][side])?)?;
         }
 
         let tasks = TaskThread::new();
-        let step = graph.finalize_with(FinalizeOptions::new().host_tasks_on(&tasks))?;
+        let options = FinalizeOptions::new().host_tasks_on(&tasks).profiling(profiling);
+        let step = graph.finalize_with(options)?;
         Ok(Self { queue: device.queue()?, tasks, step, src, dst, fields, width })
     }
 
-    pub fn advance(&mut self) -> Result<()> {
+    /// Runs one step to its end, and returns its event.
+    pub fn advance(&mut self) -> Result<Event> {
         let [now, next] = &self.fields;
         self.step.update().set(&self.src, now).set(&self.dst, next).commit()?;
         self.fields.reverse();
-        self.tasks.run_until(&self.queue.submit(&self.step)?)
+        let run = self.queue.submit(&self.step)?;
+        self.tasks.run_until(&run).map(|()| run)
     }
 
     /// Its own rows.
@@ -117,7 +129,7 @@ mod tests {
         let (device, here) = (Device::open("host")?, std::thread::current().id());
         let address = Arc::new(OnceLock::<u64>::new());
         let interior = address.clone();
-        let mut slab = Slab::new(&device, 1, &[0.0, 1.0, 0.0], move |_, _| {
+        let mut slab = Slab::new(&device, 1, &[0.0, 1.0, 0.0], Profiling::Off, move |_, _| {
             assert_eq!(std::thread::current().id(), here);
             // SAFETY: `host` memory is the process's own, the run keeps it alive, and the only other
             // user is a Rust kernel, whose accesses are atomic.

@@ -77,3 +77,33 @@ fn too_few_rows_end_every_rank_with_a_reason() {
     let (succeeded, errors) = finish(mpirun(3).args(["--side", "5"]));
     assert!(!succeeded && errors.contains("--side must be at least 6"), "{errors}");
 }
+
+#[test]
+fn a_profile_times_each_node_of_a_warm_step_and_changes_no_bit() {
+    let output = tempfile::NamedTempFile::new().unwrap();
+    let mut command = mpirun(2);
+    command.args(["--side", "47", "--steps", "9", "--profile", "--output"]).arg(output.path());
+    let Output { status, stdout, stderr } = command.output().expect("mpirun must be on PATH");
+    assert!(status.success(), "{}", String::from_utf8_lossy(&stderr));
+    let bits: Vec<u32> = bytemuck::pod_collect_to_vec(&std::fs::read(output).unwrap());
+    assert!(bits == expected(47, 9));
+
+    let text = String::from_utf8(stdout).unwrap();
+    assert_eq!(text.matches("  node ").count(), 8, "one table of eight nodes: {text}");
+    let numbers = |words: &str| -> Vec<f64> {
+        let line = text.lines().find(|line| line.contains(words)).expect(&text);
+        line.split(' ').filter_map(|word| word.parse().ok()).collect()
+    };
+    let (exchange, interior) = (numbers("\"exchange\" (host task)"), numbers("\"interior\""));
+    assert!(numbers("\"copy out last row\"")[1] <= exchange[0], "{text}");
+    let both = (exchange[1].min(interior[1]) - exchange[0].max(interior[0])).max(0.0);
+    // Each of the three figures is rounded to a tenth.
+    assert!((numbers("overlap for")[0] - both).abs() < 0.2, "{text}");
+    assert!(text.contains("median of 8 step(s)"), "{text}");
+}
+
+#[test]
+fn a_profile_needs_a_step_after_the_first() {
+    let (succeeded, errors) = finish(mpirun(2).args(["--profile", "--steps", "1"]));
+    assert!(!succeeded && errors.contains("--steps must be at least 2"), "{errors}");
+}
