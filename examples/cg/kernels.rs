@@ -1,6 +1,6 @@
 //! The kernels of `kernels.cl`, with the Rust twins that `host` runs.
 
-use cmdgraph::{Device, In, InOut, Kernel, Out, Result, Source, View, WorkItem};
+use cmdgraph::{Device, In, InOut, Kernel, Out, Result, Source, WorkChunk};
 
 /// The items that share an inner product.
 pub const TEAM: usize = 256;
@@ -21,43 +21,50 @@ pub struct Kernels {
     pub conclude: Kernel<Conclude>,
 }
 
-fn cell(item: WorkItem<'_>) -> usize {
-    item.global_id(1) * item.global_size(0) + item.global_id(0)
-}
-
-fn neighbours(item: WorkItem<'_>, v: View<'_, f32>) -> f32 {
-    let (x, y, side) = (item.global_id(0), item.global_id(1), item.global_size(0));
-    let at = |x, y| if x < side && y < side { v.get(y * side + x) } else { 0.0 };
-    at(x.wrapping_sub(1), y) + at(x + 1, y) + at(x, y.wrapping_sub(1)) + at(x, y + 1)
+/// Calls `body` for each cell of a chunk, with its element of `out`, its value in `v`, and the sum of
+/// its neighbours there.
+fn stencil(chunk: WorkChunk<'_>, out: &mut [f32], v: &[f32], body: impl Fn(&mut f32, f32, f32)) {
+    let side = chunk.global_size(0);
+    let row = |y: usize| if y < side { &v[y * side..][..side] } else { &[] };
+    for (y, out) in chunk.rows().zip(out.chunks_exact_mut(side)) {
+        let (up, own, down) = (row(y.wrapping_sub(1)), row(y), row(y + 1));
+        let at = |row: &[f32], x: usize| row.get(x).copied().unwrap_or(0.0);
+        for (x, out) in out.iter_mut().enumerate() {
+            body(
+                out,
+                own[x],
+                at(own, x.wrapping_sub(1)) + at(own, x + 1) + at(up, x) + at(down, x),
+            );
+        }
+    }
 }
 
 fn source() -> Source {
     Source::opencl_c(include_str!("kernels.cl"))
         .define("TEAM", TEAM)
-        .with_rust::<Stencil>("apply", |item, (q, p)| {
-            q.set(cell(item), 4.0 * p.get(cell(item)) - neighbours(item, p));
+        .with_rust_chunks::<Stencil>("apply", |chunk, (q, p)| {
+            stencil(chunk, q, p, |q, own, around| *q = 4.0 * own - around);
         })
-        .with_rust::<Stencil>("subtract", |item, (r, x)| {
-            let i = cell(item);
-            r.set(i, r.get(i) - (4.0 * x.get(i) - neighbours(item, x)));
+        .with_rust_chunks::<Stencil>("subtract", |chunk, (r, x)| {
+            stencil(chunk, r, x, |r, own, around| *r -= 4.0 * own - around);
         })
-        .with_rust::<Stencil>("one_sweep", |item, (z, r)| {
-            z.set(cell(item), r.get(cell(item)) / 4.0)
+        .with_rust_chunks::<Stencil>("one_sweep", |chunk, (z, r)| {
+            z.iter_mut().zip(&r[chunk.items()]).for_each(|(z, r)| *z = r / 4.0);
         })
-        .with_rust::<Stencil>("two_sweeps", |item, (z, r)| {
-            z.set(cell(item), (r.get(cell(item)) + neighbours(item, r) / 4.0) / 4.0);
+        .with_rust_chunks::<Stencil>("two_sweeps", |chunk, (z, r)| {
+            stencil(chunk, z, r, |z, own, around| *z = (own + around / 4.0) / 4.0);
         })
         .with_rust_groups::<Inner>("inner", |_, (out, a, b, cells)| {
             out.set(0, (0..cells as usize).map(|i| a.get(i) * b.get(i)).sum());
         })
-        .with_rust::<Turn>("turn", |item, (p, z, rz, last_rz)| {
-            let i = cell(item);
-            p.set(i, z.get(i) + rz.get(0) / last_rz.get(0) * p.get(i));
+        .with_rust_chunks::<Turn>("turn", |chunk, (p, z, rz, last_rz)| {
+            let keep = rz[0] / last_rz[0];
+            p.iter_mut().zip(&z[chunk.items()]).for_each(|(p, z)| *p = z + keep * *p);
         })
-        .with_rust::<Advance>("advance", |item, (x, r, p, q, rz, pq)| {
-            let (i, distance) = (cell(item), rz.get(0) / pq.get(0));
-            x.set(i, x.get(i) + distance * p.get(i));
-            r.set(i, r.get(i) - distance * q.get(i));
+        .with_rust_chunks::<Advance>("advance", |chunk, (x, r, p, q, rz, pq)| {
+            let distance = rz[0] / pq[0];
+            x.iter_mut().zip(&p[chunk.items()]).for_each(|(x, p)| *x += distance * p);
+            r.iter_mut().zip(&q[chunk.items()]).for_each(|(r, q)| *r -= distance * q);
         })
         .with_rust::<Conclude>("conclude", |_, (again, iterations, last_rz, rz, rr, tolerance)| {
             again.set(0, (rr.get(0) > tolerance * tolerance).into());

@@ -1,6 +1,6 @@
 //! The two stencils, for every device.
 
-use cmdgraph::{Device, In, Kernel, Out, Result, Source, View, WorkItem};
+use cmdgraph::{Device, In, Kernel, Out, Result, Source, WorkChunk};
 
 type FivePoint = (Out<f32>, In<f32>, f32);
 type NinePoint = (Out<f32>, In<f32>, f32, f32);
@@ -10,38 +10,40 @@ pub struct Stencils {
     pub nine_point: Kernel<NinePoint>,
 }
 
-/// The item's index, its own value, and the sum of the four neighbours at `offsets`.
-fn around(
-    item: WorkItem<'_>,
-    field: View<'_, f32>,
-    offsets: [(isize, isize); 4],
-) -> (usize, f32, f32) {
-    let (x, y, w, h) =
-        (item.global_id(0), item.global_id(1), item.global_size(0), item.global_size(1));
-    let at = |(dx, dy)| {
-        field.get((y + h).wrapping_add_signed(dy) % h * w + (x + w).wrapping_add_signed(dx) % w)
-    };
-    (y * w + x, at((0, 0)), offsets.into_iter().map(at).sum())
+/// Sets each cell of a chunk to `cell` of its own value, the sum of the four at its sides, and the sum
+/// of the four at its corners.
+fn apply(
+    chunk: WorkChunk<'_>,
+    out: &mut [f32],
+    field: &[f32],
+    cell: impl Fn(f32, f32, f32) -> f32,
+) {
+    let (w, h) = (chunk.global_size(0), chunk.global_size(1));
+    for (y, out) in chunk.rows().zip(out.chunks_exact_mut(w)) {
+        let [up, row, down] = [y + h - 1, y, y + 1].map(|y| &field[y % h * w..][..w]);
+        let at = |left: usize, x: usize, right: usize| {
+            let sides = row[left] + row[right] + up[x] + down[x];
+            cell(row[x], sides, up[left] + up[right] + down[left] + down[right])
+        };
+        // Only the ends wrap around, which leaves a loop that the compiler can vectorise.
+        for x in [0, w - 1] {
+            out[x] = at((x + w - 1) % w, x, (x + 1) % w);
+        }
+        (1..w - 1).for_each(|x| out[x] = at(x - 1, x, x + 1));
+    }
 }
-
-const SIDES: [(isize, isize); 4] = [(-1, 0), (1, 0), (0, -1), (0, 1)];
-const CORNERS: [(isize, isize); 4] = [(-1, -1), (1, -1), (-1, 1), (1, 1)];
 
 impl Stencils {
     pub fn new(device: &Device) -> Result<Self> {
         // GPUs and OpenCL runtimes take the OpenCL C; with no driver at all, `host` takes the Rust.
         let source = Source::opencl_c(include_str!("stencils.cl"))
-            .with_rust::<FivePoint>("five_point", |item, (out, field, rate)| {
-                let (index, own, sides) = around(item, field, SIDES);
-                out.set(index, own + rate * (sides - 4.0 * own));
+            .with_rust_chunks::<FivePoint>("five_point", |chunk, (out, field, rate)| {
+                apply(chunk, out, field, |own, sides, _| own + rate * (sides - 4.0 * own));
             })
-            .with_rust::<NinePoint>("nine_point", |item, (out, field, rate, diagonal)| {
-                let ((index, own, sides), corners) =
-                    (around(item, field, SIDES), around(item, field, CORNERS).2);
-                out.set(
-                    index,
-                    own + rate * ((1.0 - diagonal) * sides + diagonal * corners - 4.0 * own),
-                );
+            .with_rust_chunks::<NinePoint>("nine_point", |chunk, (out, field, rate, diagonal)| {
+                apply(chunk, out, field, |own, sides, corners| {
+                    own + rate * ((1.0 - diagonal) * sides + diagonal * corners - 4.0 * own)
+                });
             });
         let program = device.program(source)?;
         // SAFETY: the signatures match both sources, and each launch has one item for each cell.

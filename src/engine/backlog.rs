@@ -148,7 +148,7 @@ impl Backlog {
             in_order,
             wrapped,
             defers_signals: AtomicBool::new(false),
-            batch: Mutex::new(Rank::Batch, Batch::new()),
+            batch: Mutex::new(Rank::Batch, Batch::default()),
             id: unique_id(),
             cap,
             in_flight: AtomicUsize::new(0),

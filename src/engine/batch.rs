@@ -22,6 +22,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
 use cmdgraph_adapter::{Op, Stream};
+use rustc_hash::FxHashMap;
 
 use super::{Backlog, Engine, Job, SignalLease, SingleOp, Ticket};
 use crate::error::Result;
@@ -32,8 +33,22 @@ const MOST_JOINED: usize = 64;
 /// A job takes no more than this part of its queue's cap, since a blocked submit waits for all of it.
 const PART_OF_CAP: usize = 8;
 
-/// What the commands that have joined the open job keep alive, one entry for each.
-pub(super) type Batch = Vec<Arc<dyn Any + Send + Sync>>;
+/// The commands that have joined the open job.
+#[derive(Default)]
+pub(crate) struct Batch {
+    commands: usize,
+    /// What they keep alive, by address. Most name the same few objects, so keeping those and not the
+    /// commands lets the submitter free each command while its memory is still in the cache.
+    kept: FxHashMap<usize, Arc<dyn Any + Send + Sync>>,
+}
+
+impl Batch {
+    /// Keeps `object` alive until the job has ended.
+    #[inline]
+    pub fn keep(&mut self, object: &Arc<impl Any + Send + Sync>) {
+        self.kept.entry(Arc::as_ptr(object).addr()).or_insert_with(|| object.clone());
+    }
+}
 
 impl Backlog {
     /// Lets jobs stay open if `is_cheaper`, and the lane is the queue's only one and its own.
@@ -55,14 +70,14 @@ impl Backlog {
         }
     }
 
-    /// Appends a self-contained command to the open job, if it may join that. `command` keeps alive
+    /// Appends a self-contained command to the open job, if it may join that. `keep` gives the batch
     /// all that `op` names.
     #[inline]
     pub fn join(
         &self,
         engine: &Engine,
         (op, uses): (&Op, &[Use]),
-        command: &Arc<impl Any + Send + Sync>,
+        keep: impl FnOnce(&mut Batch),
     ) -> Option<Ticket> {
         let state = self.state.lock();
         let job = state.newest().filter(|job| job.is_open())?;
@@ -74,7 +89,7 @@ impl Backlog {
             return None;
         }
         let (mut ledger, mut batch) = (engine.ledger.lock(), self.batch.lock());
-        let mut fits = job.is_open() && batch.len() < MOST_JOINED.min(self.cap / PART_OF_CAP);
+        let mut fits = job.is_open() && batch.commands < MOST_JOINED.min(self.cap / PART_OF_CAP);
         // The lane cannot wait for another now, so all that is pending on these bytes must be on it.
         ledger
             .before_uses(uses, &mut |it| fits &= it.chain.load(Relaxed) == self.id || it.is_done());
@@ -86,7 +101,8 @@ impl Backlog {
         let ticket = Ticket::new(job.clone());
         drop((ledger, state));
 
-        batch.push(command.clone());
+        batch.commands += 1;
+        keep(&mut batch);
         // SAFETY: the batch, and then the job, keep alive what the command names.
         if let Err(error) = engine.check(unsafe { self.lanes[0].stream.lock().run(op, None) }) {
             ticket.job().is_joinable.store(false, Relaxed);
@@ -168,9 +184,10 @@ impl Job {
             Ok(signal) => state.resources.final_signal = signal.map(|lease| (lease, lane.id)),
             Err(error) => drop(state.error.get_or_insert(error)),
         }
-        if !batch.is_empty() {
-            state.resources.joined = batch.len();
-            let kept = (state.resources.work.take(), std::mem::take(&mut *batch));
+        let Batch { commands, kept } = std::mem::take(&mut *batch);
+        if commands > 0 {
+            state.resources.joined = commands;
+            let kept = (state.resources.work.take(), kept);
             state.resources.work = Some(SingleOp::new(Op::Nothing, kept));
         }
         self.is_open.store(false, SeqCst);

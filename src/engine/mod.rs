@@ -39,6 +39,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use cmdgraph_adapter::{self as adapter, Capabilities, Fault, Priority};
 
 pub(crate) use self::backlog::{Backlog, JobOrder, Submission};
+pub(crate) use self::batch::Batch;
 pub(crate) use self::coroutine::{BoxFuture, Mailbox, block_on};
 pub(crate) use self::garbage::{Bin, DeferredDrop, Garbage};
 pub(crate) use self::inbox::Inbox;

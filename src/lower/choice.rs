@@ -14,7 +14,7 @@ use super::captures::{capture_all, has_native_commands};
 use super::variants::{PatchSet, UpdatePolicy, Variant, VariantCache, closest};
 use crate::engine::{Engine, count};
 use crate::error::{Result, ensure};
-use crate::ir::Value;
+use crate::ir::{Value, WeakValue};
 use crate::plan::{User, Users, Values, sorted_set};
 
 /// An update of fewer nodes is patched without a search of the cache, unless the patch is refused.
@@ -45,10 +45,19 @@ pub(crate) struct SegmentVariants {
     /// Fingerprints of the values before and after recent large updates. A state that recurs here
     /// earns a variant of its own.
     history: VecDeque<u64>,
-    /// The slots of the last commit, and the commands that its patches replaced, kept as buffers
-    /// for the next patches. Most programs set the same slots at every commit, and editing a
-    /// command costs far less than cloning one.
-    replaced: (Vec<u32>, Vec<Patch>),
+    replaced: Replaced,
+}
+
+/// What the last commit's patches replaced. Most programs set the same slots at every commit.
+#[derive(Default)]
+struct Replaced {
+    slots: Vec<u32>,
+    /// The old commands, as buffers for the next patches: editing a command costs far less than
+    /// cloning one.
+    patches: Vec<Patch>,
+    /// The old value of each slot, if `patches` are exactly the old commands. A commit that returns
+    /// to those values, as one that swaps two buffers does, then resolves nothing.
+    values: Vec<WeakValue>,
 }
 
 /// How a segment takes a change.
@@ -168,6 +177,16 @@ pub(super) fn copy_bytes(to: &mut [u8], from: &[u8]) {
     }
 }
 
+impl Replaced {
+    fn is_undone_by(&self, change: &SegmentChange<'_>) -> bool {
+        let is_back = |(old, slot): (&WeakValue, &u32)| old.is(&change.bound.values[*slot]);
+        !self.values.is_empty()
+            && self.slots == change.slots
+            && change.reassigned.is_empty()
+            && self.values.iter().zip(change.slots).all(is_back)
+    }
+}
+
 impl SegmentVariants {
     pub fn new(active: Variant, limit: usize) -> Self {
         Self {
@@ -190,8 +209,11 @@ impl SegmentVariants {
     /// Validates the new commands and chooses how to apply them. It may build a new native graph,
     /// but changes no existing one.
     pub fn choose(&mut self, change: &SegmentChange<'_>, policy: UpdatePolicy) -> Result<Choice> {
-        let (cost, mut spare) = (change.cost(change.slots), std::mem::take(&mut self.replaced.1));
-        if self.replaced.0 != change.slots {
+        let (cost, mut spare) =
+            (change.cost(change.slots), std::mem::take(&mut self.replaced.patches));
+        let undoes = self.replaced.is_undone_by(change);
+        self.replaced.values.clear();
+        if self.replaced.slots != change.slots {
             spare.clear();
         }
         // The cache is searched by slot values first, so that a return to a cached state resolves
@@ -203,7 +225,8 @@ impl SegmentVariants {
             return Ok(choice);
         }
 
-        let patches = change.patches(&self.active, change.slots, spare)?;
+        let patches =
+            if undoes { spare } else { change.patches(&self.active, change.slots, spare)? };
         let (recaptures, mut nodes) = (has_native_commands(&patches), patches.len());
         if recaptures {
             // A cached variant that has these commands already is cheaper than capturing them.
@@ -294,9 +317,15 @@ impl SegmentVariants {
             Choice::Patch(mut patches) => {
                 let mut users =
                     change.slots.iter().flat_map(|slot| change.users.of(*slot, change.segment));
-                self.active.take_ops(&mut patches, users.all(|user| user.argument.is_some()));
-                change.slots.clone_into(&mut self.replaced.0);
-                self.replaced.1 = patches;
+                let only_scalars = users.all(|user| user.argument.is_some());
+                self.active.take_ops(&mut patches, only_scalars);
+                change.slots.clone_into(&mut self.replaced.slots);
+                // A native command is captured for one patch, and cannot be sent again.
+                if !only_scalars && !recaptured {
+                    let old = change.slots.iter().map(|slot| change.old[*slot].downgrade());
+                    self.replaced.values.extend(old);
+                }
+                self.replaced.patches = patches;
                 None
             }
             Choice::Reuse { index, mut patches } => self.cache.remove(index).map(|mut variant| {

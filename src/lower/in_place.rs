@@ -64,7 +64,7 @@ impl Lowered {
             natives: natives.collect(),
             plan: Arc::new(Plan { layout: layout.clone(), ..plan.clone() }),
             values: values.clone(),
-            kernels: None,
+            kernels: self.version.kernels.clone(),
         });
         Ok(Some(report))
     }
@@ -72,7 +72,7 @@ impl Lowered {
     /// Whether [`replace_in_place`](Self::replace_in_place) may be tried. Specialised kernels, cached
     /// variants and the fallbacks for a refusal all depend on more than the plan does.
     pub fn is_plain(&self) -> bool {
-        self.version.kernels.is_none()
+        self.version.kernels.as_ref().is_none_or(|kernels| kernels.is_idle())
             && !self.version.plan.was_refused
             && self.variants.iter().flatten().all(|variants| variants.iter().nth(1).is_none())
     }

@@ -35,7 +35,13 @@ impl Pace {
     /// Notes the time that `units` took, summed over the threads that ran them.
     pub fn note(&self, units: usize, took: Duration) {
         let nanos = (took.as_nanos() as f32).max(1.0);
-        self.nanos.store((nanos / units as f32).to_bits(), Relaxed);
-        self.untimed.store(if nanos < PIECE_NANOS { TIMED_EVERY - 1 } else { 0 }, Relaxed);
+        let untimed = if nanos < PIECE_NANOS { TIMED_EVERY - 1 } else { 0 };
+        // A store would take the cache line from the helpers, who read the kernel beside it.
+        let is_known =
+            self.estimate(units).is_some_and(|known| (known - nanos).abs() < known / 4.0);
+        if !is_known || untimed != self.untimed.load(Relaxed) {
+            self.nanos.store((nanos / units as f32).to_bits(), Relaxed);
+            self.untimed.store(untimed, Relaxed);
+        }
     }
 }

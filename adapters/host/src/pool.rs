@@ -34,13 +34,17 @@ static POOL: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
 });
 static BOARD: RwLock<Vec<Arc<Work>>> = RwLock::new(Vec::new());
 /// Rises whenever pieces are offered, so that an idle helper reads only this.
-static OFFERS: AtomicUsize = AtomicUsize::new(0);
+static OFFERS: Alone = Alone(AtomicUsize::new(0));
 /// The leaders and helpers that are awake or being woken. Helpers keep it at most [`threads`].
 static AWAKE: AtomicUsize = AtomicUsize::new(0);
 /// The leaders that are not inside a piece of other work.
 static LEADERS: AtomicUsize = AtomicUsize::new(0);
 /// The streams that [`admit`] has turned away.
 static PARKED: Mutex<VecDeque<Waker>> = Mutex::new(VecDeque::new());
+
+/// A counter on a cache line of its own, so that threads which spin on it slow no other write.
+#[repr(align(128))]
+struct Alone(AtomicUsize);
 
 thread_local! {
     /// Whether this thread counts in [`AWAKE`].
@@ -190,7 +194,7 @@ fn watch(since: Instant, has_news: impl Fn() -> bool) -> bool {
 }
 
 fn announce() {
-    OFFERS.fetch_add(1, SeqCst);
+    OFFERS.0.fetch_add(1, SeqCst);
     recruit();
 }
 
@@ -214,7 +218,7 @@ fn help() {
     let mut idle_since = Instant::now();
     let one_fewer = |awake| (awake > threads()).then(|| awake - 1);
     while AWAKE.fetch_update(SeqCst, SeqCst, one_fewer).is_err() {
-        let offers = OFFERS.load(SeqCst);
+        let offers = OFFERS.0.load(SeqCst);
         // A blocking read could put this thread to sleep, and make the leader pay for waking it.
         let Ok(board) = BOARD.try_read() else {
             std::thread::yield_now();
@@ -225,7 +229,7 @@ fn help() {
         if let Some(work) = work {
             work.serve();
             idle_since = Instant::now();
-        } else if !watch(idle_since, || OFFERS.load(SeqCst) != offers) {
+        } else if !watch(idle_since, || OFFERS.0.load(SeqCst) != offers) {
             AWAKE.fetch_sub(1, SeqCst);
             // A leader that posted just now counted on this thread.
             recruit();

@@ -23,6 +23,8 @@ pub enum Timing {
     Growth(usize),
     /// Each way to wait for one long kernel.
     Waiting,
+    /// This many steps of a stencil on a square grid with this side, on `host`.
+    Stencil { side: usize, steps: usize },
 }
 
 /// What becomes of a case on a device that is not a GPU.
@@ -42,6 +44,8 @@ pub struct Case {
     pub timing: Timing,
     /// Whether tuning by hand gains anything.
     pub tunable: bool,
+    /// Whether to time this library's eager launches beside the driver's.
+    pub queued: bool,
     /// How long `cmdgraph-tuned` may tune for.
     pub budget: Duration,
     pub on_cpu: OnCpu,
@@ -53,12 +57,16 @@ const LONG_BUDGET: Duration = Duration::from_secs(3);
 
 const fn case(name: &'static str, about: &'static str, work: fn() -> Work) -> Case {
     let (timing, budget) = (Timing::Run, SHORT_BUDGET);
-    Case { name, about, work, timing, tunable: false, budget, on_cpu: OnCpu::Same }
+    Case { name, about, work, timing, tunable: false, queued: false, budget, on_cpu: OnCpu::Same }
 }
 
 impl Case {
     const fn tunable(self) -> Self {
         Self { tunable: true, ..self }
+    }
+
+    const fn queued(self) -> Self {
+        Self { queued: true, ..self }
     }
 
     const fn budget(self, budget: Duration) -> Self {
@@ -102,7 +110,7 @@ pub static ALL: LazyLock<Vec<Case>> = LazyLock::new(|| {
 const SPEED: &[Case] = &[
     case("chain-10", "10 kernels, 256 words", chain::<10>).tunable(),
     case("chain-100", "100 kernels, 256 words", chain::<100>).tunable(),
-    case("chain-1000", "1,000 kernels, 256 words", chain::<1000>).tunable(),
+    case("chain-1000", "1,000 kernels, 256 words", chain::<1000>).tunable().queued(),
     case("chain-1000-32k", "1,000 kernels, 32,768 words", || Work::chain(1000, 32 << 10)).tunable(),
     case("chain-100-16m", "100 kernels, 16 Mi words", || Work::chain(100, 16 << 20))
         .budget(LONG_BUDGET)
@@ -124,16 +132,26 @@ const SPEED: &[Case] = &[
     case("set-1000", "chain-1000, with a new scalar in every node", set::<1000>).tunable(),
     case("swap-100", "chain-1000, with the other kernel in 100 nodes", swap::<100>).tunable(),
     case("swap-1000", "chain-1000, with the other kernel in every node", swap::<1000>).tunable(),
+    case("update-from-1000", "chain-1000, updated from a graph that differs in 4 nodes", || {
+        chain::<1000>().changing(Change::Graph, 4)
+    }),
     case("finalize-1000", "build, finalize and first launch of chain-1000", chain::<1000>)
         .timing(Timing::Finalize),
     case("finalize-100000", "the same for 100,000 nodes", chain::<100_000>)
         .timing(Timing::Finalize)
         .on_cpu(OnCpu::LeftOut),
     case("loop-1000", "1,000 turns of 4 kernels and a stop test", || chain::<4>().repeated(1000)),
+    case("repeat-1000", "1,000 kernels as 250 turns of a loop with a fixed count", || {
+        chain::<1000>().rolled(4)
+    }),
     case("churn", "20,000 launches of chain-100, and another graph every 64", chain::<100>)
         .timing(Timing::Churn(20_000))
         .on_cpu(OnCpu::Smaller("600 launches", chain::<100>, Timing::Churn(600))),
     case("waiting", "each way to wait for a kernel of 1.5 s", chain::<0>).timing(Timing::Waiting),
+    case("stencil", "20 steps of a Rust stencil on 1,024 x 1,024 cells, on host", chain::<0>)
+        .timing(Timing::Stencil { side: 1024, steps: 20 }),
+    case("stencil-128", "400 steps on 128 x 128 cells", chain::<0>)
+        .timing(Timing::Stencil { side: 128, steps: 400 }),
     plan::<1000>("plan-1000"),
     plan::<10_000>("plan-10000"),
     plan::<100_000>("plan-100000"),

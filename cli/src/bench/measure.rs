@@ -276,8 +276,8 @@ mod tests {
         let effort = Effort { time, most_rounds: 1, tuning, explain: false };
         for change in [Change::Scalar, Change::Kernel] {
             let work = changing(change, 10);
-            let mut variants = all.of(&work, false, false).unwrap();
-            variants[2] = all.of(&changing(change, 5), false, false).unwrap().remove(2);
+            let mut variants = all.of(&work, Default::default()).unwrap();
+            variants[2] = all.of(&changing(change, 5), Default::default()).unwrap().remove(2);
             let records = compare(&variants, &work, Timing::Run, effort).unwrap();
             assert_eq!(
                 records.iter().map(|it| it.verified).collect::<Vec<_>>(),

@@ -12,6 +12,7 @@ mod measure;
 mod pace;
 mod plan;
 mod session;
+pub mod stencil;
 mod variants;
 pub mod waiting;
 mod work;

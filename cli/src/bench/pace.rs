@@ -6,11 +6,14 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::cases::Timing;
-use super::variants::Variants;
+use super::variants::{Extras, Variants};
 use super::work::Work;
 
 /// Seconds to build, plan and run a node on `host`, in all the rounds of a case.
 const PLANNED_NODE: f64 = if cfg!(debug_assertions) { 100e-6 } else { 10e-6 };
+
+/// Seconds for one step of one cell, in all the variants and rounds of a stencil case.
+const STENCIL_CELL: f64 = if cfg!(debug_assertions) { 2e-6 } else { 20e-9 };
 
 /// Seconds for eager work.
 pub struct Pace {
@@ -22,7 +25,7 @@ impl Pace {
     pub fn of(variants: &Variants) -> Result<Self> {
         let each_launch = |kernels: usize, words| -> Result<f64> {
             let work = Rc::new(Work::chain(kernels, words));
-            let mut eager = (variants.of(&work, false, false)?[0].build)()?;
+            let mut eager = (variants.of(&work, Extras::default())?[0].build)()?;
             let mut best = f64::INFINITY;
             for _ in 0..4 {
                 let began = Instant::now();
@@ -48,6 +51,7 @@ impl Pace {
             Timing::Plan => launches as f64 * PLANNED_NODE,
             // The sweep sizes its own cases to take about this long.
             Timing::Growth(_) => 1.0,
+            Timing::Stencil { side, steps } => (side * side * steps) as f64 * STENCIL_CELL,
             Timing::Waiting => 12.0,
         })
     }

@@ -9,8 +9,8 @@ use cmdgraph::{Backend, Device, DeviceInfo};
 use super::cases::{Case, OnCpu, Timing};
 use super::measure::{self, Effort};
 use super::pace::Pace;
-use super::variants::Variants;
-use super::{Options, growth, plan, waiting};
+use super::variants::{Extras, Variants};
+use super::{Options, growth, plan, stencil, waiting};
 use crate::report::Record;
 
 /// A case is left out if it would take longer than the first, or end after the second.
@@ -76,6 +76,10 @@ impl<'a> Session<'a> {
                 let host = Device::open("host")?;
                 (host.info(), vec![plan::measure(&host, &work, effort)?])
             }
+            Timing::Stencil { side, steps } => {
+                let host = Device::open("host")?;
+                (host.info(), stencil::measure(&host, side, steps, effort)?)
+            }
             Timing::Waiting => {
                 // A CPU driver's kernel takes processor time itself, which would hide the wait's.
                 let device =
@@ -92,7 +96,8 @@ impl<'a> Session<'a> {
                 // is not worth the time of a whole run.
                 let is_cuda = self.info.backend() == Backend::Cuda;
                 let specializing = is_cuda || !self.options.cases.is_empty();
-                let variants = self.variants.of(&work, case.tunable, specializing)?;
+                let extras = Extras { tuned: case.tunable, queued: case.queued, specializing };
+                let variants = self.variants.of(&work, extras)?;
                 (self.info.clone(), measure::compare(&variants, &work, timing, effort)?)
             }
         };

@@ -35,6 +35,15 @@ pub enum Change {
     Scalar,
     /// The two chain kernels take turns.
     Kernel,
+    /// Two values of the second scalar take turns, each in a graph that was built beforehand.
+    Graph,
+}
+
+impl Change {
+    /// Whether runs go back and forth between two states.
+    pub fn alternates(self) -> bool {
+        self != Self::Scalar
+    }
 }
 
 /// Makes the launches the body of a loop, which ends when the last has counted down to zero.
@@ -53,6 +62,8 @@ pub struct Work {
     pub lane: usize,
     pub change: Option<Change>,
     pub repeat: Option<Loop>,
+    /// If the launches repeat with this period, the library records one period and a count.
+    pub period: Option<usize>,
 }
 
 /// The value of a [`Change::Scalar`].
@@ -84,6 +95,7 @@ impl Launch {
     pub fn at(mut self, tick: u32) -> Self {
         match self.change {
             Some(Change::Scalar) => self.scalars[1] = scalar_at(tick),
+            Some(Change::Graph) => self.scalars[1] = scalar_at(tick % 2),
             Some(Change::Kernel) if tick % 2 == 1 => self.kernel = Kernel::OtherChain,
             _ => {}
         }
@@ -92,8 +104,8 @@ impl Launch {
 }
 
 impl Work {
-    fn new(buffers: Vec<Data>, launches: Vec<Launch>) -> Self {
-        Self { buffers, lane: launches.len(), launches, change: None, repeat: None }
+    pub fn new(buffers: Vec<Data>, launches: Vec<Launch>) -> Self {
+        Self { buffers, lane: launches.len(), launches, change: None, repeat: None, period: None }
     }
 
     /// A chain that goes round `buffers` buffers.
@@ -144,6 +156,11 @@ impl Work {
         self.launches.iter_mut().step_by(stride).for_each(|launch| launch.change = Some(change));
         self.buffers.push(Data::Integers(1));
         Self { change: Some(change), ..self }
+    }
+
+    /// Says that the launches are the first `period` of them, over and over.
+    pub fn rolled(self, period: usize) -> Self {
+        Self { period: Some(period), ..self }
     }
 
     /// Adds a stop test, which passes after `turns` turns.

@@ -16,7 +16,7 @@ use crate::remark;
 
 /// Raw driver calls, one launch a kernel.
 pub const EAGER: &str = "eager";
-/// One submit a kernel to this library's queue, where no raw calls are written.
+/// One submit a kernel to this library's queue.
 pub const QUEUE: &str = "cmdgraph-eager";
 /// The driver's own graph or command buffer, by hand.
 pub const NATIVE: &str = "native";

@@ -3,7 +3,8 @@
 use self::Bound::{AtMost, Faster, Plus, Under};
 use self::Metric::{Bytes, Done, Finalize, Host, Load, Max, Tail, Temporaries};
 use self::Other::{Case, Fastest, Tenth, Variant};
-use super::{CMDGRAPH, EAGER, NATIVE, PLAIN, Record, SELF_TUNED, SPECIALIZED, TUNED, find};
+use super::{CMDGRAPH, EAGER, NATIVE, PLAIN, QUEUE, Record, SELF_TUNED, SPECIALIZED, TUNED, find};
+use crate::bench::stencil::{ITEMS, LOOP, RAYON};
 use crate::bench::{cases, growth, waiting};
 
 #[derive(Clone, Copy)]
@@ -25,8 +26,8 @@ enum Metric {
 enum Other {
     /// Another variant of the same case.
     Variant(&'static str),
-    /// The faster of `eager` and `native`.
-    Fastest,
+    /// The faster of two variants.
+    Fastest([&'static str; 2]),
     /// The same variant of another case.
     Case(&'static str),
     /// The same call of a growth case, at a tenth of the size.
@@ -56,6 +57,10 @@ const TARGETS: &[Target] = &[
     ("cuda:*", "chain-* decoder buffers-1000", PLAIN, Host, Plus(1.0, Variant(NATIVE))),
     ("cuda:*", "set-* swap-*", PLAIN, Done, AtMost(1.10, Variant(NATIVE))),
     ("cuda:*", "finalize-*", PLAIN, Host, AtMost(1.25, Variant(NATIVE))),
+    ("cuda:*", "chain-1000", QUEUE, Host, AtMost(1.25, Variant(EAGER))),
+    ("cuda:*", "update-from-1000", CMDGRAPH, Host, AtMost(1.25, Variant(NATIVE))),
+    ("*", "stencil*", ITEMS, Done, AtMost(4.0, Fastest([LOOP, RAYON]))),
+    ("*", "stencil*", CMDGRAPH, Done, AtMost(1.3, Fastest([LOOP, RAYON]))),
     ("*", "plan-10000", CMDGRAPH, Host, AtMost(15.0, Case("plan-1000"))),
     ("*", "plan-100000", CMDGRAPH, Host, AtMost(15.0, Case("plan-10000"))),
     ("*", "plan-1000000", CMDGRAPH, Host, AtMost(15.0, Case("plan-100000"))),
@@ -74,8 +79,9 @@ const TARGETS: &[Target] = &[
     ("*", "waiting", "wait* future at-the-cap host-task other-device",
         Done, Plus(2000.0, Variant(waiting::BUSY))),
     // On OpenCL it takes the faster way.
-    ("opencl:*", "chain-100 chain-1000", CMDGRAPH, Done, AtMost(1.10, Fastest)),
+    ("opencl:*", "chain-100 chain-1000", CMDGRAPH, Done, AtMost(1.10, Fastest([EAGER, NATIVE]))),
     ("opencl:*", "swap-100", CMDGRAPH, Done, AtMost(1.25, Case("chain-1000"))),
+    ("opencl:*", "repeat-1000", CMDGRAPH, Done, AtMost(1.10, Fastest([EAGER, NATIVE]))),
     // Loops stay on the device.
     ("cuda:*", "loop-1000", CMDGRAPH, Done, AtMost(1.05, Variant(NATIVE))),
     ("cuda:*", "loop-1000", CMDGRAPH, Done, Faster(2.0, Variant(EAGER))),
@@ -142,18 +148,18 @@ impl Other {
             Variant(variant) => find(records, &own.case, variant),
             Case(case) => find(records, case, &own.variant),
             Tenth => find(records, &own.case, own.variant.strip_suffix(growth::TENFOLD)?),
-            Fastest => [EAGER, NATIVE]
+            Fastest(variants) => variants
                 .into_iter()
                 .filter_map(|variant| find(records, &own.case, variant))
                 .min_by(|a, b| a.done_us.total_cmp(&b.done_us)),
         }
     }
 
-    fn name(self) -> &'static str {
+    fn name(self) -> String {
         match self {
-            Variant(name) | Case(name) => name,
-            Tenth => "a tenth of the size",
-            Fastest => "the faster of eager and native",
+            Variant(name) | Case(name) => name.to_owned(),
+            Tenth => "a tenth of the size".to_owned(),
+            Fastest([a, b]) => format!("the faster of {a} and {b}"),
         }
     }
 }

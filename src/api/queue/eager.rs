@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use super::Queue;
 use crate::engine::{
-    Dependencies, IssueContext, JobOrder, SignalLease, SingleOp, Submission, Ticket, Work,
+    Batch, Dependencies, IssueContext, JobOrder, SignalLease, SingleOp, Submission, Ticket, Work,
 };
 use crate::error::Result;
 use crate::exec::Executable;
@@ -64,9 +64,15 @@ impl Queue {
         let mut uses: SmallVec<[Use; 8]> = SmallVec::new();
         context.uses(spec, &mut |it| uses.push(it));
         let may_share = backlog.defers_signals() && spec.is_self_contained(&*context.values);
+        let keep = |batch: &mut Batch| {
+            spec.kernels(&mut |kernel| batch.keep(kernel));
+            spec.operands(&mut |operand, _| {
+                operand.value(&*context.values).region().inspect(|it| batch.keep(&it.allocation));
+            });
+        };
         if may_share
             && after.is_empty()
-            && let Some(ticket) = backlog.join(engine, (&op, &uses), spec)
+            && let Some(ticket) = backlog.join(engine, (&op, &uses), keep)
         {
             return Ok(ticket);
         }

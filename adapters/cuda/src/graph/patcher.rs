@@ -91,10 +91,11 @@ struct Attributes<'a> {
 impl<'a> Attributes<'a> {
     fn of(op: &'a Op) -> Self {
         let Op::Launch(launch) = op else { return Self::default() };
+        let kernel = CudaKernel::of(launch).ok();
         Self {
-            carried: CudaKernel::of(launch).map_or(&[], |it| &it.form.attributes),
+            carried: kernel.map_or(&[], |it| &it.form.attributes),
             cluster: launch.cluster,
-            required_cluster: CudaKernel::of(launch).ok().and_then(|it| it.required_cluster),
+            required_cluster: kernel.and_then(|it| it.required_cluster),
             cooperative: launch.cooperative,
         }
     }

@@ -168,7 +168,7 @@ pub struct CommandBuffers {
 
 impl CommandBuffers {
     pub fn new(bound: &Rc<Bound>, extension: Extension) -> Result<Self> {
-        let two = bound.work.change == Some(Change::Kernel);
+        let two = bound.work.change.is_some_and(Change::alternates);
         let buffers =
             (0..=u32::from(two)).map(|tick| CommandBuffer::record(bound, extension, tick));
         let buffers = buffers.collect::<Result<_>>()?;

@@ -122,7 +122,7 @@ struct Executable {
     exec: Owned<sys::CUgraphExec_st>,
     changing: Vec<(sys::CUgraphNode, Launch)>,
     /// Patches name its nodes.
-    _graph: Owned<sys::CUgraph_st>,
+    graph: Owned<sys::CUgraph_st>,
 }
 
 impl Executable {
@@ -141,13 +141,15 @@ impl Executable {
             })
         }?;
         let changing = builder.changing;
-        Ok(Self { exec, changing, _graph: graph })
+        Ok(Self { exec, changing, graph })
     }
 }
 
 pub struct Graphs {
     /// They take turns.
     executables: Vec<Executable>,
+    /// For a [`Change::Graph`], the two whose graphs the executable is updated from.
+    sources: Vec<Executable>,
     style: Style,
     window: Window,
     bound: Rc<Bound>,
@@ -158,7 +160,10 @@ impl Graphs {
         let two = style == Style::Tuned && bound.work.change == Some(Change::Kernel);
         let executables = (0..=u32::from(two)).map(|tick| Executable::new(bound, style, tick));
         let executables = executables.collect::<Result<_>>()?;
-        Ok(Self { executables, style, window: Window::default(), bound: bound.clone() })
+        let ticks = (0..2).filter(|_| bound.work.change == Some(Change::Graph));
+        let sources =
+            ticks.map(|tick| Executable::new(bound, style, tick)).collect::<Result<_>>()?;
+        Ok(Self { executables, sources, style, window: Window::default(), bound: bound.clone() })
     }
 }
 
@@ -171,6 +176,10 @@ impl Runner for Graphs {
             let scalar = addresses[addresses.len() - 1];
             // SAFETY: the last buffer has one word, for this.
             unsafe { cu!(cuMemsetD32Async(scalar, scalar_at(tick), 1, stream)) }?;
+        } else if let Some(source) = self.sources.get(tick as usize % 2) {
+            let mut result = std::mem::MaybeUninit::uninit();
+            // SAFETY: the executable and the graph are alive, and the call only writes the result.
+            unsafe { cu!(cuGraphExecUpdate_v2(exec, source.graph.raw, result.as_mut_ptr())) }?;
         } else if self.executables.len() == 1 {
             let tuned = cuda.tuned.as_ref().filter(|_| self.style == Style::Tuned);
             for (node, launch) in &executable.changing {

@@ -51,6 +51,13 @@ pub struct Loaded {
     pub buffers: Vec<Buffer<u32>>,
 }
 
+/// What changes a recorded graph.
+struct Keys {
+    scalar: Param<u32>,
+    /// Launches that are alike share a group.
+    groups: HashMap<Launch, DynamicGroup>,
+}
+
 impl Loaded {
     /// `scalar` stands in for the launch's second scalar.
     fn command(&self, launch: Launch, scalar: Option<&Param<u32>>) -> cmdgraph::Launch {
@@ -65,21 +72,18 @@ impl Loaded {
         Box::new(Eager(self.clone()))
     }
 
-    /// Records the work from the in-order queue, and finalizes it.
-    pub fn graph(&self, options: &FinalizeOptions) -> Result<Box<dyn Runner>> {
-        let Library { device, queue, .. } = &self.library;
-        let scalar = Param::new(scalar_at(0));
-        // Launches that are alike share a group.
-        let mut groups = HashMap::new();
-        let mut graph = Graph::new(device);
+    /// Records the work from the in-order queue. Only a [`Change::Graph`] depends on `tick`.
+    fn record(&self, keys: &mut Keys, tick: u32) -> Result<Graph> {
+        let (Library { device, queue, .. }, work) = (&self.library, &self.work);
+        let (graph, recorded) = (Graph::new(device), work.period.unwrap_or(work.launches.len()));
         queue.record(&graph, |queue| {
-            for &launch in &self.work.launches {
+            for &launch in &work.launches[..recorded] {
                 match launch.change {
-                    None => queue.submit(self.command(launch, None)),
-                    Some(Change::Scalar) => queue.submit(self.command(launch, Some(&scalar))),
+                    None | Some(Change::Graph) => queue.submit(self.command(launch.at(tick), None)),
+                    Some(Change::Scalar) => queue.submit(self.command(launch, Some(&keys.scalar))),
                     Some(Change::Kernel) => {
                         let both = || [0, 1].map(|tick| self.command(launch.at(tick), None));
-                        queue.submit(&*match groups.entry(launch) {
+                        queue.submit(&*match keys.groups.entry(launch) {
                             Entry::Occupied(known) => known.into_mut(),
                             Entry::Vacant(new) => new.insert(DynamicGroup::new(both())?),
                         })
@@ -88,21 +92,38 @@ impl Loaded {
             }
             Ok(())
         })?;
-        if let Some(repeat) = self.work.repeat {
-            let body = std::mem::replace(&mut graph, Graph::new(device));
-            graph.add(self.command(repeat.start, None))?;
+        if work.repeat.is_none() && work.period.is_none() {
+            return Ok(graph);
+        }
+        let outer = Graph::new(device);
+        if let Some(repeat) = work.repeat {
+            outer.add(self.command(repeat.start, None))?;
             // The cap is out of reach, so that the stop test is what ends the loop.
             let (counter, cap) = (&self.buffers[repeat.counter], 2 * repeat.turns);
-            graph.add(Command::while_nonzero(counter, cap, &body))?;
+            outer.add(Command::while_nonzero(counter, cap, &graph))?;
+        } else {
+            outer.add(Command::repeat((work.launches.len() / recorded) as u32, &graph))?;
         }
+        Ok(outer)
+    }
+
+    /// Records the work, and finalizes it.
+    pub fn graph(&self, options: &FinalizeOptions) -> Result<Box<dyn Runner>> {
+        let mut keys = Keys { scalar: Param::new(scalar_at(0)), groups: HashMap::new() };
+        let graph = self.record(&mut keys, 0)?;
+        let graphs = match self.work.change {
+            Some(Change::Graph) => vec![graph.clone(), self.record(&mut keys, 1)?],
+            _ => Vec::new(),
+        };
         let began = Instant::now();
         Ok(Box::new(Finalized {
             exec: graph.finalize_with(options)?,
             finalize_time: began.elapsed(),
-            queue: queue.clone(),
+            queue: self.library.queue.clone(),
             change: self.work.change,
-            scalar,
-            groups: groups.into_values().collect(),
+            scalar: keys.scalar,
+            groups: keys.groups.into_values().collect(),
+            graphs,
             last: None,
             window: VecDeque::new(),
         }))
@@ -148,6 +169,8 @@ struct Finalized {
     change: Option<Change>,
     scalar: Param<u32>,
     groups: Vec<DynamicGroup>,
+    /// The graphs of a [`Change::Graph`].
+    graphs: Vec<Graph>,
     last: Option<Event>,
     window: VecDeque<Event>,
 }
@@ -156,11 +179,13 @@ impl Finalized {
     fn submit(&self, tick: u32) -> cmdgraph::Result<Event> {
         if let Some(change) = self.change {
             let (update, turn) = (self.exec.update(), tick as usize % 2);
-            let update = match change {
-                Change::Scalar => update.set(&self.scalar, scalar_at(tick)),
-                Change::Kernel => self.groups.iter().fold(update, |it, of| it.select(of, turn)),
-            };
-            update.commit()?;
+            match change {
+                Change::Scalar => update.set(&self.scalar, scalar_at(tick)).commit(),
+                Change::Kernel => {
+                    self.groups.iter().fold(update, |it, of| it.select(of, turn)).commit()
+                }
+                Change::Graph => self.exec.update_from(&self.graphs[turn]),
+            }?;
         }
         self.queue.submit(&self.exec)
     }

@@ -99,6 +99,17 @@ enum Driver {
     Other,
 }
 
+/// The variants that only some cases have.
+#[derive(Clone, Copy, Default)]
+pub struct Extras {
+    /// The graph that was tuned by hand.
+    pub tuned: bool,
+    /// This library's eager launches, beside the driver's own.
+    pub queued: bool,
+    /// The two in which the library specialises.
+    pub specializing: bool,
+}
+
 /// One device, with the kernels loaded for every variant.
 pub struct Variants {
     library: Library,
@@ -116,18 +127,18 @@ impl Variants {
         Ok(Self { library, driver })
     }
 
-    /// The variants that apply to `work`, the eager one first. `tunable` adds the one that was tuned
-    /// by hand, and `specializing` the two in which the library specialises.
-    pub fn of(&self, work: &Rc<Work>, tunable: bool, specializing: bool) -> Result<Vec<Variant>> {
+    /// The variants that apply to `work`, the eager one first.
+    pub fn of(&self, work: &Rc<Work>, extras: Extras) -> Result<Vec<Variant>> {
         let loaded = self.library.load(work)?;
         let mut variants = match &self.driver {
-            Driver::Cuda(cuda) => cuda.variants(work, &loaded, tunable)?,
+            Driver::Cuda(cuda) => cuda.variants(work, &loaded, extras.tuned)?,
             Driver::OpenCl(opencl) => opencl.variants(work)?,
-            Driver::Other => {
-                let loaded = loaded.clone();
-                vec![Variant::new(QUEUE, loaded.clone(), move || Ok(loaded.eager()))]
-            }
+            Driver::Other => Vec::new(),
         };
+        if extras.queued || variants.is_empty() {
+            let loaded = loaded.clone();
+            variants.push(Variant::new(QUEUE, loaded.clone(), move || Ok(loaded.eager())));
+        }
         let finalizing = |name, options: FinalizeOptions| {
             let loaded = loaded.clone();
             Variant::new(name, loaded.clone(), move || loaded.graph(&options))
@@ -141,7 +152,7 @@ impl Variants {
                 ..finalizing(name, FinalizeOptions::new().specialize(true))
             });
         variants.extend([plain, default]);
-        if specializing {
+        if extras.specializing {
             variants.extend(specialized);
         }
         Ok(variants)

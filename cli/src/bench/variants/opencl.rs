@@ -86,7 +86,7 @@ impl Bound {
             opencl: opencl.clone(),
         };
         for tick in 0..2 {
-            let turn = if work.change == Some(Change::Kernel) { tick } else { 0 };
+            let turn = if work.change.is_some_and(Change::alternates) { tick } else { 0 };
             let starts = work.repeat.iter().map(|repeat| &repeat.start);
             let kernels = starts.chain(&work.launches).map(|it| bound.kernel(it.at(turn)));
             bound.turns[tick as usize] = kernels.collect::<Result<_>>()?;
