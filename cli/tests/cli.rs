@@ -55,7 +55,7 @@ const LIBRARY: [&str; 4] = ["cmdgraph-plain", "cmdgraph", "cmdgraph-specialized"
 
 /// Runs a case of each kind, and checks that each has `variants` with verified results.
 fn check_cases(device: &str, eager: &str, variants: &[&str]) {
-    let cases = "chain-10,lanes-16,set-100,swap-100,finalize-1000";
+    let cases = "chain-10,lanes-16,set-100,swap-100,update-from-1000,repeat-1000,finalize-1000";
     let results = objects(&printed(&format!("bench -d {device} --seconds 0 --json -c {cases}")));
     for case in cases.split(',') {
         let own = results.iter().filter(|result| result["case"] == case);
@@ -102,6 +102,14 @@ fn opencl_runs_the_raw_baselines_or_says_why_it_is_missing() {
         let variants = [&["native"], &LIBRARY[..]].concat();
         check_cases("opencl:0", "eager", &variants[usize::from(!native)..]);
     }
+}
+
+#[test]
+fn the_stencil_is_checked_against_a_plain_loop() {
+    let results = objects(&printed("bench -d host --seconds 0 --json -c stencil-128"));
+    let variants: Vec<_> = results.iter().map(|it| it["variant"].as_str().unwrap()).collect();
+    assert_eq!(variants.join(" "), "loop rayon loop-items cmdgraph-eager cmdgraph-items cmdgraph");
+    assert!(results.iter().all(|it| it["verified"] == true));
 }
 
 #[test]

@@ -49,6 +49,12 @@ fn runs_and_eager_work_from_many_threads_never_overlap() {
     play(scenes::submit);
 }
 
+// Rules: ROB-6, ROB-9, QUE-11
+#[test]
+fn eager_commands_from_many_threads_share_one_queue() {
+    play(scenes::burst);
+}
+
 // Rules: ROB-6, ROB-9
 #[test]
 fn a_run_sees_an_update_whole_or_not_at_all() {

@@ -50,6 +50,22 @@ pub fn submit(stage: Stage) -> Outcome {
     stage.expect(&counter, 2 * stage.total())
 }
 
+pub fn burst(stage: Stage) -> Outcome {
+    let counter = stage.device.zeros::<u32>(1)?;
+    let queue = stage.device.queue_with(QueueOptions::new().max_in_flight(16))?;
+    stage.in_rounds(|thread, round| {
+        queue.submit(stage.increment(&counter))?;
+        let last = queue.submit(stage.increment(&counter))?;
+        match (thread + round) % 4 {
+            0 => last.wait()?,
+            1 => _ = last.is_complete()?,
+            _ => {}
+        }
+        Ok(())
+    })?;
+    stage.expect(&counter, 2 * stage.total())
+}
+
 pub fn update(stage: Stage) -> Outcome {
     let (data, Stage { kernels, .. }) = (stage.device.zeros::<u32>(2)?, &stage);
     let (x, y) = (data.slice(..1)?, data.slice(1..)?);

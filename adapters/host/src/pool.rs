@@ -116,6 +116,8 @@ pub fn share(count: usize, run: &Piece<'_>) -> Result<()> {
     if is_outermost {
         IS_COUNTED.set(false);
         AWAKE.fetch_sub(1, SeqCst);
+        // Other work may have found no core to spare while this thread counted.
+        recruit();
         LEADERS.fetch_sub(1, SeqCst);
         let next = lock(&PARKED).pop_front();
         next.into_iter().for_each(Waker::wake);

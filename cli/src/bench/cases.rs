@@ -150,8 +150,8 @@ const SPEED: &[Case] = &[
     case("waiting", "each way to wait for a kernel of 1.5 s", chain::<0>).timing(Timing::Waiting),
     case("stencil", "20 steps of a Rust stencil on 1,024 x 1,024 cells, on host", chain::<0>)
         .timing(Timing::Stencil { side: 1024, steps: 20 }),
-    case("stencil-128", "400 steps on 128 x 128 cells", chain::<0>)
-        .timing(Timing::Stencil { side: 128, steps: 400 }),
+    case("stencil-128", "100 steps on 128 x 128 cells", chain::<0>)
+        .timing(Timing::Stencil { side: 128, steps: 100 }),
     plan::<1000>("plan-1000"),
     plan::<10_000>("plan-10000"),
     plan::<100_000>("plan-100000"),

@@ -1,7 +1,7 @@
 //! Eager work and its order.
 
 use cmdgraph::ErrorKind::{Busy, Cancelled, InvalidArgument};
-use cmdgraph::{Command, DynamicGroup, Param, QueueOptions};
+use cmdgraph::{Command, DynamicGroup, Param, Priority, QueueOptions};
 
 use crate::harness::{Ctx, Outcome, assert_error, cases};
 use crate::held::{assert_pending, blocked_by, hold};
@@ -19,6 +19,8 @@ cases! {
     once in_flight_cap ["QUE-6"];
     once wait_reports_an_error_once ["QUE-7", "EVT-4"];
     once eager_commands_take_first_values ["QUE-9"];
+    once a_burst_keeps_its_order_and_its_memory ["QUE-1", "QUE-11", "RES-6"];
+    once priorities_change_no_result ["QUE-12"];
 }
 
 fn in_order_work_waits_its_turn(ctx: &Ctx) -> Outcome {
@@ -192,5 +194,35 @@ fn eager_commands_take_first_values(ctx: &Ctx) -> Outcome {
 
     ctx.queue.submit(&group)?;
     assert_eq!(ctx.queue.read(&x)?, after(&numbers(1), &[5]));
+    Ok(())
+}
+
+fn a_burst_keeps_its_order_and_its_memory(ctx: &Ctx) -> Outcome {
+    let (k, [x], steps) = (ctx.kernels()?, ctx.seeded([1])?, Vec::from_iter(0..150));
+    let spares = steps.iter().map(|_| ctx.device.zeros::<u32>(N)).collect::<Result<Vec<_>, _>>()?;
+    ctx.device.synchronize()?;
+    let mut kept = Vec::new();
+    for (&step, spare) in steps.iter().zip(spares) {
+        ctx.queue.submit(Command::copy(&spare, &x))?;
+        ctx.queue.submit(k.advance.launch(N, (&spare, step)))?;
+        let event = ctx.queue.submit(Command::copy(&x, &spare))?;
+        kept.extend((step % 70 == 69).then_some(event));
+    }
+    kept.iter().try_for_each(|event| event.wait())?;
+    assert_eq!(ctx.device.queue()?.read(&x)?, after(&numbers(1), &steps));
+    ctx.queue.wait()?;
+    assert_eq!(ctx.device.stats().in_flight, 0);
+    Ok(())
+}
+
+fn priorities_change_no_result(ctx: &Ctx) -> Outcome {
+    let (k, [x]) = (ctx.kernels()?, ctx.seeded([1])?);
+    let exec = ctx.executable_of([k.advance.launch(N, (&x, 9))])?;
+    for (step, priority) in (1..).zip([Priority::Low, Priority::High, Priority::Normal]) {
+        let queue = ctx.device.queue_with(QueueOptions::new().priority(priority))?;
+        queue.submit(k.advance.launch(N, (&x, step)))?;
+        queue.submit(&exec)?;
+    }
+    assert_eq!(ctx.queue.read(&x)?, after(&numbers(1), &[1, 9, 2, 9, 3, 9]));
     Ok(())
 }

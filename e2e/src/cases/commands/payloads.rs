@@ -13,6 +13,7 @@ cases! {
     both staging_memory_is_pooled ["CMD-9"];
     both a_payload_changes_length_with_its_slice ["CMD-7", "CMD-9"];
     both results_outlive_what_made_them ["CMD-10"];
+    once results_go_into_the_callers_slice ["CMD-19"];
 }
 
 fn a_write_owns_its_data(ctx: &Ctx) -> Outcome {
@@ -121,5 +122,21 @@ fn results_outlive_what_made_them(ctx: &Ctx) -> Outcome {
         assert_eq!([first.output(&output)?, first.output(&output)?], [START; 2]);
         assert_error(first.output(&unused), ErrorKind::InvalidArgument, &["readback"]);
     }
+    Ok(())
+}
+
+fn results_go_into_the_callers_slice(ctx: &Ctx) -> Outcome {
+    let (x, mut data) = (ctx.device.buffer_from(&START)?, [0; LEN + 1]);
+    let output = Readback::new(x.slice(2..5)?);
+    let run = ctx.queue.submit(ctx.executable_of([&output])?)?;
+    let words = ["8 elements", "9"];
+    assert_error(ctx.queue.read_into(&x, &mut data), ErrorKind::InvalidArgument, &words);
+    assert_error(run.output_into(&output, &mut data[..2]), ErrorKind::InvalidArgument, &["3"]);
+    assert_eq!(data, [0; LEN + 1]);
+
+    ctx.queue.read_into(&x, &mut data[1..])?;
+    run.output_into(&output, &mut data[..3])?;
+    ctx.queue.read_into(&x.slice(..0)?, &mut [])?;
+    assert_eq!(data, [3, 4, 5, 3, 4, 5, 6, 7, 8]);
     Ok(())
 }

@@ -1,6 +1,8 @@
 //! `repeat` and `while`.
 
-use cmdgraph::{Command, ErrorKind, Graph, InOut, MemoryKind, Param, Readback, Rect};
+use cmdgraph::{
+    Command, DynamicGroup, ErrorKind, Graph, InOut, LoopReport, MemoryKind, Param, Readback, Rect,
+};
 
 use super::{CAP, Countdown};
 use crate::cases::trail::{LEN, START, Trail, add_alone, after, mirrored};
@@ -10,6 +12,9 @@ cases! {
     both repeat_runs_its_body_n_times ["CTRL-1", "CTRL-7"];
     both while_runs_until_its_flag_is_zero ["CTRL-2", "CTRL-7"];
     both while_stops_at_its_cap ["CTRL-3", "CTRL-7"];
+    both a_loop_reports_how_it_ended ["CTRL-13"];
+    both a_report_is_written_only_by_a_loop_that_ends ["CTRL-13", "CTRL-8"];
+    both long_and_nested_repeats_keep_their_order ["CTRL-1", "CTRL-8"];
     both a_turn_ends_before_the_next_begins ["CTRL-1", "CTRL-6"];
     both a_body_may_be_empty ["CTRL-1", "CTRL-3"];
     both loops_nest ["CTRL-5", "CTRL-7"];
@@ -61,6 +66,67 @@ fn while_stops_at_its_cap(ctx: &Ctx) -> Outcome {
         trail.expect_run(&exec, &[vec![1; turns], vec![2]].concat())?;
     }
     Ok(())
+}
+
+fn ending(report: &LoopReport) -> (u32, bool) {
+    (report.turns(), report.stopped_at_cap())
+}
+
+fn a_loop_reports_how_it_ended(ctx: &Ctx) -> Outcome {
+    let (count, cap) = (Countdown::new(ctx)?, Param::new(0u32));
+    let graph = Graph::new(&ctx.device);
+    let report = graph.temporary::<LoopReport>(1)?;
+    let output = Readback::new(&report);
+    ctx.extend(&graph, |graph| {
+        graph.add(Command::while_nonzero_reporting(&count.flag, &cap, &report, &count.tick))?;
+        Ok(graph.add(&output).map(drop)?)
+    })?;
+    let exec = graph.finalize()?;
+    for (ticks, limit) in [(3, 10), (3, 3), (4, 3), (0, 5), (0, 0), (2, 0), (1, u32::MAX)] {
+        exec.update().set(&cap, limit).commit()?;
+        ctx.queue.submit(count.wind(ticks))?;
+        let report = ctx.queue.submit(&exec)?.output(&output)?[0];
+        assert_eq!(ending(&report), (ticks.min(limit), ticks > limit), "{ticks} of {limit}");
+    }
+    let two = ctx.device.zeros::<LoopReport>(2)?;
+    let too_long = Command::while_nonzero_reporting(&count.flag, 1, &two, Command::empty());
+    assert_error(add_alone(ctx, too_long), ErrorKind::InvalidArgument, &["report", "16 bytes"]);
+    Ok(())
+}
+
+fn a_report_is_written_only_by_a_loop_that_ends(ctx: &Ctx) -> Outcome {
+    let (count, never) = (Countdown::new(ctx)?, ctx.device.zeros::<u32>(1)?);
+    let reports = ctx.device.zeros::<LoopReport>(3)?;
+    let (own, unreached) = (Param::new(reports.slice(..1)?), reports.slice(2..)?);
+    let solve = Command::while_nonzero_reporting(&count.flag, 4, &own, &count.tick);
+    let switch = DynamicGroup::new([solve, Command::empty()])?;
+    let skipped = Command::while_nonzero_reporting(&count.flag, 1, &unreached, Command::empty());
+    let exec = ctx.with_native_control([
+        count.wind(6),
+        Command::if_nonzero(&never, skipped),
+        Command::repeat(2, &switch),
+    ])?;
+    let endings = || -> Outcome<Vec<_>> {
+        ctx.queue.submit(&exec)?;
+        Ok(ctx.queue.read(&reports)?.iter().map(ending).collect())
+    };
+    // The loop's second entry takes the two ticks that its first has left.
+    assert_eq!(endings()?, [(2, false), (0, false), (0, false)]);
+    exec.update().select(&switch, 1).commit()?;
+    assert_eq!(endings()?, [(2, false), (0, false), (0, false)]);
+    exec.update().select(&switch, 0).set(&own, reports.slice(1..2)?).commit()?;
+    assert_eq!(endings()?, [(2, false), (2, false), (0, false)]);
+    Ok(())
+}
+
+fn long_and_nested_repeats_keep_their_order(ctx: &Ctx) -> Outcome {
+    let (trail, inner) = (Trail::new(ctx)?, Param::new(3u32));
+    let extra = DynamicGroup::new([Command::empty(), Command::repeat(2, trail.step(4))])?;
+    let turn = [trail.step(1), Command::repeat(&inner, trail.step(2)), (&extra).into()];
+    let exec = ctx.executable_of([Command::repeat(90, ctx.graph_of(turn)?), trail.step(3)])?;
+    trail.expect_run(&exec, &[[1, 2, 2, 2].repeat(90), vec![3]].concat())?;
+    exec.update().set(&inner, 0).select(&extra, 1).commit()?;
+    trail.expect_run(&exec, &[[1, 4, 4].repeat(90), vec![3]].concat())
 }
 
 fn a_turn_ends_before_the_next_begins(ctx: &Ctx) -> Outcome {

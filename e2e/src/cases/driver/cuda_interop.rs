@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use cmdgraph::interop::cuda;
 use cmdgraph::{
     Buffer, Command, DeviceSlice, ErrorKind, ExecutableGraph, In, InOut, NativeStream, Out, Param,
+    Priority,
 };
 use cudarc::cublas::sys::cublasOperation_t::CUBLAS_OP_N;
 use cudarc::cublas::{self, CudaBlas};
@@ -20,6 +21,7 @@ use crate::harness::{Ctx, Outcome, assert_error, cases, require};
 cases! {
     once the_legacy_default_stream ["INT-5"];
     once the_per_thread_default_stream ["INT-5"];
+    once a_priority_reaches_the_stream ["QUE-12"];
     once a_stream_that_the_user_captures ["INT-6"];
     both a_cublas_node_with_parameters ["INT-8"];
     both a_foreign_graph_is_a_child ["INT-9", "INT-3"];
@@ -28,6 +30,21 @@ cases! {
 }
 
 const LEN: usize = 64;
+
+fn a_priority_reaches_the_stream(ctx: &Ctx) -> Outcome {
+    require_cuda(ctx)?;
+    let number = |priority| -> Outcome<i32> {
+        let queue = ctx.device.queue_with(cmdgraph::QueueOptions::new().priority(priority))?;
+        let (stream, mut number) = (queue.native_handle().expect("it is in order").cast(), 1);
+        // SAFETY: the queue keeps the stream alive, and the call only writes the number.
+        unsafe { cudarc::driver::sys::cuStreamGetPriority(stream, &mut number) }.result()?;
+        Ok(number)
+    };
+    // A lower number goes first.
+    assert!(number(Priority::High)? < 0 && number(Priority::Low)? >= 0);
+    assert_eq!(number(Priority::Normal)?, 0);
+    Ok(())
+}
 
 fn the_legacy_default_stream(ctx: &Ctx) -> Outcome {
     require_cuda(ctx)?;
