@@ -274,6 +274,7 @@ pub(crate) struct Extras {
 }
 
 impl LaunchSpec {
+    #[inline]
     pub fn new(kernel: &Arc<DeclaredKernel>, range: RangeOperand, args: Vec<Operand>) -> Self {
         Self {
             kernel: kernel.clone(),

@@ -242,6 +242,12 @@ pub(crate) enum EdgeReason {
 }
 
 impl Spec {
+    /// As [`new`](Self::new), for the command that is made most often.
+    #[inline]
+    pub fn of_launch(launch: LaunchSpec) -> Arc<Self> {
+        Arc::new(Self { kind: Kind::Launch(launch), size: Size::LEAF, label: None })
+    }
+
     pub fn new(kind: Kind) -> Arc<Self> {
         let all = |specs: &[Arc<Self>]| {
             specs.iter().fold(Size::default(), |size, spec| size.beside(spec.size))

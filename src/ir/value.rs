@@ -99,6 +99,12 @@ impl Payload {
 }
 
 impl Value {
+    /// Plain data. `SmallVec::from` would copy it a byte at a time.
+    #[inline]
+    pub(crate) fn plain(bytes: &[u8]) -> Self {
+        Self::Bytes(SmallVec::from_slice(bytes))
+    }
+
     /// Fails if the value is [`Invalid`](Self::Invalid), or a slice of another device's buffer.
     #[inline]
     pub(crate) fn check_device(&self, engine: &Engine) -> Result<()> {

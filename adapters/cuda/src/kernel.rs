@@ -300,6 +300,10 @@ impl Kernel for CudaKernel {
                 shared.place(*bytes);
             }
         }
+        // Most launches ask for nothing that a function could refuse.
+        if shared.0 == 0 && self.cluster(launch).is_none() && !launch.cooperative {
+            return Ok(());
+        }
         self.check_function(self.plain(), launch, shared)?;
         self.prepared(launch).map_or(Ok(()), |it| self.check_function(it, launch, shared))
     }

@@ -93,7 +93,7 @@ fn payload<T: Pod>(data: &[T], engine: Option<&Arc<Engine>>) -> Value {
 }
 
 values! {
-    [T: Pod] T, T, |value, _| Value::Bytes(bytemuck::bytes_of(&value).into());
+    [T: Pod] T, T, |value, _| Value::plain(bytemuck::bytes_of(&value));
     [T: Pod] Buffer<T>, Buffer<T>, |buffer, _| Value::Slice(Some(buffer.region));
     [T: Pod] Buffer<T>, &Buffer<T>, |buffer, _| Value::Slice(Some(buffer.region.clone()));
     [T: Pod] Buffer<T>, Option<&Buffer<T>>, |buffer, _| Value::Slice(buffer.map(|buffer| buffer.region.clone()));

@@ -39,7 +39,7 @@ impl Launch {
             Some(fixed) => RangeOperand::Fixed(fixed),
             None => RangeOperand::Other(operand(range)),
         };
-        Self(Spec::new(Kind::Launch(LaunchSpec::new(kernel, range, args))))
+        Self(Spec::of_launch(LaunchSpec::new(kernel, range, args)))
     }
 
     fn edit(mut self, change: impl FnOnce(&mut LaunchSpec)) -> Self {

@@ -78,9 +78,9 @@ unsafe fn closure_arg(decl: ArgDecl, HostArg { pointer, bytes }: HostArg) -> Clo
             ClosureArg::Slice { span, host: address }
         }
         // SAFETY: the caller vouches for the bytes.
-        ArgDecl::Value(_) => {
-            ClosureArg::Bytes(unsafe { std::slice::from_raw_parts(pointer, bytes) }.into())
-        }
+        ArgDecl::Value(_) => ClosureArg::Bytes(SmallVec::from_slice(unsafe {
+            std::slice::from_raw_parts(pointer, bytes)
+        })),
         ArgDecl::Pointer => ClosureArg::Bytes((address as u64).to_ne_bytes()[..].into()),
         ArgDecl::Local => ClosureArg::Null,
     }

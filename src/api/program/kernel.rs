@@ -215,7 +215,7 @@ impl Arg {
 
     /// Plain data, as its bytes.
     pub fn bytes(bytes: &[u8]) -> Self {
-        Self(Operand::Fixed(crate::ir::Value::Bytes(bytes.into())))
+        Self(Operand::Fixed(crate::ir::Value::plain(bytes)))
     }
 }
 
