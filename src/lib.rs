@@ -10,8 +10,8 @@
 //!     "kernel void add(global float* x, float a) { x[get_global_id(0)] += a; }
 //!      kernel void mul(global float* x, float a) { x[get_global_id(0)] *= a; }",
 //! )
-//! .with_rust::<Step>("add", |it, (x, a)| x.set(it.global_id(0), x.get(it.global_id(0)) + a))
-//! .with_rust::<Step>("mul", |it, (x, a)| x.set(it.global_id(0), x.get(it.global_id(0)) * a));
+//! .with_rust_chunks::<Step>("add", |_, (x, a)| x.iter_mut().for_each(|x| *x += a))
+//! .with_rust_chunks::<Step>("mul", |_, (x, a)| x.iter_mut().for_each(|x| *x *= a));
 //!
 //! let device = Device::best()?;
 //! let (queue, program) = (device.queue()?, device.program(source)?);
