@@ -44,7 +44,7 @@ fn chunks_cover_a_range_once_with_their_own_elements() -> Outcome {
         Source::new().with_rust_chunks::<Stamp>("it", move |chunk, (cells, marks, none)| {
             counter.fetch_add(1, SeqCst);
             let (rows, items) = (chunk.rows(), chunk.items());
-            assert!(none.is_none() && marks.len() == cells.len() && cells.len() <= items.len());
+            assert!(none.is_none() && marks.len() == cells.len() && cells.len() == items.len());
             for ((cell, mark), item) in cells.iter_mut().zip(marks).zip(items.clone()) {
                 let row = rows.start + (item - items.start) / (items.len() / rows.len());
                 (*cell, *mark) =
@@ -55,7 +55,7 @@ fn chunks_cover_a_range_once_with_their_own_elements() -> Outcome {
     let shapes = [
         (NdRange::items(1), 1, 1, 1),
         (NdRange::items(100_003), 100_003, 1, 1),
-        (NdRange::groups(391, 256), 100_000, 1, 1),
+        (NdRange::groups(391, 256), 100_096, 1, 1),
         (NdRange::items([500, 201]), 100_500, 500, 201),
         (NdRange::items([50, 40, 51]), 102_000, 2000, 40),
     ];
@@ -98,10 +98,13 @@ fn outputs_that_cannot_be_cut_are_refused() -> Outcome {
         Err(error) => (error.kind(), error.to_string()),
         Ok(()) => panic!("the launch ran"),
     };
-    for range in [NdRange::items(32), NdRange::groups(3, 32), NdRange::items([9, 8])] {
+    for range in
+        [NdRange::items(63), NdRange::items(65), NdRange::groups(1, 128), NdRange::items([9, 8])]
+    {
         let (kind, text) = refusal(mirror.launch(range, (&x, &y, 0)).into());
         assert!(kind == ErrorKind::InvalidArgument && text.contains("has 64 elements"), "{text}");
     }
+    assert!(refusal(mirror.launch(64, (x.slice(..0)?, &y, 0)).into()).1.contains("has 0 elements"));
     let offset = mirror.launch(NdRange::items(64).offset(1), (&x, &y, 0));
     assert_eq!(refusal(offset.into()).0, ErrorKind::Unsupported);
     assert_eq!(refusal(mirror.launch(64, (&x, y.slice(..8)?, 0)).into()).0, ErrorKind::UserCode);
@@ -121,6 +124,19 @@ fn outputs_that_cannot_be_cut_are_refused() -> Outcome {
     let odd = device.zeros::<u8>(5)?.slice(1..)?;
     let args = [cmdgraph::Arg::new(&odd), cmdgraph::Arg::new(x.slice(..1)?)];
     assert!(refusal(untyped.launch(1, args).into()).1.contains("not aligned"));
+    Ok(())
+}
+
+// Rules: KER-19
+#[test]
+fn launches_on_chunks_are_ordered_even_if_they_are_called_disjoint() -> Outcome {
+    let device = own_host()?;
+    let (mirror, graph) = (mirror(&device)?, Graph::new(&device));
+    let (x, y) = (device.zeros(8)?, device.zeros(8)?);
+    // SAFETY: the graph is never run.
+    let add = || graph.add(unsafe { mirror.launch(8, (&x, &y, 0)).disjoint() });
+    let (first, second) = (add()?, add()?);
+    assert_eq!(graph.predecessors(second)?, [first]);
     Ok(())
 }
 

@@ -62,7 +62,8 @@ pub(crate) struct Backlog {
     pub(super) wrapped: bool,
     /// Whether the newest job may stay [open](super::batch).
     pub(super) defers_signals: AtomicBool,
-    pub(super) batch: Mutex<Batch>,
+    /// None until a command joins the open job.
+    pub(super) batch: Mutex<Option<Arc<Batch>>>,
     pub id: u64,
     pub(super) cap: usize,
     /// Submissions whose jobs are not done. It rises only under `state`'s lock.
@@ -148,7 +149,7 @@ impl Backlog {
             in_order,
             wrapped,
             defers_signals: AtomicBool::new(false),
-            batch: Mutex::new(Rank::Batch, Batch::default()),
+            batch: Mutex::new(Rank::Batch, None),
             id: unique_id(),
             cap,
             in_flight: AtomicUsize::new(0),

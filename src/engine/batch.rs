@@ -24,22 +24,24 @@ use std::sync::atomic::fence;
 use cmdgraph_adapter::{Op, Stream};
 use rustc_hash::FxHashMap;
 
-use super::{Backlog, Engine, Job, SignalLease, SingleOp, Ticket};
+use super::{Backlog, Engine, IssueContext, Job, SignalLease, Ticket, Work};
 use crate::error::Result;
 use crate::extent::Use;
 
-/// The most commands that join one job.
-const MOST_JOINED: usize = 64;
+/// The most commands that join one job, beside its own.
+const MOST_JOINED: usize = 63;
 /// A job takes no more than this part of its queue's cap, since a blocked submit waits for all of it.
 const PART_OF_CAP: usize = 8;
 
-/// The commands that have joined the open job.
+/// The commands that have joined the open job. When the job closes, this becomes its work.
 #[derive(Default)]
 pub(crate) struct Batch {
     commands: usize,
     /// What they keep alive, by address. Most name the same few objects, so keeping those and not the
     /// commands lets the submitter free each command while its memory is still in the cache.
     kept: FxHashMap<usize, Arc<dyn Any + Send + Sync>>,
+    /// The work of the job's first command, once the job is closed.
+    first: Option<Arc<dyn Work>>,
 }
 
 impl Batch {
@@ -47,6 +49,13 @@ impl Batch {
     #[inline]
     pub fn keep(&mut self, object: &Arc<impl Any + Send + Sync>) {
         self.kept.entry(Arc::as_ptr(object).addr()).or_insert_with(|| object.clone());
+    }
+}
+
+impl Work for Batch {
+    /// Its commands are on the lane already.
+    fn issue(self: Arc<Self>, _: &IssueContext) -> Result<Option<SignalLease>> {
+        Ok(None)
     }
 }
 
@@ -88,27 +97,30 @@ impl Backlog {
         if !is_unobserved || self.in_flight() >= self.cap || engine.alive().is_err() {
             return None;
         }
-        let (mut ledger, mut batch) = (engine.ledger.lock(), self.batch.lock());
-        let mut fits = job.is_open() && batch.commands < MOST_JOINED.min(self.cap / PART_OF_CAP);
+        let (mut ledger, mut slot) = (engine.ledger.lock(), self.batch.lock());
+        let joined = slot.as_ref().map_or(0, |batch| batch.commands);
+        let mut fits = job.is_open() && joined < MOST_JOINED.min(self.cap / PART_OF_CAP);
         // The lane cannot wait for another now, so all that is pending on these bytes must be on it.
         ledger
             .before_uses(uses, &mut |it| fits &= it.chain.load(Relaxed) == self.id || it.is_done());
         if !fits {
             return None;
         }
+        // The batch is allocated here, because the submit of a run may close the job and must not.
+        let batch = Arc::get_mut(slot.get_or_insert_default())?;
         ledger.note_uses(uses, job, self.id);
         self.in_flight.fetch_add(1, SeqCst);
         let ticket = Ticket::new(job.clone());
         drop((ledger, state));
 
         batch.commands += 1;
-        keep(&mut batch);
+        keep(batch);
         // SAFETY: the batch, and then the job, keep alive what the command names.
         if let Err(error) = engine.check(unsafe { self.lanes[0].stream.lock().run(op, None) }) {
             ticket.job().is_joinable.store(false, Relaxed);
             ticket.job().fail(error);
         }
-        drop(batch);
+        drop(slot);
         engine.reaper.note_activity();
         Some(ticket)
     }
@@ -174,7 +186,7 @@ impl Job {
         let owners = state.resources.backlog.clone().zip(state.resources.engine.clone());
         drop(state);
         let Some(((backlog, _), engine)) = owners else { return };
-        let (mut batch, lane) = (backlog.batch.lock(), &backlog.lanes[0]);
+        let (mut slot, lane) = (backlog.batch.lock(), &backlog.lanes[0]);
         if !self.is_open() {
             return;
         }
@@ -184,11 +196,9 @@ impl Job {
             Ok(signal) => state.resources.final_signal = signal.map(|lease| (lease, lane.id)),
             Err(error) => drop(state.error.get_or_insert(error)),
         }
-        let Batch { commands, kept } = std::mem::take(&mut *batch);
-        if commands > 0 {
-            state.resources.joined = commands;
-            let kept = (state.resources.work.take(), kept);
-            state.resources.work = Some(SingleOp::new(Op::Nothing, kept));
+        if let Some(batch) = slot.as_mut().and_then(Arc::get_mut) {
+            (state.resources.joined, batch.first) = (batch.commands, state.resources.work.take());
+            state.resources.work = slot.take().map(|batch| batch as _);
         }
         self.is_open.store(false, SeqCst);
     }

@@ -230,6 +230,9 @@ impl Job {
             Phase::Issued => {}
             _ => return false,
         }
+        if !self.close_if_idle() {
+            return false;
+        }
         let fired = self.final_signal().map_or(Ok(true), |(lease, _)| lease.signal().query());
         if matches!(fired, Ok(false)) {
             return false;

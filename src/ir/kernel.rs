@@ -293,8 +293,8 @@ impl LaunchSpec {
 
     #[inline]
     pub fn operands<'a>(&'a self, visit: &mut impl FnMut(&'a Operand, Option<Mode>)) {
-        let marked =
-            |mode: Mode| if self.disjoint && mode.writes() { Mode::Disjoint } else { mode };
+        let is_disjoint = self.disjoint && !self.kernel.info().borrows_outputs;
+        let marked = |mode: Mode| if is_disjoint && mode.writes() { Mode::Disjoint } else { mode };
         for (index, operand) in self.args.iter().enumerate() {
             visit(operand, self.kernel.args.get(index).and_then(|decl| decl.mode()).map(marked));
         }

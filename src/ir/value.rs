@@ -115,11 +115,16 @@ impl Value {
         }
     }
 
-    /// Fails if the value is the placeholder of a parameter that has no buffer.
+    /// The parameter's name, if the value is the placeholder of one that has no buffer.
+    #[inline]
+    pub(crate) fn unbound_name(&self) -> Option<&str> {
+        if let Self::Temporary(temporary) = self { temporary.unbound.as_deref() } else { None }
+    }
+
+    /// Fails if the value is such a placeholder.
     #[inline]
     pub(crate) fn check_bound(&self) -> Result<()> {
-        let Self::Temporary(temporary) = self else { return Ok(()) };
-        temporary.unbound.as_ref().map_or(Ok(()), |name| {
+        self.unbound_name().map_or(Ok(()), |name| {
             Err(error!(
                 InvalidArgument,
                 "the parameter {name:?} is unbound; give it a buffer with `Child::bind` or `Graph::update`"

@@ -48,7 +48,7 @@ struct Storage {
 impl Placement {
     pub fn new(layout: &Layout, order: &Order, values: &Values, alignment: usize) -> Result<Self> {
         let temporaries = values.iter().filter_map(|(slot, value)| match value {
-            Value::Temporary(temporary) => Some((slot, temporary.bytes)),
+            Value::Temporary(it) if it.unbound.is_none() => Some((slot, it.bytes)),
             _ => None,
         });
         let temporaries: Vec<_> = temporaries.collect();

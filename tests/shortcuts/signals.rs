@@ -60,8 +60,7 @@ fn commands_that_nobody_waits_for_share_signals_and_keep_their_memory() {
         for word in words {
             queue.submit(rig.step(&word))?;
         }
-        // The reaper may close a job now and then, so the bound is loose.
-        assert!(rig.simulator.signals_appended() - before < 160);
+        assert_eq!(rig.simulator.signals_appended() - before, 640 / 64 - 1, "the last is open");
         assert_eq!(rig.device.stats().in_flight, 640);
         // An allocation that is short of memory frees all that it can.
         rig.simulator.limit_memory(rig.simulator.census().bytes);

@@ -48,7 +48,8 @@ pub use op::{
 };
 pub use parallel::in_parallel;
 pub use program::{
-    ArgInfo, Code, HostArg, HostFn, HostForm, HostKernel, KernelInfo, ProgramOptions, VariableUse,
+    ArgInfo, Code, HostArg, HostFn, HostForm, HostKernel, HostOutput, KernelInfo, ProgramOptions,
+    VariableUse,
 };
 pub use specialize::{ArgFact, Changes, Facts, Recipe, Specialized, Stability, Trigger};
 

@@ -77,6 +77,9 @@ pub struct KernelInfo {
     pub opaque: bool,
     /// Whether it may stand at either end of a programmatic edge.
     pub programmatic: bool,
+    /// Whether it holds Rust references to all that it writes, so that no other launch may use those
+    /// bytes meanwhile, even one that is promised to touch other elements.
+    pub borrows_outputs: bool,
 }
 
 /// A kernel's use of one variable of its program, in device memory.
@@ -119,9 +122,18 @@ pub enum HostForm {
     /// A unit is one index of the launch's last dimension. A call gets only its own items' elements
     /// of each written argument, and no other argument shares a byte with those.
     Chunks {
-        /// For each argument that is written, the size of an element.
-        outputs: Vec<Option<usize>>,
+        /// By argument; `None` for one that is not written.
+        outputs: Vec<Option<HostOutput>>,
     },
+}
+
+/// An argument that a kernel on chunks writes.
+#[derive(Clone, Copy, Debug)]
+pub struct HostOutput {
+    /// The size of an element.
+    pub element: usize,
+    /// Whether the kernel can do without it.
+    pub is_nullable: bool,
 }
 
 /// A named Rust kernel.

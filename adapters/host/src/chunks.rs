@@ -1,22 +1,24 @@
 //! Gives each call of a kernel on chunks its own elements of every output.
 //!
-//! Such a kernel gets Rust references, so these checks are needed for soundness. `outputs` has the
-//! element size of each argument that the kernel writes.
+//! Such a kernel gets Rust references, so these checks are needed for soundness.
 
 use std::ops::Range;
 
-use cmdgraph_adapter::{Arg, Base, HeapMemory, HostArg, Launch, Result, Span, invalid};
+use cmdgraph_adapter::{Arg, Base, HeapMemory, HostArg, HostOutput, Launch, Result, Span, invalid};
 
 use crate::execute::pointer;
 use crate::launch::items;
 
-/// The launch's slices, each with its index and, if it is written, its element size.
+type Outputs = [Option<HostOutput>];
+
+/// The launch's slices that the kernel writes, or else those that it only reads, with their indices.
 fn slices<'a>(
     launch: &'a Launch,
-    outputs: &'a [Option<usize>],
-) -> impl Iterator<Item = (usize, Span, Option<usize>)> + Clone + 'a {
-    launch.args.iter().zip(outputs).enumerate().filter_map(|(index, (arg, element))| match arg {
-        Arg::Memory(span) => Some((index, *span, *element)),
+    outputs: &'a Outputs,
+    written: bool,
+) -> impl Iterator<Item = (usize, Span)> + 'a {
+    launch.args.iter().zip(outputs).enumerate().filter_map(move |(index, it)| match it {
+        (Arg::Memory(span), output) if output.is_some() == written => Some((index, *span)),
         _ => None,
     })
 }
@@ -29,21 +31,25 @@ fn overlap(a: &Span, b: &Span) -> bool {
 }
 
 /// Refuses a launch unless each output has one element for each item, and overlaps no other output.
-pub fn check(launch: &Launch, outputs: &[Option<usize>]) -> Result<()> {
-    let (items, geometry) = (items(launch), &launch.geometry);
-    // A range of one dimension is often rounded up to whole work-groups.
-    let spare = if geometry.dimensions == 1 { geometry.local[0] as usize - 1 } else { 0 };
-    let mut written =
-        slices(launch, outputs).filter_map(|(index, span, size)| Some((index, span, size?)));
-    while let Some((index, span, size)) = written.next() {
-        let len = span.bytes / size.max(1);
-        if len > items || len + spare < items {
+pub fn check(launch: &Launch, outputs: &Outputs) -> Result<()> {
+    let items = items(launch);
+    for (index, (arg, output)) in launch.args.iter().zip(outputs).enumerate() {
+        let len = match (arg, output) {
+            (Arg::Memory(span), Some(output)) => span.bytes / output.element.max(1),
+            // An empty slice arrives as null too.
+            (_, Some(output)) if !output.is_nullable => 0,
+            _ => continue,
+        };
+        if len != items {
             return Err(invalid(format!(
                 "argument {index} has {len} elements, and the range {items} items; a kernel on \
                  chunks needs one element of each output for each item"
             )));
         }
-        if let Some((other, ..)) = written.clone().find(|(_, other, _)| overlap(&span, other)) {
+    }
+    for (index, span) in slices(launch, outputs, true) {
+        let mut later = slices(launch, outputs, true).filter(|(other, _)| *other > index);
+        if let Some((other, _)) = later.find(|(_, other)| overlap(&span, other)) {
             return Err(invalid(format!(
                 "arguments {index} and {other} overlap, and a kernel on chunks writes both"
             )));
@@ -64,11 +70,11 @@ pub struct Unaliased {
 /// # Safety
 ///
 /// The memory that the launch names is alive, and nothing writes it meanwhile.
-pub unsafe fn unaliased(launch: &Launch, outputs: &[Option<usize>]) -> Result<Option<Unaliased>> {
+pub unsafe fn unaliased(launch: &Launch, outputs: &Outputs) -> Result<Option<Unaliased>> {
     check(launch, outputs)?;
-    let (all, mut unaliased) = (slices(launch, outputs), None);
-    for (index, input, _) in all.clone().filter(|(.., size)| size.is_none()) {
-        if all.clone().any(|(_, output, size)| size.is_some() && overlap(&input, &output)) {
+    let mut unaliased = None;
+    for (index, input) in slices(launch, outputs, false) {
+        if slices(launch, outputs, true).any(|(_, output)| overlap(&input, &output)) {
             let copy = HeapMemory::new(input.bytes)?;
             let start = copy.start().as_ptr();
             // SAFETY: the caller vouches for the input, and the copy is new and as long.
@@ -83,17 +89,16 @@ pub unsafe fn unaliased(launch: &Launch, outputs: &[Option<usize>]) -> Result<Op
     Ok(unaliased)
 }
 
-/// Cuts each output among `args` down to the elements of the items in `rows`.
-pub fn narrow(
-    args: &mut [HostArg],
-    outputs: &[Option<usize>],
-    launch: &Launch,
-    rows: &Range<usize>,
-) {
+/// Cuts each output of a [checked](check) launch down to the elements of the items in `rows`.
+pub fn narrow(args: &mut [HostArg], outputs: &Outputs, launch: &Launch, rows: &Range<usize>) {
     let width = launch.geometry.rows().1;
-    for (arg, size) in args.iter_mut().zip(outputs).filter_map(|(arg, it)| Some((arg, (*it)?))) {
-        let [start, end] =
-            [rows.start, rows.end].map(|row| (row * width).saturating_mul(size).min(arg.bytes));
-        *arg = HostArg { pointer: arg.pointer.wrapping_add(start), bytes: end - start };
+    for (arg, output) in args.iter_mut().zip(outputs).filter(|(arg, _)| arg.bytes > 0) {
+        if let Some(HostOutput { element, .. }) = output {
+            let (pointer, row) = (arg.pointer, width * element);
+            *arg = HostArg {
+                pointer: pointer.wrapping_add(rows.start * row),
+                bytes: rows.len() * row,
+            };
+        }
     }
 }

@@ -28,6 +28,7 @@ impl Program {
                 name,
                 args: Some(args),
                 group_items: crate::GROUP_ITEMS,
+                borrows_outputs: matches!(form, HostForm::Chunks { .. }),
                 takes_offset: matches!(form, HostForm::Groups),
                 ..KernelInfo::default()
             };

@@ -67,6 +67,7 @@ impl ZeKernel {
             takes_offset: context.features.global_offset,
             opaque: module.is_none_or(|module| module.writable_globals),
             programmatic: false,
+            borrows_outputs: false,
         };
         Ok(Self { handle, _module: module.cloned(), info, parameters })
     }

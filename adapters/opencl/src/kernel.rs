@@ -91,6 +91,7 @@ impl ClKernel {
             takes_offset: true,
             opaque,
             programmatic: false,
+            borrows_outputs: false,
         };
         Ok(Self {
             info,

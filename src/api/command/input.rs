@@ -177,7 +177,8 @@ impl<T: Pod> Param<Buffer<T>> {
     /// gives it one. Until then, finalizing or submitting a command that uses it is an
     /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) error that has its `name`.
     ///
-    /// It always stands for the first `len` elements of its buffer, and a shorter one is refused.
+    /// It always stands for the first `len` elements of its buffer. A command that would reach past
+    /// the end of a shorter one is refused.
     ///
     /// ```
     /// use cmdgraph::{Buffer, Child, Command, Device, Graph, Param};

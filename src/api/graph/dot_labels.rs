@@ -82,9 +82,14 @@ fn details(spec: &Spec, env: &impl Env, indent: &str, most: usize, lines: &mut V
 fn operand(operand: &Operand, mode: Option<Mode>, env: &impl Env) -> String {
     const SHOWN: usize = 16;
     let text = match (operand.value(env), mode) {
-        (_, Some(mode)) => {
-            let bytes =
-                operand.used(env, mode).map_or("nothing".to_owned(), |it| it.extent.to_string());
+        (value, Some(mode)) => {
+            let bytes = match (operand.used(env, mode).map(|it| it.extent), value.unbound_name()) {
+                (None, _) => "nothing".to_owned(),
+                (Some(it), Some(name)) => {
+                    format!("bytes {}..{} of unbound {name}", it.start, it.end)
+                }
+                (Some(extent), None) => extent.to_string(),
+            };
             format!("{} {bytes}", if mode.writes() { "writes" } else { "reads" })
         }
         (Value::Bytes(bytes), _) if bytes.len() <= SHOWN => {

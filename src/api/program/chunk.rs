@@ -6,7 +6,7 @@
 use std::marker::PhantomData;
 use std::ops::Range;
 
-use cmdgraph_adapter::{Base, Geometry, HostArg, HostFn, HostForm, Span};
+use cmdgraph_adapter::{Base, Geometry, HostArg, HostFn, HostForm, HostOutput, Span};
 use smallvec::SmallVec;
 
 use super::Signature;
@@ -55,11 +55,13 @@ impl<S, F: Send> ChunkKernel<S, F> {
 
 /// What the adapter must know to divide the work of a kernel with these parameters.
 pub(super) fn form(decls: &[ArgDecl]) -> HostForm {
-    let element = |decl: &ArgDecl| match *decl {
-        ArgDecl::Slice { mode, element, .. } if mode.writes() => Some(element),
+    let output = |decl: &ArgDecl| match *decl {
+        ArgDecl::Slice { mode, element, nullable, .. } if mode.writes() => {
+            Some(HostOutput { element, is_nullable: nullable })
+        }
         _ => None,
     };
-    HostForm::Chunks { outputs: decls.iter().map(element).collect() }
+    HostForm::Chunks { outputs: decls.iter().map(output).collect() }
 }
 
 /// An argument in the form that a host task's have.

@@ -178,12 +178,13 @@ impl Source {
     /// each [`Out`](crate::Out) and [`InOut`](crate::InOut) only the elements of the chunk's items.
     /// Where the range is cut differs from run to run, so a result must not depend on it.
     ///
-    /// - An output has one element for each item, or the launch is
-    ///   [`InvalidArgument`](crate::ErrorKind::InvalidArgument). A range of one dimension may be
-    ///   rounded up to whole work-groups, and its last chunks then get fewer elements than items.
+    /// - An output has exactly one element for each item, or the launch is
+    ///   [`InvalidArgument`](crate::ErrorKind::InvalidArgument). So the range is not rounded up to
+    ///   whole work-groups; a bare count of items suits every device.
     /// - Outputs that overlap are refused too. An input that overlaps an output is copied first,
     ///   which is slower, and the kernel reads what it held before the launch.
     /// - The range takes no offset, and a [`Local`](crate::Local) argument arrives as `()`.
+    ///   [`disjoint`](crate::Launch::disjoint) has no effect, since the slices cover all elements.
     ///
     /// ```
     /// use cmdgraph::{Device, In, InOut, Source};

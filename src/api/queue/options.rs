@@ -71,7 +71,7 @@ impl QueueOptions {
     }
 
     /// A hint to the driver, which changes no order and no result. CUDA and Level Zero take it, and
-    /// OpenCL with `cl_khr_priority_hints`. It does nothing elsewhere, nor for a
+    /// OpenCL with `cl_khr_priority_hints` for all but its command buffers. It does nothing elsewhere, nor for a
     /// [wrapped stream](crate::Device::wrap_stream), which has its own.
     pub fn priority(self, priority: Priority) -> Self {
         Self { priority, ..self }

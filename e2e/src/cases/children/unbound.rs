@@ -1,7 +1,7 @@
 //! Buffer parameters that start with no buffer.
 
 use cmdgraph::ErrorKind::{InvalidArgument, Limit};
-use cmdgraph::{Buffer, Child, Command, Graph, In, MemoryKind, Out, Param};
+use cmdgraph::{Buffer, Child, Command, FinalizeOptions, Graph, In, MemoryKind, Out, Param};
 
 use crate::cases::trail::{LEN, START, add_alone, after, mirrored};
 use crate::harness::{Ctx, Outcome, assert_error, cases};
@@ -23,6 +23,8 @@ fn a_child_is_built_before_its_memory(ctx: &Ctx) -> Outcome {
         (k.mirror.launch(LEN, (&to, &from, 1)), k.advance.launch(LEN, (&to, 2)));
     let library = ctx.graph_of([mirror, advance])?;
     assert_eq!(library.predecessors(library.nodes()[1])?, [library.nodes()[0]]);
+    assert_eq!(library.temporary_bytes(FinalizeOptions::new())?, 0);
+    assert!(library.to_dot().contains("of unbound from"), "{}", library.to_dot());
 
     let (x, y) = (ctx.device.buffer_from(&START)?, ctx.device.zeros::<u32>(LEN)?);
     let parent = Graph::new(&ctx.device);
