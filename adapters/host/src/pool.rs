@@ -268,7 +268,10 @@ mod tests {
     fn a_failure_or_a_panic_is_returned() {
         let failed = share(64, &|piece, _| if piece == 7 { Err(invalid("seven")) } else { Ok(()) });
         assert!(failed.unwrap_err().to_string().contains("seven"));
-        let panicked = share(64, &|piece, _| Ok(assert_ne!(piece, 9, "nine")));
+        let panicked = share(64, &|piece, _| {
+            assert_ne!(piece, 9, "nine");
+            Ok(())
+        });
         assert!(panicked.unwrap_err().to_string().contains("nine"));
     }
 }
