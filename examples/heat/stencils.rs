@@ -21,15 +21,18 @@ fn apply(
     let (w, h) = (chunk.global_size(0), chunk.global_size(1));
     for (y, out) in chunk.rows().zip(out.chunks_exact_mut(w)) {
         let [up, row, down] = [y + h - 1, y, y + 1].map(|y| &field[y % h * w..][..w]);
-        let at = |left: usize, x: usize, right: usize| {
-            let sides = row[left] + row[right] + up[x] + down[x];
-            cell(row[x], sides, up[left] + up[right] + down[left] + down[right])
+        let update = |up: &[f32], row: &[f32], down: &[f32]| {
+            cell(row[1], row[0] + row[2] + up[1] + down[1], up[0] + up[2] + down[0] + down[2])
         };
         // Only the ends wrap around, which leaves a loop that the compiler can vectorise.
         for x in [0, w - 1] {
-            out[x] = at((x + w - 1) % w, x, (x + 1) % w);
+            let around = |row: &[f32]| [row[(x + w - 1) % w], row[x], row[(x + 1) % w]];
+            out[x] = update(&around(up), &around(row), &around(down));
         }
-        (1..w - 1).for_each(|x| out[x] = at(x - 1, x, x + 1));
+        let windows = up.windows(3).zip(row.windows(3)).zip(down.windows(3));
+        for (out, ((up, row), down)) in out[1..].iter_mut().zip(windows) {
+            *out = update(up, row, down);
+        }
     }
 }
 
