@@ -54,20 +54,6 @@ impl Threads {
         }
         assert!(seen < Some(MANY / 4), "{seen:?} threads were started");
     }
-
-    /// Asserts that few threads are there for as long as `work` lasts. Later ones do not count: the
-    /// tasks behind it are ready then, and on a busy machine each may get a thread (TASK-7).
-    #[track_caller]
-    fn assert_few_during(&self, work: &Event) -> Outcome {
-        let (mut most, mut next) = (0, self.added());
-        while !work.is_complete()? {
-            most = most.max(next);
-            thread::sleep(MOMENT / 16);
-            next = self.added();
-        }
-        assert!(most < MANY / 4, "{most} threads were started");
-        Ok(())
-    }
 }
 
 fn wait_nodes_hold_no_thread(ctx: &Ctx) -> Outcome {
@@ -116,7 +102,7 @@ fn tasks_behind_device_work_hold_no_thread(ctx: &Ctx) -> Outcome {
     let (running, threads) = (slow_work(ctx)?, Threads::watch()?);
     (0..MANY).try_for_each(|_| queue.submit_after(counting(&count), &[&running]).map(drop))?;
     gate.open();
-    threads.assert_few_during(&running)?;
+    threads.assert_few();
     queue.wait()?;
     assert_eq!(count.load(SeqCst), MANY);
     Ok(())
