@@ -8,7 +8,7 @@
 //! would spin, the waiting thread spins too, but only through a short wait.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
@@ -23,6 +23,9 @@ const SHORT_WAIT: Duration = Duration::from_millis(10);
 /// The length of the spin if the wait is expected to be long, or the driver's own wait would not
 /// spin.
 const BRIEF_SPIN: Duration = Duration::from_micros(100);
+/// The most runs that spin at once. Each holds a worker meanwhile, so without a bound the pool would
+/// grow by a thread for each run that waits behind a long kernel.
+const MOST_SPINNING_RUNS: usize = 4;
 /// The polling interval is the time waited so far divided by this, which bounds the added latency.
 const POLL_DIVISOR: u32 = 64;
 /// The bounds of the polling interval.
@@ -35,6 +38,7 @@ const INTERVAL_PER_SIGNAL: Duration = Duration::from_micros(50);
 pub(super) struct AwaitedSignals {
     entries: Mutex<FxHashMap<u64, Awaited>>,
     last_wait_was_long: AtomicBool,
+    spinning_runs: AtomicUsize,
 }
 
 #[derive(Clone)]
@@ -59,7 +63,7 @@ impl Drop for Registration {
 impl AwaitedSignals {
     pub fn new() -> Self {
         let entries = Mutex::new(Rank::Pool, FxHashMap::default());
-        Self { entries, last_wait_was_long: AtomicBool::new(false) }
+        Self { entries, last_wait_was_long: false.into(), spinning_runs: 0.into() }
     }
 
     pub fn len(&self) -> usize {
@@ -142,6 +146,19 @@ impl Engine {
             }
         }
         true
+    }
+
+    /// As [`spin`](Self::spin), for a run that waits part-way. Returns false at once where the
+    /// driver's own wait would not spin, or enough runs are spinning already.
+    pub(super) fn spin_in_run(&self, start: Instant, is_over: impl FnMut() -> bool) -> bool {
+        let spinning = &self.awaited.spinning_runs;
+        let one_more = |runs| (runs < MOST_SPINNING_RUNS).then_some(runs + 1);
+        if !self.info.waits_spin || spinning.fetch_update(Relaxed, Relaxed, one_more).is_err() {
+            return false;
+        }
+        let has_ended = self.spin(start, None, is_over);
+        spinning.fetch_sub(1, Relaxed);
+        has_ended
     }
 
     /// Records whether a wait that outlasted its [`spin`](Self::spin) was long, which sets the

@@ -247,7 +247,7 @@ impl IssueContext {
             fired = lease.signal().query();
             !matches!(fired, Ok(false))
         };
-        if engine.info.waits_spin && engine.spin(start, None, is_over) {
+        if engine.spin_in_run(start, is_over) {
             return engine.check(fired.map(drop));
         }
         let outcome = engine.fired(lease).await;

@@ -9,6 +9,8 @@ mod scenes;
 #[cfg_attr(feature = "test-shuttle", path = "scheduled.rs")]
 #[cfg_attr(not(feature = "test-shuttle"), path = "real.rs")]
 mod stage;
+#[cfg(not(feature = "test-shuttle"))]
+mod waiting;
 
 use cmdgraph::Device;
 use rig::{Kernels, Outcome};

@@ -181,6 +181,12 @@ impl Simulator {
         self.machine().runs_on_queries = run;
     }
 
+    /// Calls `observe` at each query of a signal, on the querying thread, with a number that is
+    /// unique to that use of the signal.
+    pub fn on_query(&self, observe: impl FnMut(u64) + Send + 'static) {
+        self.machine().on_query = Some(Box::new(observe));
+    }
+
     /// Has allocations fail that would take it past `bytes` in all.
     pub fn limit_memory(&self, bytes: usize) {
         self.machine().memory_limit = bytes;

@@ -42,6 +42,7 @@ pub struct Machine {
     pub runs_on_queries: bool,
     /// Whether it calls back when asked to, or leaves the core to poll.
     pub calls_back: bool,
+    pub on_query: Option<Box<dyn FnMut(u64) + Send>>,
     pub memory_limit: usize,
     pub census: Census,
     pub specializing: Specializing,
@@ -87,6 +88,7 @@ impl Machine {
             captures: false,
             runs_on_queries: true,
             calls_back: seed % 3 != 2,
+            on_query: None,
             memory_limit: usize::MAX,
             census: Census::default(),
             specializing: Specializing::default(),

@@ -142,6 +142,7 @@ impl Signal {
         if call == Call::SignalWait || result.is_err() {
             machine.finish(mark);
         } else {
+            machine.on_query.iter_mut().for_each(|observe| observe(mark));
             machine.run_some();
         }
         result?;
