@@ -12,6 +12,7 @@ use crate::allocations::Allocations;
 use crate::api::{Api, Raw, call, create, query, raw_call, sys};
 use crate::handle::{ContextHandle, DeviceHandle, Queue};
 use crate::probe::Profile;
+use crate::svm_buffers::SvmBuffers;
 use crate::views::Views;
 
 pub(crate) struct Context {
@@ -22,6 +23,7 @@ pub(crate) struct Context {
     pub service: Queue,
     pub allocations: Mutex<Allocations>,
     pub views: Views,
+    pub svm_buffers: SvmBuffers,
     handle: ContextHandle,
     device: DeviceHandle,
 }
@@ -59,7 +61,17 @@ impl Context {
         let device = unsafe { DeviceHandle::retain(api, profile.device as Raw) }?;
         let service = new_queue(api, &handle, &device, 0)?;
         let (allocations, views) = (Mutex::default(), Views::new(api, profile.quirks));
-        Ok(Arc::new(Self { api, profile, service, allocations, views, handle, device }))
+        let svm_buffers = SvmBuffers::default();
+        Ok(Arc::new(Self {
+            api,
+            profile,
+            service,
+            allocations,
+            views,
+            svm_buffers,
+            handle,
+            device,
+        }))
     }
 
     pub fn raw(&self) -> Raw {

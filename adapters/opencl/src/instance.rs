@@ -5,11 +5,12 @@
 
 use std::collections::hash_map::Entry;
 use std::ffi::CString;
-use std::hash::BuildHasher;
+use std::hash::{Hash, Hasher};
+use std::mem::discriminant;
 use std::ptr::null;
 
 use cmdgraph_adapter::{Arg, Base, DriverError, Launch, Result, Span, invalid};
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxHashMap, FxHasher};
 use smallvec::SmallVec;
 
 use crate::allocations::Allocations;
@@ -28,6 +29,8 @@ enum Bound {
     /// A sub-buffer, which may be gone by the next launch.
     View,
     Arg(Arg),
+    /// Memory with an address, passed as the [buffer over it](crate::svm_buffers).
+    SvmBuffer(Arg),
     Value(SmallVec<[u8; 16]>),
 }
 
@@ -37,6 +40,8 @@ pub(crate) struct Instance {
     bound: Vec<Bound>,
     /// The [`Allocations::version`] of the last list of SVM pointers that this kernel was given.
     listed: u64,
+    /// Whether it is given buffers over SVM in place of addresses, where there are any.
+    pub takes_svm_buffers: bool,
 }
 
 impl Instance {
@@ -53,7 +58,8 @@ impl Instance {
                 set_exec_info(context.api, &handle, switch, &[sys::CL_TRUE])?;
             }
         }
-        Ok(Self { handle, bound: vec![Bound::Unknown; parameters], listed: 0 })
+        let bound = vec![Bound::Unknown; parameters];
+        Ok(Self { handle, bound, listed: 0, takes_svm_buffers: false })
     }
 
     pub fn raw(&self) -> Raw {
@@ -74,7 +80,7 @@ impl Instance {
         if launch.args.len() != self.bound.len() {
             return launch.kernel.check(launch);
         }
-        let kernel = self.handle.raw();
+        let (kernel, takes_svm_buffers) = (self.handle.raw(), self.takes_svm_buffers);
         for (index, (bound, &arg)) in (0..).zip(self.bound.iter_mut().zip(&launch.args)) {
             let wanted = match (arg, &*bound) {
                 (Arg::Value { start, bytes }, bound) => match (launch.value(start, bytes), bound) {
@@ -82,12 +88,16 @@ impl Instance {
                     (new, _) => Bound::Value(SmallVec::from_slice(new)),
                 },
                 (Arg::Memory(span), _) if views::region(launch, span).is_some() => Bound::View,
-                (_, Bound::Arg(old)) if *old == arg => continue,
+                (_, Bound::Arg(old) | Bound::SvmBuffer(old)) if *old == arg => continue,
                 _ => Bound::Arg(arg),
             };
             *bound = Bound::Unknown;
-            // SAFETY: the caller keeps the memory alive.
-            let setting = unsafe { Setting::of(context, launch, arg, views) };
+            let svm_buffer = takes_svm_buffers.then(|| context.svm_buffers.of(arg)).flatten();
+            let (wanted, setting) = match svm_buffer {
+                Some(buffer) => (Bound::SvmBuffer(arg), Ok(Setting::Buffer(buffer))),
+                // SAFETY: the caller keeps the memory alive.
+                None => (wanted, unsafe { Setting::of(context, launch, arg, views) }),
+            };
             // SAFETY: as above, and `&mut self` keeps other threads off the kernel.
             setting.and_then(|setting| unsafe { setting.apply(context, kernel, index) }).map_err(
                 |error| {
@@ -102,15 +112,21 @@ impl Instance {
         Ok(())
     }
 
-    /// Whether a parameter would change between an address and a `cl_mem` or null.
-    fn changes_class(&self, launch: &Launch) -> bool {
-        let is_address =
-            |arg: &Arg| matches!(arg, Arg::Memory(Span { base: Base::Address(_), .. }));
-        self.bound.iter().zip(&launch.args).any(|(old, new)| match old {
-            Bound::Arg(old) => is_address(old) != is_address(new),
-            Bound::View => is_address(new),
-            Bound::Unknown | Bound::Value(_) => false,
-        })
+    /// Whether it can be bound to `launch`. Under [`Quirks::FIXED_ARGUMENT_CLASSES`], no parameter
+    /// may change between an address and a `cl_mem` or null.
+    fn suits(&self, context: &Context, launch: &Launch) -> bool {
+        let has_address = |arg| matches!(arg, Arg::Memory(Span { base: Base::Address(_), .. }));
+        let is_passed_as_address = |arg| {
+            has_address(arg) && !(self.takes_svm_buffers && context.svm_buffers.of(arg).is_some())
+        };
+        let keeps_class = |(old, &new): (&Bound, &Arg)| match *old {
+            Bound::Arg(old) | Bound::SvmBuffer(old) if old == new => true,
+            Bound::Arg(old) => has_address(old) == is_passed_as_address(new),
+            Bound::View | Bound::SvmBuffer(_) => !is_passed_as_address(new),
+            Bound::Unknown | Bound::Value(_) => true,
+        };
+        !context.profile.quirks.contains(Quirks::FIXED_ARGUMENT_CLASSES)
+            || self.bound.iter().zip(&launch.args).all(keeps_class)
     }
 
     /// Whether it lists freed memory and nothing can replace that, since a list may not be empty.
@@ -144,18 +160,25 @@ impl Instances {
         launch: &Launch,
         make: impl Fn() -> Result<Instance>,
     ) -> Result<&mut Instance> {
-        let key = FxBuildHasher.hash_one(&launch.args);
-        let mut spare = None;
+        let mut hasher = FxHasher::default();
+        for arg in &launch.args {
+            if let Arg::Memory(span) = arg {
+                (span.id, span.offset).hash(&mut hasher);
+            } else {
+                discriminant(arg).hash(&mut hasher);
+            }
+        }
+        let (key, mut spare) = (hasher.finish(), None);
         if self.0.len() >= Self::MOST && !self.0.contains_key(&key) {
-            spare = self.0.extract_if(|_, _| true).next().map(|(_, instance)| instance);
+            // Making an instance is slow, so one that need not be replaced is taken if there is any.
+            let suitable = self.0.extract_if(|_, it| it.suits(context, launch)).next();
+            spare = suitable.or_else(|| self.0.extract_if(|_, _| true).next()).map(|it| it.1);
         }
         let instance = match self.0.entry(key) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(place) => place.insert(spare.map_or_else(&make, Ok)?),
         };
-        if context.profile.quirks.contains(Quirks::FIXED_ARGUMENT_CLASSES)
-            && instance.changes_class(launch)
-        {
+        if !instance.suits(context, launch) {
             *instance = make()?;
         }
         Ok(instance)

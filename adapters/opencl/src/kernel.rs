@@ -15,6 +15,7 @@ use crate::api::{Api, InfoValue, Raw, call, query, sys};
 use crate::context::Context;
 use crate::handle::{Event, KernelHandle, ProgramHandle};
 use crate::instance::{Instance, Instances, new_kernel};
+use crate::quirks::Quirks;
 
 pub(crate) struct ClKernel {
     info: KernelInfo,
@@ -23,7 +24,9 @@ pub(crate) struct ClKernel {
     lists_allocations: bool,
     /// Whether its parameters may hold addresses.
     indirect: bool,
-    shared: Mutex<Instances>,
+    /// The instances that launches share, on queues and in command buffers.
+    enqueued: Mutex<Instances>,
+    recorded: Mutex<Instances>,
     public: KernelHandle,
     program: ProgramHandle,
     context: Arc<Context>,
@@ -98,7 +101,8 @@ impl ClKernel {
             parameters: count as usize,
             lists_allocations: (indirect || opaque) && context.profile.model.lists_allocations(),
             indirect,
-            shared: Mutex::default(),
+            enqueued: Mutex::default(),
+            recorded: Mutex::default(),
             public,
             program,
             context: context.clone(),
@@ -115,17 +119,26 @@ impl ClKernel {
         downcast(&*launch.kernel)
     }
 
-    /// Calls `body` with one of the instances that launches share, under their lock.
+    /// Calls `body` with one of the instances that recorded launches share, under their lock.
     pub fn with_shared<T>(
         &self,
         launch: &Launch,
         body: impl FnOnce(&mut Instance) -> Result<T>,
     ) -> Result<T> {
-        body(lock(&self.shared).choose(&self.context, launch, || self.instance(self.indirect))?)
+        body(lock(&self.recorded).choose(&self.context, launch, || self.instance(self.indirect))?)
     }
 
     fn instance(&self, indirect: bool) -> Result<Instance> {
         Instance::new(&self.context, &self.program, &self.info.name, self.parameters, indirect)
+    }
+
+    /// An instance for launches on queues. One that may follow pointers is given only addresses.
+    fn instance_to_enqueue(&self) -> Result<Instance> {
+        let mut instance = self.instance(self.indirect)?;
+        instance.takes_svm_buffers = !self.indirect
+            && !self.info.opaque
+            && self.context.profile.quirks.contains(Quirks::SLOW_SVM_ARGUMENTS);
+        Ok(instance)
     }
 
     /// An instance that no other launch will touch.
@@ -138,50 +151,50 @@ impl ClKernel {
     /// The queue and the launch's memory are alive, and `event` is null or writable.
     pub unsafe fn enqueue(&self, queue: Raw, launch: &Launch, event: *mut Raw) -> Result<()> {
         let context = &self.context;
-        self.with_shared(launch, |instance| {
-            // Held over the enqueue, so that nothing on the list is freed before it is noted.
-            let live = self.lists_allocations.then(|| lock(&context.allocations));
-            if let Some(live) = &live {
-                if instance.has_stale_list(live) {
-                    *instance = self.instance(self.indirect)?;
-                }
-                instance.list(context.api, live)?;
+        let mut instances = lock(&self.enqueued);
+        let instance = instances.choose(context, launch, || self.instance_to_enqueue())?;
+        // Held over the enqueue, so that nothing on the list is freed before it is noted.
+        let live = self.lists_allocations.then(|| lock(&context.allocations));
+        if let Some(live) = &live {
+            if instance.has_stale_list(live) {
+                *instance = self.instance_to_enqueue()?;
             }
-            let mut views = Vec::new();
-            // SAFETY: the caller keeps the memory alive.
-            unsafe { instance.bind(context, launch, &mut views) }?;
-            let (kernel, range) = (instance.raw(), Range::of(&launch.geometry));
-            let [offset, global, local] = range.pointers();
-            // SAFETY: every argument is set, and each array has three entries. The driver keeps the
-            // views until the command has finished.
-            let enqueue = |event| unsafe {
-                call!(
-                    context.api,
-                    clEnqueueNDRangeKernel(
-                        queue,
-                        kernel,
-                        range.dimensions,
-                        offset,
-                        global,
-                        local,
-                        0,
-                        null(),
-                        event
-                    )
+            instance.list(context.api, live)?;
+        }
+        let mut views = Vec::new();
+        // SAFETY: the caller keeps the memory alive.
+        unsafe { instance.bind(context, launch, &mut views) }?;
+        let (kernel, range) = (instance.raw(), Range::of(&launch.geometry));
+        let [offset, global, local] = range.pointers();
+        // SAFETY: every argument is set, and each array has three entries. The driver keeps the
+        // views until the command has finished.
+        let enqueue = |event| unsafe {
+            call!(
+                context.api,
+                clEnqueueNDRangeKernel(
+                    queue,
+                    kernel,
+                    range.dimensions,
+                    offset,
+                    global,
+                    local,
+                    0,
+                    null(),
+                    event
                 )
-            };
-            let Some(mut live) = live else { return enqueue(event) };
-            let launched = if event.is_null() {
-                // SAFETY: the call writes a new event.
-                unsafe { Event::of(context.api, enqueue) }?
-            } else {
-                enqueue(event)?;
-                // SAFETY: the call has written a live event there.
-                unsafe { Event::retain(context.api, *event) }?
-            };
-            live.listed_by(queue, launched);
-            Ok(())
-        })
+            )
+        };
+        let Some(mut live) = live else { return enqueue(event) };
+        let launched = if event.is_null() {
+            // SAFETY: the call writes a new event.
+            unsafe { Event::of(context.api, enqueue) }?
+        } else {
+            enqueue(event)?;
+            // SAFETY: the call has written a live event there.
+            unsafe { Event::retain(context.api, *event) }?
+        };
+        live.listed_by(queue, launched);
+        Ok(())
     }
 }
 

@@ -25,6 +25,7 @@ mod program;
 mod quirks;
 mod signal;
 mod stream;
+mod svm_buffers;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod transfer;

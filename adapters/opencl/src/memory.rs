@@ -124,6 +124,10 @@ impl Pointer {
         if context.profile.model.lists_allocations() {
             lock(&context.allocations).insert(address);
         }
+        if !fine && context.profile.quirks.contains(Quirks::SLOW_SVM_ARGUMENTS) {
+            // SAFETY: the allocation is new, and its drop removes the buffer.
+            unsafe { context.svm_buffers.insert(context, address, bytes) };
+        }
         Ok(Self { context: context.clone(), address, host_visible: fine })
     }
 
@@ -161,6 +165,7 @@ impl Memory for Pointer {
 impl Drop for Pointer {
     fn drop(&mut self) {
         let context = &self.context;
+        context.svm_buffers.remove(self.address);
         if context.profile.model.lists_allocations() {
             let mut live = lock(&context.allocations);
             live.remove(self.address);

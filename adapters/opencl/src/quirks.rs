@@ -91,6 +91,9 @@ bitflags::bitflags! {
         const BLOCKING_FREES = 1 << 17;
         /// Messages ignore `#line`, and give the source a name of the driver's.
         const IGNORED_LINE_DIRECTIVES = 1 << 18;
+        /// A launch takes up to a fifth longer with SVM pointers than with `cl_mem` objects, so it
+        /// gets [buffers over that memory](crate::svm_buffers) where it can.
+        const SLOW_SVM_ARGUMENTS = 1 << 19;
     }
 }
 
@@ -123,6 +126,7 @@ impl Quirks {
             (Self::LATE_CALLBACKS, id.driver == Driver::Nvidia),
             (Self::BLOCKING_FREES, id.driver == Driver::Nvidia),
             (Self::IGNORED_LINE_DIRECTIVES, matches!(id.driver, Driver::Nvidia | Driver::Oclgrind)),
+            (Self::SLOW_SVM_ARGUMENTS, id.driver == Driver::Nvidia || intel_cpu),
         ];
         table.into_iter().filter(|(_, applies)| *applies).map(|(quirk, _)| quirk).collect()
     }
@@ -197,6 +201,7 @@ mod tests {
                 | Quirks::SLOW_COMMAND_BUFFERS
                 | Quirks::LEAKY_COMMAND_BUFFERS
                 | Quirks::CONSTANTS_COUNT_AS_GLOBALS
+                | Quirks::SLOW_SVM_ARGUMENTS
         );
     }
 
@@ -225,6 +230,7 @@ mod tests {
                 | Quirks::LATE_CALLBACKS
                 | Quirks::BLOCKING_FREES
                 | Quirks::IGNORED_LINE_DIRECTIVES
+                | Quirks::SLOW_SVM_ARGUMENTS
         );
     }
 

@@ -35,15 +35,14 @@ pub(crate) fn region(launch: &Launch, span: Span) -> Option<Span> {
     if !matches!(span.base, Base::Handle(_)) {
         return None;
     }
-    let mut siblings = launch.args.iter().filter_map(|arg| match arg {
+    let siblings = launch.args.iter().filter_map(|arg| match arg {
         Arg::Memory(other) if other.base == span.base => Some(*other),
         _ => None,
     });
-    let here = siblings.clone().filter(|other| other.offset == span.offset);
+    siblings.clone().find(|other| other.offset != 0)?;
+    let here = siblings.filter(|other| other.offset == span.offset);
     let longest = here.max_by_key(|other| other.bytes).unwrap_or(span);
-    siblings
-        .any(|other| other.offset != 0)
-        .then_some(Span { bytes: longest.bytes.max(1), ..longest })
+    Some(Span { bytes: longest.bytes.max(1), ..longest })
 }
 
 pub(crate) struct Views {
