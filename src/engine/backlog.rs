@@ -64,6 +64,8 @@ pub(crate) struct Backlog {
     pub(super) defers_signals: AtomicBool,
     /// None until a command joins the open job.
     pub(super) batch: Mutex<Option<Arc<Batch>>>,
+    /// Whether the last submission joined a job, and so left the list of jobs as it was.
+    pub(super) last_joined: AtomicBool,
     pub id: u64,
     pub(super) cap: usize,
     /// Submissions whose jobs are not done. It rises only under `state`'s lock.
@@ -150,6 +152,7 @@ impl Backlog {
             wrapped,
             defers_signals: AtomicBool::new(false),
             batch: Mutex::new(Rank::Batch, None),
+            last_joined: AtomicBool::new(false),
             id: unique_id(),
             cap,
             in_flight: AtomicUsize::new(0),
@@ -197,7 +200,8 @@ impl Backlog {
         mut submit: impl FnMut() -> Result<T>,
     ) -> Result<T> {
         loop {
-            if !engine.without_user_code(|| self.has_room()) {
+            let needs_no_look = self.last_joined.load(Relaxed) && self.in_flight() < self.cap;
+            if !needs_no_look && !engine.without_user_code(|| self.has_room()) {
                 self.wait_for_room(engine, block)?;
             }
             match submit() {
@@ -329,6 +333,7 @@ impl Backlog {
             refuse_on_wrapped_stream(needs_host, &dependencies)?;
         }
 
+        self.last_joined.store(false, Relaxed);
         state.entered += 1;
         job.number.store(state.entered, Relaxed);
         job.chain.store(if self.in_order { self.id } else { 0 }, Relaxed);

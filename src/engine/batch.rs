@@ -23,6 +23,7 @@ use std::sync::atomic::fence;
 
 use cmdgraph_adapter::{Op, Stream};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::{Backlog, Engine, IssueContext, Job, SignalLease, Ticket, Work};
 use crate::error::Result;
@@ -32,6 +33,8 @@ use crate::extent::Use;
 const MOST_JOINED: usize = 63;
 /// A job takes no more than this part of its queue's cap, since a blocked submit waits for all of it.
 const PART_OF_CAP: usize = 8;
+/// The most uses that a batch remembers. They are searched one by one.
+const REMEMBERED_USES: usize = 16;
 
 /// The commands that have joined the open job. When the job closes, this becomes its work.
 #[derive(Default)]
@@ -40,6 +43,10 @@ pub(crate) struct Batch {
     /// What they keep alive, by address. Most name the same few objects, so keeping those and not the
     /// commands lets the submitter free each command while its memory is still in the cache.
     kept: FxHashMap<usize, Arc<dyn Any + Send + Sync>>,
+    /// The first uses that they noted in the ledger. While the ledger stays at `ledger_epoch`, no
+    /// other work has come to use those bytes, so a command that repeats a use need not visit it.
+    noted: SmallVec<[Use; REMEMBERED_USES]>,
+    ledger_epoch: u64,
     /// The work of the job's first command, once the job is closed.
     first: Option<Arc<dyn Work>>,
 }
@@ -100,16 +107,29 @@ impl Backlog {
         let (mut ledger, mut slot) = (engine.ledger.lock(), self.batch.lock());
         let joined = slot.as_ref().map_or(0, |batch| batch.commands);
         let mut fits = job.is_open() && joined < MOST_JOINED.min(self.cap / PART_OF_CAP);
+        let current = slot.as_ref().filter(|batch| batch.ledger_epoch == ledger.epoch());
+        let is_new = |it: &&Use| current.is_none_or(|batch| !batch.noted.contains(it));
+        let (new, is_current): (SmallVec<[Use; 8]>, _) =
+            (uses.iter().filter(is_new).copied().collect(), current.is_some());
         // The lane cannot wait for another now, so all that is pending on these bytes must be on it.
         ledger
-            .before_uses(uses, &mut |it| fits &= it.chain.load(Relaxed) == self.id || it.is_done());
+            .before_uses(&new, &mut |it| fits &= it.chain.load(Relaxed) == self.id || it.is_done());
         if !fits {
             return None;
         }
         // The batch is allocated here, because the submit of a run may close the job and must not.
         let batch = Arc::get_mut(slot.get_or_insert_default())?;
-        ledger.note_uses(uses, job, self.id);
+        if !is_current {
+            batch.noted.clear();
+        }
+        if !new.is_empty() {
+            ledger.note_uses(&new, job, self.id);
+            let room = REMEMBERED_USES - batch.noted.len();
+            batch.noted.extend(new.iter().copied().take(room));
+            batch.ledger_epoch = ledger.epoch();
+        }
         self.in_flight.fetch_add(1, SeqCst);
+        self.last_joined.store(true, Relaxed);
         let ticket = Ticket::new(job.clone());
         drop((ledger, state));
 

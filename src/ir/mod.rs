@@ -318,7 +318,16 @@ impl Spec {
     /// Visits the command's operands, each with its access mode if it is a slice. A one-node group
     /// has the operands of all its alternatives; a composite command has only its own, not its
     /// contents'.
+    #[inline]
     pub fn operands<'a>(&'a self, visit: &mut impl FnMut(&'a Operand, Option<Mode>)) {
+        match &self.kind {
+            Kind::Launch(launch) => launch.operands(visit),
+            _ => self.any_operands(visit),
+        }
+    }
+
+    /// The general case of [`operands`](Self::operands), which is recursive and so cannot be inlined.
+    fn any_operands<'a>(&'a self, visit: &mut impl FnMut(&'a Operand, Option<Mode>)) {
         let (read, write) = (Some(Mode::Read), Some(Mode::Write));
         let mut both = |(a, mode_a), (b, mode_b)| {
             visit(a, mode_a);
@@ -344,7 +353,7 @@ impl Spec {
             Kind::Task(call) => call.operands(visit),
             Kind::Native(call) => call.operands(visit),
             Kind::Group { alternatives, single: true, .. } => {
-                alternatives.iter().for_each(|it| it.operands(visit))
+                alternatives.iter().for_each(|it| it.any_operands(visit))
             }
             Kind::Empty
             | Kind::Marker(_)
@@ -355,10 +364,16 @@ impl Spec {
     }
 
     /// Visits this item and, if it is a one-node group, its alternatives.
+    #[inline]
     pub fn each_alternative<'a>(&'a self, visit: &mut impl FnMut(&'a Self)) {
+        /// The recursion is out of line, so that the test for a group can be inlined.
+        #[inline(never)]
+        fn each_of<'a>(alternatives: &'a [Arc<Spec>], visit: &mut impl FnMut(&'a Spec)) {
+            alternatives.iter().for_each(|it| it.each_alternative(visit));
+        }
         visit(self);
         if let Kind::Group { alternatives, single: true, .. } = &self.kind {
-            alternatives.iter().for_each(|it| it.each_alternative(visit));
+            each_of(alternatives, visit);
         }
     }
 

@@ -4,6 +4,7 @@
 //! Finalize relies on this: it validates again only the items whose values can have changed since.
 //! A check may run the user's kernel checks, and the caller must then hold no lock.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use cmdgraph_adapter::Op;
@@ -17,7 +18,7 @@ use crate::plan::{Layout, Optimizations, Order, Uses};
 
 /// What a command is checked against: its graph's values and temporaries, or none for eager work.
 pub(crate) struct CheckContext<'a> {
-    pub values: Arc<Overrides>,
+    pub values: Cow<'a, Arc<Overrides>>,
     /// The ids of the graphs whose temporaries the command may use.
     pub graphs: &'a [u64],
     /// The command's node number, for messages.
@@ -35,7 +36,7 @@ impl CheckContext<'_> {
                 first_number: self.number,
                 ..Structure::default()
             }),
-            values: self.values.clone(),
+            values: Arc::clone(&self.values),
         }
     }
 
@@ -54,7 +55,7 @@ impl CheckContext<'_> {
             _ => {}
         });
         keys?;
-        let resolver = Resolver { engine, env: &*self.values, validate: true };
+        let resolver = Resolver { engine, env: &**self.values, validate: true };
         resolver.admit(spec)?;
         resolver.write_op(spec, op)
     }
@@ -72,7 +73,7 @@ impl CheckContext<'_> {
             && self.values.0.is_empty()
             && graph.structure.borrows.iter().all(|owner| self.graphs.contains(owner))
         {
-            return Resolver { engine, env: &*self.values, validate: false }.admit(spec);
+            return Resolver { engine, env: &**self.values, validate: false }.admit(spec);
         }
         check_graph(engine, &self.around(spec), self.graphs)
     }
@@ -80,7 +81,7 @@ impl CheckContext<'_> {
     /// Visits the bytes that a checked command may use.
     pub fn uses(&self, spec: &Arc<Spec>, visit: &mut impl FnMut(Use)) {
         if !spec.is_composite() {
-            return spec.uses(&*self.values, visit);
+            return spec.uses(&**self.values, visit);
         }
         if let Ok((layout, values)) = Layout::new(&self.around(spec), self.graphs) {
             Uses::new(&layout, &values).within(&layout, 0).iter().copied().for_each(visit);

@@ -204,3 +204,26 @@ fn the_side_stream_of_a_run_has_its_queues_priority() {
         Ok(())
     });
 }
+
+// Rules: QUE-11
+#[test]
+fn a_repeated_command_follows_what_came_between_on_a_queue_that_is_gone() {
+    watched(|| {
+        for is_run in [false, true] {
+            let rig = Rig::new()?;
+            let (word, queue) = (rig.word(MemoryKind::Device)?, rig.device.queue()?);
+            let graph = Graph::new(&rig.device);
+            graph.add(Command::fill(&word, 10))?;
+            let fill = if is_run { graph.finalize()?.into() } else { Command::fill(&word, 10) };
+            let gate = rig.device.gate();
+            (0..3).try_for_each(|_| queue.submit(rig.step(&word)).map(drop))?;
+            rig.device.queue()?.submit_after(fill, &[&gate.event()])?;
+            queue.submit(rig.step(&word))?;
+            gate.open();
+            queue.wait()?;
+            rig.simulator.run_on_queries(true);
+            assert_eq!(queue.read(&word)?, [11], "a run: {is_run}");
+        }
+        Ok(())
+    });
+}

@@ -22,7 +22,7 @@ pub(super) fn render(structure: &Structure, context: &CheckContext<'_>, edges: &
         let (id, name) = (format!("n{index}"), node_name(index, node.label.as_deref(), &node.spec));
         drawn.push(match room.flatten(context, index, &node.spec) {
             Some(contents) => contents.draw(&mut canvas, &mut room, &id, name),
-            None => canvas.node(&id, &lines(name, &node.spec, &*context.values, false)),
+            None => canvas.node(&id, &lines(name, &node.spec, &**context.values, false)),
         });
     }
     canvas.arrows(["n", "j"], &drawn, &Arrows::of_graph(structure, context, edges));

@@ -16,6 +16,7 @@ mod record;
 mod update;
 
 use std::borrow::Borrow;
+use std::borrow::Cow;
 use std::sync::{Arc, Weak};
 
 use bytemuck::Pod;
@@ -332,7 +333,11 @@ impl Graph {
     /// The context in which the next node is checked: the graph's values, and that node's number.
     fn context(&self, state: &State) -> CheckContext<'_> {
         let number = state.snapshot.structure.nodes.len() as u32;
-        CheckContext { values: state.snapshot.values.clone(), graphs: &self.0.ids, number }
+        CheckContext {
+            values: Cow::Owned(state.snapshot.values.clone()),
+            graphs: &self.0.ids,
+            number,
+        }
     }
 
     /// Checks a command for this graph. Kernel checks are the user's code, so they run without the

@@ -4,6 +4,7 @@
 //! only if a rebinding could close a cycle. Kernel checks are the user's code, so they run without
 //! the graph's lock, and the commit starts again if another thread changed the graph meanwhile.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -74,8 +75,11 @@ impl Graph {
                 values.0.extend(new());
                 let values = Arc::new(values);
                 for &(number, NodeSpec { ref spec, ref label, .. }) in &nodes {
-                    let context =
-                        CheckContext { values: values.clone(), graphs: &self.0.ids, number };
+                    let context = CheckContext {
+                        values: Cow::Owned(values.clone()),
+                        graphs: &self.0.ids,
+                        number,
+                    };
                     let named = |error: Error| error.at(node_name(number, label.as_deref(), spec));
                     context.check(&self.0.engine, spec).map_err(named)?;
                 }

@@ -4,6 +4,7 @@
 //! the queue as it was. The job owns all that the command names, since another thread may issue it
 //! later. Composite commands, host tasks, markers and waits go through a one-use executable.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use cmdgraph_adapter::Op;
@@ -36,7 +37,8 @@ impl Queue {
     /// part of the job before.
     pub(super) fn run_now(&self, spec: &Arc<Spec>, after: Dependencies) -> Result<Ticket> {
         let (engine, backlog) = (&self.0.engine, &self.0.backlog);
-        let mut context = CheckContext { values: self.0.no_values.clone(), graphs: &[], number: 0 };
+        let mut context =
+            CheckContext { values: Cow::Borrowed(&self.0.no_values), graphs: &[], number: 0 };
         spec.size.check()?;
         if spec.is_composite() {
             context.check(engine, spec)?;
@@ -46,7 +48,8 @@ impl Queue {
         if let Kind::Write { payload, .. } = &spec.kind {
             let staged =
                 payload.key().map(|key| key.initial.staged(engine).map(|value| (key.id, value)));
-            context.values = Arc::new(Overrides(staged.transpose()?.into_iter().collect()));
+            context.values =
+                Cow::Owned(Arc::new(Overrides(staged.transpose()?.into_iter().collect())));
         }
         let mut op = Op::Nothing;
         context.resolve(engine, spec, &mut op).map_err(|error| error.at(spec.describe()))?;
@@ -63,11 +66,11 @@ impl Queue {
         }
         let mut uses: SmallVec<[Use; 8]> = SmallVec::new();
         context.uses(spec, &mut |it| uses.push(it));
-        let may_share = backlog.defers_signals() && spec.is_self_contained(&*context.values);
+        let may_share = backlog.defers_signals() && spec.is_self_contained(&**context.values);
         let keep = |batch: &mut Batch| {
             spec.kernels(&mut |kernel| batch.keep(kernel));
             spec.operands(&mut |operand, _| {
-                operand.value(&*context.values).region().inspect(|it| batch.keep(&it.allocation));
+                operand.value(&**context.values).region().inspect(|it| batch.keep(&it.allocation));
             });
         };
         if may_share
@@ -78,7 +81,7 @@ impl Queue {
         }
         let work = match spec.kind {
             Kind::Read { .. } => Arc::new(EagerRead(spec.clone())),
-            _ => SingleOp::new(op, (spec.clone(), context.values)),
+            _ => SingleOp::new(op, (spec.clone(), context.values.into_owned())),
         };
         let submission = Submission::new(Some(work), JobOrder::Uses(&uses), after);
         backlog.submit(engine, submission).inspect(|ticket| ticket.job().set_joinable(may_share))

@@ -41,6 +41,7 @@ pub(crate) struct Ledger {
     fragmented: Vec<ClaimantId>,
     /// The number of zones at which the idle ones are next dropped.
     drop_idle_at: usize,
+    epoch: u64,
 }
 
 #[derive(Default)]
@@ -64,6 +65,12 @@ impl Claimant {
 }
 
 impl Ledger {
+    /// A number that changes whenever any bytes get a new user.
+    #[inline]
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
     /// Calls `follow` with each job that eager work on `uses` must wait for. Some may be done.
     pub fn before_uses(&self, uses: &[Use], follow: &mut impl FnMut(&Arc<Job>)) {
         for it in uses {
@@ -78,6 +85,7 @@ impl Ledger {
     /// Records that the eager `job` has these `uses`. Jobs that share a `chain` must run in the
     /// order in which they are recorded.
     pub fn note_uses(&mut self, uses: &[Use], job: &Arc<Job>, chain: u64) {
+        self.epoch += 1;
         self.drop_idle_zones_if_due();
         for it in uses {
             let (writes, zones) = (it.mode.writes(), self.isolate(&[it.extent]));
@@ -112,6 +120,7 @@ impl Ledger {
     #[inline]
     pub fn note_run(&mut self, id: ClaimantId, job: &Arc<Job>) {
         let Some(claimant) = self.claimants.get_mut(&id) else { return };
+        self.epoch += 1;
         claimant.last_run = Some(job.clone());
         claimant.inherited.clear();
         for (zone, writes) in &claimant.zones {
