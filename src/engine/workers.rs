@@ -4,7 +4,8 @@
 //! One thread is always spare, so tasks that wait for each other cannot starve, and handing work
 //! over never starts a thread on the caller's time. The pool grows freely while its threads are
 //! inside host tasks. Otherwise it grows past a few threads only when the queue has stopped moving,
-//! so a burst of short tasks does not get a thread each.
+//! and ever more slowly, so neither a burst of short tasks nor a driver call that blocks every
+//! worker gives each task a thread.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -24,8 +25,10 @@ const KEPT_THREADS: usize = 2;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 /// Up to this many threads, not counting those in host tasks, take tasks as soon as they start.
 const EAGERLY_STARTED: usize = 16;
-/// In a larger pool, how long no task must have been taken before a new thread joins in.
+/// In a larger pool, how long no task must have been taken before a new thread joins in. It waits
+/// that long once more for each [`THREADS_PER_STALL`] threads beyond the eagerly started ones.
 const STALL_TIME: Duration = Duration::from_millis(2);
+const THREADS_PER_STALL: usize = 4;
 
 pub(super) enum Task {
     /// Issues a job that is ready.
@@ -130,15 +133,19 @@ impl Workers {
         }
     }
 
-    /// In a large pool, delays a new thread for as long as the others keep taking tasks. The new
-    /// thread counts as the spare one meanwhile, so no further thread is started.
+    /// In a large pool, delays a new thread until the queue has stalled, or another thread is idle.
+    /// The new thread counts as the spare one meanwhile, so no further thread is started.
     fn wait_until_needed(&self) {
-        let mut last_seen = None;
+        let (mut last_taken, mut stalls) = (None, 0);
         loop {
             let state = self.state.lock();
-            let is_small = state.threads <= EAGERLY_STARTED + self.in_host_tasks.load(Relaxed);
-            let has_stalled = last_seen.replace(state.taken) == Some(state.taken);
-            if is_small || has_stalled || state.tasks.is_empty() {
+            let surplus =
+                state.threads.saturating_sub(EAGERLY_STARTED + self.in_host_tasks.load(Relaxed));
+            let waiting_at = (!state.tasks.is_empty()).then_some(state.taken);
+            stalls = if waiting_at.is_some() && waiting_at == last_taken { stalls + 1 } else { 0 };
+            last_taken = waiting_at;
+            let is_quiet = state.tasks.is_empty() && (state.idle > 1 || state.closed);
+            if surplus == 0 || stalls > surplus / THREADS_PER_STALL || is_quiet {
                 return;
             }
             drop(state);
@@ -194,5 +201,37 @@ impl Task {
 impl adapter::Executor for Workers {
     fn spawn(&self, task: Arc<dyn adapter::Task>) {
         self.push(Task::Adapter(task));
+    }
+}
+
+#[cfg(all(test, not(feature = "test-shuttle")))]
+mod tests {
+    use std::sync::RwLock;
+
+    use super::*;
+
+    // Rules: CONC-3
+    #[test]
+    fn a_call_that_blocks_every_worker_grows_the_pool_slowly() {
+        const TASKS: usize = 400;
+        let (workers, driver) = (Workers::start().unwrap(), Arc::new(RwLock::new(())));
+        let (blocked, began) = (driver.write().unwrap(), Instant::now());
+        let (done, results) = std::sync::mpsc::channel();
+        // The tasks come so slowly that a thread could start for each.
+        for _ in 0..TASKS {
+            let (driver, done) = (driver.clone(), done.clone());
+            workers.push(Task::Call(Box::new(move || done.send(driver.read().is_ok()).unwrap())));
+            std::thread::sleep(Duration::from_micros(200));
+        }
+        // It must still grow, since the blocked tasks may be waiting for a later one.
+        while workers.state.lock().threads < 2 * EAGERLY_STARTED {
+            std::thread::sleep(STALL_TIME);
+        }
+        let joined = workers.state.lock().threads - 1 - EAGERLY_STARTED;
+        let stalls: usize = (1..joined).map(|surplus| 1 + surplus / THREADS_PER_STALL).sum();
+        assert!(began.elapsed() >= STALL_TIME * stalls as u32, "{joined} threads have joined");
+        drop(blocked);
+        assert!(results.iter().take(TASKS).all(|has_run| has_run));
+        workers.close();
     }
 }

@@ -39,7 +39,7 @@ impl CudaDevice {
             // Loading code can wait for the device, which a stream's first fill may not do.
             builtins: Builtins::load(&context)?,
             allocator: Allocator::new(&context),
-            notifier: Notifier::new(&context),
+            notifier: Notifier::new(&context)?,
             uploads: stream::create(&context)?,
             context,
         })))

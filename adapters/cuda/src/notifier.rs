@@ -18,9 +18,9 @@ use crate::context::{Context, Owned};
 use crate::driver::cu;
 use crate::stream;
 
-/// The most helper streams. Each serves one callback at a time, since a second would wait behind
-/// the first. The core polls for events beyond these.
-const STREAMS: usize = 32;
+/// The helper streams. Each serves one callback at a time, since a second would wait behind the
+/// first. The core polls for events beyond these.
+const STREAMS: usize = 8;
 
 pub(crate) struct Notifier {
     helpers: Mutex<Vec<Helper>>,
@@ -48,18 +48,18 @@ unsafe extern "C" fn call_back(callback: *mut c_void) {
 }
 
 impl Notifier {
-    pub fn new(context: &Arc<Context>) -> Arc<Self> {
-        Arc::new(Self { helpers: Mutex::default(), context: context.clone() })
+    /// Makes all helper streams now. Making one can wait for the kernels that are running, and hold
+    /// up every other thread's calls meanwhile, and a callback is asked for only while work runs.
+    pub fn new(context: &Arc<Context>) -> Result<Arc<Self>> {
+        let helper = |_| Ok(Helper { stream: stream::create(context)?, busy: Arc::default() });
+        let helpers = Mutex::new((0..STREAMS).map(helper).collect::<Result<_>>()?);
+        Ok(Arc::new(Self { helpers, context: context.clone() }))
     }
 
     /// Returns whether `waker` will be woken once `event` has fired.
     pub fn wake_after(&self, event: &Owned<CUevent>, waker: &Waker) -> bool {
-        let mut helpers = lock(&self.helpers);
+        let helpers = lock(&self.helpers);
         let is_idle = |helper: &&Helper| Arc::strong_count(&helper.busy) == 1;
-        if !helpers.iter().any(|helper| is_idle(&helper)) && helpers.len() < STREAMS {
-            let stream = stream::create(&self.context);
-            helpers.extend(stream.map(|stream| Helper { stream, busy: Arc::default() }));
-        }
         helpers.iter().find(is_idle).is_some_and(|helper| helper.append(event, waker).is_ok())
     }
 }
