@@ -24,6 +24,8 @@ pub(crate) struct ClKernel {
     lists_allocations: bool,
     /// Whether its parameters may hold addresses.
     indirect: bool,
+    /// Whether launches on queues get [buffers over SVM](crate::svm_buffers) in place of addresses.
+    takes_svm_buffers: bool,
     /// The instances that launches share, on queues and in command buffers.
     enqueued: Mutex<Instances>,
     recorded: Mutex<Instances>,
@@ -79,6 +81,13 @@ impl ClKernel {
         }
         let indirect =
             described.as_ref().is_none_or(|all| all.iter().any(Parameter::may_hold_addresses));
+        // Such a buffer covers a whole allocation, which may be too large for a `constant` parameter.
+        let takes_svm_buffers = context.profile.quirks.contains(Quirks::SLOW_SVM_ARGUMENTS)
+            && !(indirect || opaque)
+            && (0..count).all(|index| {
+                argument_info::<u32>(api, &public, index, sys::CL_KERNEL_ARG_ADDRESS_QUALIFIER)
+                    .is_ok_and(|space| space != sys::CL_KERNEL_ARG_ADDRESS_CONSTANT)
+            });
 
         // The local size counts arguments too, so it is asked of a kernel that has none yet.
         let fresh = &new_kernel(api, &program, &name)?;
@@ -101,6 +110,7 @@ impl ClKernel {
             parameters: count as usize,
             lists_allocations: (indirect || opaque) && context.profile.model.lists_allocations(),
             indirect,
+            takes_svm_buffers,
             enqueued: Mutex::default(),
             recorded: Mutex::default(),
             public,
@@ -132,12 +142,9 @@ impl ClKernel {
         Instance::new(&self.context, &self.program, &self.info.name, self.parameters, indirect)
     }
 
-    /// An instance for launches on queues. One that may follow pointers is given only addresses.
     fn instance_to_enqueue(&self) -> Result<Instance> {
         let mut instance = self.instance(self.indirect)?;
-        instance.takes_svm_buffers = !self.indirect
-            && !self.info.opaque
-            && self.context.profile.quirks.contains(Quirks::SLOW_SVM_ARGUMENTS);
+        instance.takes_svm_buffers = self.takes_svm_buffers;
         Ok(instance)
     }
 
@@ -247,17 +254,25 @@ fn group_info<T: InfoValue>(context: &Context, kernel: &KernelHandle, name: u32)
     unsafe { query!(context.api, clGetKernelWorkGroupInfo(kernel.raw(), context.device(), name)) }
 }
 
+fn argument_info<T: InfoValue>(
+    api: Api,
+    kernel: &KernelHandle,
+    index: u32,
+    name: u32,
+) -> Result<T> {
+    // SAFETY: the kernel is alive.
+    unsafe { query!(api, clGetKernelArgInfo(kernel.raw(), index, name)) }
+}
+
 fn parameter(api: Api, kernel: &KernelHandle, index: u32) -> Result<Parameter> {
-    fn get<T: InfoValue>(api: Api, kernel: &KernelHandle, index: u32, name: u32) -> Result<T> {
-        // SAFETY: the kernel is alive.
-        unsafe { query!(api, clGetKernelArgInfo(kernel.raw(), index, name)) }
-    }
+    let space: u32 = argument_info(api, kernel, index, sys::CL_KERNEL_ARG_ADDRESS_QUALIFIER)?;
     Ok(Parameter {
-        address_space: match get::<u32>(api, kernel, index, sys::CL_KERNEL_ARG_ADDRESS_QUALIFIER)? {
+        address_space: match space {
             sys::CL_KERNEL_ARG_ADDRESS_LOCAL => AddressSpace::Local,
             sys::CL_KERNEL_ARG_ADDRESS_PRIVATE => AddressSpace::Private,
             _ => AddressSpace::Global,
         },
-        type_name: get(api, kernel, index, sys::CL_KERNEL_ARG_TYPE_NAME).unwrap_or_default(),
+        type_name: argument_info(api, kernel, index, sys::CL_KERNEL_ARG_TYPE_NAME)
+            .unwrap_or_default(),
     })
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use cmdgraph::interop::opencl::opencl3;
-use cmdgraph::{Backend, Command, InOut, MemoryKind, Nullable, Param, Readback, Rect, Source};
+use cmdgraph::{Backend, Command, In, InOut, MemoryKind, Nullable, Param, Readback, Rect, Source};
 use cmdgraph_opencl::testing::{COMMANDS, FILL_PIECE};
 
 use super::opencl_watch::{Watch, seen};
@@ -17,6 +17,8 @@ cases! {
     once boxes_take_a_few_commands ["OCL-2", "CMD-3"];
     once listed_memory_outlives_the_launch ["OCL-3", "RES-5"];
     once a_buffer_never_meets_its_sub_buffer ["OCL-4"];
+    once a_kernel_sees_each_slice_at_its_address ["OCL-5"];
+    once a_constant_slice_may_start_a_large_buffer ["OCL-5"];
 }
 
 const KINDS: [MemoryKind; 3] = [MemoryKind::Device, MemoryKind::Host, MemoryKind::Shared];
@@ -216,5 +218,48 @@ fn a_buffer_never_meets_its_sub_buffer(ctx: &Ctx) -> Outcome {
 
     assert!(seen().launches >= 2, "the watch saw no launch");
     assert_eq!(seen().undefined, [""; 0]);
+    Ok(())
+}
+
+fn a_kernel_sees_each_slice_at_its_address(ctx: &Ctx) -> Outcome {
+    require_opencl(ctx)?;
+    // No parameter can hold an address, so the adapter is free to pass a `cl_mem` for a slice.
+    let source = "kernel void locate(global uint* x, global uint* y) {
+        ulong address = (ulong)x;
+        x[0] = address;
+        x[1] = address >> 32;
+        y[0] += x[2];
+        x[3] += 1;
+    }";
+    let program = ctx.device.program(Source::opencl_c(source))?;
+    // SAFETY: the signature matches, and the one item uses four elements of `x` and one of `y`.
+    let locate = unsafe { program.kernel::<(InOut<u32>, InOut<u32>)>("locate") }?;
+
+    // Each round frees its memory, so that a later one is likely to get the same address.
+    for round in 0..12 {
+        let buffer = ctx.device.buffer_from(&[round; 8])?;
+        require(buffer.device_slice().cl_mem().is_none(), "this device's memory has no addresses")?;
+        let start = [0, 0, 1][round as usize % 3];
+        let x = buffer.slice(start..start + 4)?;
+        count(ctx, locate.launch(1, (&x, &x.slice(3..)?)).into(), round % 2 == 1)?;
+        let address = x.device_slice().address();
+        let expected = [address as u32, (address >> 32) as u32, round, 2 * round + 1];
+        assert_eq!(ctx.queue.read(&x)?, expected, "round {round}");
+    }
+    Ok(())
+}
+
+fn a_constant_slice_may_start_a_large_buffer(ctx: &Ctx) -> Outcome {
+    require_opencl(ctx)?;
+    let source = "kernel void take(global uint* y, constant uint* x) { y[0] = x[3]; }";
+    let program = ctx.device.program(Source::opencl_c(source))?;
+    // SAFETY: the signature matches, and the one item uses one element of `y` and four of `x`.
+    let take = unsafe { program.kernel::<(InOut<u32>, In<u32>)>("take") }?;
+    // GPUs commonly limit a `constant` buffer to 64 KiB.
+    let data = ramp(1 << 18);
+    let (y, x) = (ctx.device.zeros::<u32>(1)?, ctx.device.buffer_from(&data)?);
+    require(x.device_slice().cl_mem().is_none(), "this device's memory has no addresses")?;
+    ctx.queue.submit(take.launch(1, (&y, &x.slice(..4)?)))?;
+    assert_eq!(ctx.queue.read(&y)?, [data[3]]);
     Ok(())
 }
