@@ -26,9 +26,11 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 /// Up to this many threads, not counting those in host tasks, take tasks as soon as they start.
 const EAGERLY_STARTED: usize = 16;
 /// In a larger pool, how long no task must have been taken before a new thread joins in. It waits
-/// that long once more for each [`THREADS_PER_STALL`] threads beyond the eagerly started ones.
+/// that long once more for each [`THREADS_PER_STALL`] threads beyond the eagerly started ones that
+/// run no code of the user's, up to [`MOST_STALLS`] times.
 const STALL_TIME: Duration = Duration::from_millis(2);
 const THREADS_PER_STALL: usize = 4;
+const MOST_STALLS: usize = 24;
 
 pub(super) enum Task {
     /// Issues a job that is ready.
@@ -45,6 +47,8 @@ pub(super) struct Workers {
     state: Mutex<State>,
     posted: Condvar,
     in_host_tasks: AtomicUsize,
+    /// Threads that do an adapter's work, such as the user's Rust kernels.
+    in_adapters: AtomicUsize,
 }
 
 struct State {
@@ -75,6 +79,7 @@ impl Workers {
             state: Mutex::new(Rank::Pool, state),
             posted: Condvar::default(),
             in_host_tasks: AtomicUsize::new(0),
+            in_adapters: AtomicUsize::new(0),
         });
         workers.add_thread().map(|()| workers)
     }
@@ -127,7 +132,11 @@ impl Workers {
             };
             match guard {
                 Some(_guard) => drop(exit::in_background(run)),
-                None => run(),
+                None => {
+                    self.in_adapters.fetch_add(1, Relaxed);
+                    run();
+                    self.in_adapters.fetch_sub(1, Relaxed);
+                }
             }
             self.state.lock().idle += 1;
         }
@@ -144,12 +153,20 @@ impl Workers {
             let waiting_at = (!state.tasks.is_empty()).then_some(state.taken);
             stalls = if waiting_at.is_some() && waiting_at == last_taken { stalls + 1 } else { 0 };
             last_taken = waiting_at;
+            let in_library = surplus.saturating_sub(self.in_adapters.load(Relaxed));
+            let has_stalled = stalls > (in_library / THREADS_PER_STALL).min(MOST_STALLS - 1);
             let is_quiet = state.tasks.is_empty() && (state.idle > 1 || state.closed);
-            if surplus == 0 || stalls > surplus / THREADS_PER_STALL || is_quiet {
+            if surplus == 0 || has_stalled || is_quiet {
                 return;
             }
-            drop(state);
-            pause(STALL_TIME);
+            if state.tasks.is_empty() {
+                drop(self.posted.wait(state, Some(Instant::now() + IDLE_TIMEOUT)));
+                // The notification may have been for a thread that became idle meanwhile.
+                self.posted.notify_one();
+            } else {
+                drop(state);
+                pause(STALL_TIME);
+            }
         }
     }
 
@@ -228,7 +245,8 @@ mod tests {
             std::thread::sleep(STALL_TIME);
         }
         let joined = workers.state.lock().threads - 1 - EAGERLY_STARTED;
-        let stalls: usize = (1..joined).map(|surplus| 1 + surplus / THREADS_PER_STALL).sum();
+        let stalls_at = |surplus| MOST_STALLS.min(1 + surplus / THREADS_PER_STALL);
+        let stalls: usize = (1..joined).map(stalls_at).sum();
         assert!(began.elapsed() >= STALL_TIME * stalls as u32, "{joined} threads have joined");
         drop(blocked);
         assert!(results.iter().take(TASKS).all(|has_run| has_run));
