@@ -109,8 +109,7 @@ impl Backlog {
         let mut fits = job.is_open() && joined < MOST_JOINED.min(self.cap / PART_OF_CAP);
         let current = slot.as_ref().filter(|batch| batch.ledger_epoch == ledger.epoch());
         let is_new = |it: &&Use| current.is_none_or(|batch| !batch.noted.contains(it));
-        let (new, is_current): (SmallVec<[Use; 8]>, _) =
-            (uses.iter().filter(is_new).copied().collect(), current.is_some());
+        let new: SmallVec<[Use; 8]> = uses.iter().filter(is_new).copied().collect();
         // The lane cannot wait for another now, so all that is pending on these bytes must be on it.
         ledger
             .before_uses(&new, &mut |it| fits &= it.chain.load(Relaxed) == self.id || it.is_done());
@@ -119,7 +118,7 @@ impl Backlog {
         }
         // The batch is allocated here, because the submit of a run may close the job and must not.
         let batch = Arc::get_mut(slot.get_or_insert_default())?;
-        if !is_current {
+        if batch.ledger_epoch != ledger.epoch() {
             batch.noted.clear();
         }
         if !new.is_empty() {

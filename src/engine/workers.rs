@@ -104,10 +104,7 @@ impl Workers {
 
     /// Runs a host task, which may block for as long as it likes, on the calling worker.
     pub fn run_host_task<T>(&self, task: impl FnOnce() -> T) -> T {
-        self.in_host_tasks.fetch_add(1, Relaxed);
-        let result = task();
-        self.in_host_tasks.fetch_sub(1, Relaxed);
-        result
+        counted_in(&self.in_host_tasks, task)
     }
 
     fn add_thread(self: &Arc<Self>) -> std::io::Result<()> {
@@ -132,11 +129,7 @@ impl Workers {
             };
             match guard {
                 Some(_guard) => drop(exit::in_background(run)),
-                None => {
-                    self.in_adapters.fetch_add(1, Relaxed);
-                    run();
-                    self.in_adapters.fetch_sub(1, Relaxed);
-                }
+                None => counted_in(&self.in_adapters, run),
             }
             self.state.lock().idle += 1;
         }
@@ -213,6 +206,14 @@ impl Task {
             Self::Adapter(task) => task.run(),
         }
     }
+}
+
+/// Runs `body`, and counts the calling thread in `threads` meanwhile.
+fn counted_in<T>(threads: &AtomicUsize, body: impl FnOnce() -> T) -> T {
+    threads.fetch_add(1, Relaxed);
+    let result = body();
+    threads.fetch_sub(1, Relaxed);
+    result
 }
 
 impl adapter::Executor for Workers {

@@ -15,8 +15,7 @@ mod query;
 mod record;
 mod update;
 
-use std::borrow::Borrow;
-use std::borrow::Cow;
+use std::borrow::{Borrow, Cow};
 use std::sync::{Arc, Weak};
 
 use bytemuck::Pod;

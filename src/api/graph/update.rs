@@ -76,7 +76,7 @@ impl Graph {
                 let values = Arc::new(values);
                 for &(number, NodeSpec { ref spec, ref label, .. }) in &nodes {
                     let context = CheckContext {
-                        values: Cow::Owned(values.clone()),
+                        values: Cow::Borrowed(&values),
                         graphs: &self.0.ids,
                         number,
                     };
